@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(turing VERSION 0.1.0 LANGUAGES CXX)
+
+option(TURING_TESTS "Build the tests" OFF)
+option(TURING_CUDA "Build the CUDA module when nvcc is found" ON)
+option(TURING_WERROR "Treat warnings as errors" OFF)
+set(TURING_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+
+include(cmake/toolchain.cmake)
+include(cmake/targets.cmake)
+
+# A folder may include only those before it.
+foreach(folder base formats compute memory models text engine fit hub runtime cli)
+  add_subdirectory(src/${folder})
+endforeach()
+
+if(TURING_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,31 @@
+# Compiler settings shared by every target.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# Without contraction the source alone decides how a sum is rounded, whatever gets inlined where.
+set(cxx_flags -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-semantic-interposition)
+if(TURING_WERROR)
+  list(APPEND cxx_flags -Werror)
+endif()
+if(TURING_SANITIZE)
+  list(APPEND cxx_flags -g1 -fsanitize=${TURING_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${TURING_SANITIZE})
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>")
+
+find_package(PkgConfig REQUIRED)

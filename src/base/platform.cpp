@@ -1,0 +1,120 @@
+#include "base/platform.hpp"
+
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <set>
+#include <sstream>
+#include <utility>
+#include <vector>
+
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+
+namespace turing {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The rest of the first line that starts with `key`.
+std::string line_after(const fs::path& path, std::string_view key = "") {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) return line.substr(key.size());
+  }
+  return "";
+}
+
+std::optional<int64_t> number_after(const fs::path& path, std::string_view key = "") {
+  int64_t number = 0;
+  if (std::istringstream(line_after(path, key)) >> number) return number;
+  return std::nullopt;
+}
+
+// The process's cgroup and its ancestors, each of which may set a limit.
+std::vector<fs::path> cgroups() {
+  std::vector<fs::path> folders{"/sys/fs/cgroup"};
+  for (const fs::path& name : fs::path(line_after("/proc/self/cgroup", "0::/"))) {
+    folders.push_back(folders.back() / name);
+  }
+  return folders;
+}
+
+int physical_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return 1;
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    const auto siblings =
+        line_after(fmt::format("/sys/devices/system/cpu/cpu{}/topology/core_cpus_list", cpu));
+    cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
+  }
+  return static_cast<int>(cores.size());
+}
+
+}  // namespace
+
+int usable_cores() {
+  int64_t cores = physical_cores();
+  for (const fs::path& folder : cgroups()) {
+    int64_t quota = 0, period = 0;
+    if (std::ifstream(folder / "cpu.max") >> quota >> period) cores = std::min(cores, quota / period);
+  }
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+std::string processor_name() {
+  const std::string name = line_after("/proc/cpuinfo", "model name\t: ");
+  return name.empty() ? "CPU" : name;
+}
+
+int64_t available_memory() {
+  const auto kibibytes = number_after("/proc/meminfo", "MemAvailable:");
+  int64_t bytes = kibibytes ? *kibibytes * 1024 : std::numeric_limits<int64_t>::max();
+  for (const fs::path& folder : cgroups()) {
+    if (const auto limit = number_after(folder / "memory.max")) {
+      // Cached files count against the limit too, but they give way.
+      bytes = std::min(bytes, *limit - number_after(folder / "memory.stat", "anon ").value_or(0));
+    }
+  }
+  return std::max<int64_t>(bytes, 0);
+}
+
+int64_t peak_resident_memory() { return number_after("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
+
+VirtualMemory::VirtualMemory(size_t bytes, Pages pages) {
+  if (bytes == 0) return;
+  const size_t alignment = pages == Pages::kHuge ? size_t{2} << 20 : 1;
+  mapped_bytes_ = bytes + alignment - 1;
+  mapping_ = mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+                  -1, 0);
+  if (mapping_ == MAP_FAILED) fail("cannot allocate {} bytes: {}", bytes, std::strerror(errno));
+  const auto address = reinterpret_cast<uintptr_t>(mapping_);
+  data_ = static_cast<std::byte*>(mapping_) + (round_up(address, alignment) - address);
+  // Only whole huge pages are asked for, so a short tail is not rounded up to one.
+  madvise(mapping_, mapped_bytes_, MADV_NOHUGEPAGE);
+  if (pages == Pages::kHuge) madvise(data_, bytes / alignment * alignment, MADV_HUGEPAGE);
+}
+
+VirtualMemory::VirtualMemory(VirtualMemory&& other) noexcept { *this = std::move(other); }
+
+VirtualMemory& VirtualMemory::operator=(VirtualMemory&& other) noexcept {
+  std::swap(mapping_, other.mapping_);
+  std::swap(mapped_bytes_, other.mapped_bytes_);
+  std::swap(data_, other.data_);
+  return *this;
+}
+
+VirtualMemory::~VirtualMemory() {
+  if (mapping_ != nullptr) munmap(mapping_, mapped_bytes_);
+}
+
+}  // namespace turing

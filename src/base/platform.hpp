@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+// Everything that only Linux offers in this form.
+namespace turing {
+
+// Cores that this process can keep busy: physical ones in its affinity mask, within its cgroup's quota.
+int usable_cores();
+std::string processor_name();
+
+// Bytes that can be taken without swapping, within the cgroup's limit.
+int64_t available_memory();
+int64_t peak_resident_memory();
+
+// Zeroed, page-aligned memory that costs nothing until it is written.
+class VirtualMemory {
+ public:
+  // Huge pages suit memory that is filled at once and then streamed through.
+  enum class Pages { kSmall, kHuge };
+
+  VirtualMemory() = default;
+  explicit VirtualMemory(size_t bytes, Pages pages = Pages::kSmall);
+  VirtualMemory(VirtualMemory&& other) noexcept;
+  VirtualMemory& operator=(VirtualMemory&& other) noexcept;
+  ~VirtualMemory();
+
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(data_);
+  }
+
+ private:
+  void* mapping_ = nullptr;
+  size_t mapped_bytes_ = 0;
+  void* data_ = nullptr;
+};
+
+}  // namespace turing

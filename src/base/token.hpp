@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace turing {
+
+using Token = int32_t;
+
+}  // namespace turing

@@ -1,0 +1,1 @@
+turing_library(compute FOLDERS reference PUBLIC turing_formats)

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/function_ref.hpp"
+#include "compute/batch.hpp"
+#include "compute/operands.hpp"
+#include "formats/matrix_source.hpp"
+
+namespace turing {
+
+// What a device can do at best, measured on the spot.
+struct Ceilings {
+  double read_bytes_per_second;
+  double int8_operations_per_second;  // a multiplication and an addition are two; 0 when unknown
+  double float_operations_per_second;
+};
+
+// The seam between a model and a device. A back end serves one model, from one thread at a time.
+//
+// Operations only enqueue: they never allocate, wait or hand a device's values to the host. Every
+// pointer that they take is in the back end's memory. Each output row depends on its own sequence
+// alone and has one order of additions, whatever else is in the batch.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // The device and its kernels, for people.
+  virtual std::string describe() const = 0;
+  // Bytes that could still be allocated.
+  virtual int64_t free_memory() const = 0;
+  virtual Ceilings measure_ceilings() = 0;
+
+  // Loading. Memory that is allocated and never written costs the host nothing.
+  virtual std::unique_ptr<Buffer> allocate(size_t floats) = 0;
+  virtual std::unique_ptr<Matrix> load(const MatrixSource& source) = 0;
+  virtual std::unique_ptr<KvPages> allocate_pages(KvShape shape) = 0;
+  // Sizes the back end's own scratch: after all loading, before the first step.
+  virtual void reserve(const StepLimits& limits) = 0;
+
+  // Copies. Both wait for what was enqueued before them.
+  virtual void upload(float* to, std::span<const float> from) = 0;
+  virtual void download(std::span<float> to, const float* from) = 0;
+
+  // Calls `forward` with a copy of `batch` whose arrays are in the back end's memory. The operations
+  // that `forward` enqueues must depend only on the numbers of rows, sequences and outputs, because a
+  // back end may replay those of an earlier step instead of calling it.
+  virtual void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) { forward(batch); }
+
+  // output[i] = table[indices[i]]
+  virtual void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) = 0;
+  // output[i] = input[indices[i]]; the two do not overlap.
+  virtual void gather(Rows output, Rows input, std::span<const int32_t> indices) = 0;
+  // `output` may be `input`.
+  virtual void normalize(Rows output, Rows input, const Norm& norm) = 0;
+  // Against a quantised matrix, the input may be rounded to 8 bits in blocks of 32.
+  virtual void multiply(Rows output, Rows input, const Linear& linear, Write write) = 0;
+  // rows = activation(rows) * factors, or without factors when they are null.
+  virtual void activate(Rows rows, Activation activation, const float* factors) = 0;
+  virtual void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) = 0;
+  // Values beyond a 16-bit float's range are clamped to it.
+  virtual void store(KvPages& cache, Rows keys, Rows values, const Batch& batch) = 0;
+  virtual void attend(const AttendArgs& args, const Batch& batch) = 0;
+
+  // Fused operations. Each default is the specification of its overrides.
+  virtual void project(const NormedRows& input, std::span<const Projection> projections);
+  virtual void project_gated(const GatedArgs& args);
+  virtual void place(const PlaceArgs& args, const Batch& batch);
+};
+
+}  // namespace turing

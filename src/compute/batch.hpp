@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/token.hpp"
+
+namespace turing {
+
+inline constexpr int kPageTokens = 32;
+
+// One sequence's share of a step: consecutive rows, at consecutive positions.
+struct SequenceRows {
+  int32_t first_row;
+  int32_t row_count;
+  int32_t first_page;  // position p lies in page `Batch::pages[first_page + p / kPageTokens]`
+};
+
+// The integers that describe one step. Sequences are packed end to end, a row for each token.
+struct Batch {
+  std::span<const Token> tokens;       // [rows]
+  std::span<const int32_t> positions;  // [rows]
+  std::span<const int32_t> slots;      // [rows] where keys and values go: page * kPageTokens + offset
+  std::span<const SequenceRows> sequences;
+  std::span<const int32_t> pages;    // the sequences' page tables, end to end
+  std::span<const int32_t> outputs;  // ascending rows whose logits are wanted; may be empty
+
+  int rows() const { return static_cast<int>(tokens.size()); }
+};
+
+// The largest step that will be asked for.
+struct StepLimits {
+  int rows;
+  int sequences;
+  int outputs;
+  int context;  // positions in one sequence
+};
+
+}  // namespace turing

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "compute/backend.hpp"
+
+namespace turing {
+
+// Uses the best kernels that the processor can run, or those that TURING_ISA names.
+std::unique_ptr<Backend> make_cpu_backend(int threads);
+
+}  // namespace turing

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/element_type.hpp"
+
+namespace turing {
+
+// A borrowed, dense [count, width] array in a back end's memory.
+struct Rows {
+  float* data = nullptr;
+  int count = 0;
+  int width = 0;
+
+  float* row(int index) const { return data + static_cast<ptrdiff_t>(index) * width; }
+  size_t size() const { return static_cast<size_t>(count) * width; }
+  // The same memory, as rows of another width: each head as a row, say.
+  Rows split(int new_width) const { return {data, count * (width / new_width), new_width}; }
+};
+
+// Floats in a back end's memory. Like every handle, it must not outlive its back end.
+class Buffer {
+ public:
+  virtual ~Buffer() = default;
+  virtual float* data() const = 0;
+};
+
+// [rows, columns] weights, in whatever layout their back end chose.
+class Matrix {
+ public:
+  Matrix(ElementType type, int rows, int columns) : type(type), rows(rows), columns(columns) {}
+  virtual ~Matrix() = default;
+
+  const ElementType type;
+  const int rows;
+  const int columns;
+};
+
+struct KvShape {
+  int heads;
+  int head_width;
+  int pages;
+};
+
+// One layer's keys and values as 16-bit floats, in whatever layout their back end chose. A slot that
+// a sequence has not written may hold anything, and must not affect it.
+class KvPages {
+ public:
+  explicit KvPages(KvShape shape) : shape(shape) {}
+  virtual ~KvPages() = default;
+
+  const KvShape shape;
+};
+
+// x / sqrt(mean(x^2) + epsilon) * weight + bias; when `centred`, x first loses its mean (LayerNorm).
+struct Norm {
+  const float* weight = nullptr;  // [width]
+  const float* bias = nullptr;    // [width] or null
+  float epsilon = 0;
+  bool centred = false;
+};
+
+// x * matrix^T + bias
+struct Linear {
+  const Matrix* matrix = nullptr;
+  const float* bias = nullptr;  // [matrix->rows] or null
+};
+
+enum class Activation : uint8_t { kSilu, kGeluTanh };
+
+// Turns (x[i], x[i + pairs]) of each head by position * frequencies[i], a float product, and multiplies
+// it by `scale`. Features past 2 * pairs stay as they are.
+struct Rotary {
+  const float* frequencies = nullptr;  // [pairs]
+  int pairs = 0;
+  float scale = 1;
+};
+
+enum class Write : uint8_t { kReplace, kAdd };
+
+// Causal softmax(scale * q k^T) v. Query head h reads key head h / (query heads / key heads).
+struct AttendArgs {
+  Rows output;   // [rows, query heads * head width]
+  Rows queries;  // the same shape
+  const KvPages& cache;
+  float scale;
+  int window = 0;  // positions that a query sees, its own included; 0 for all
+};
+
+// A norm whose result is only ever multiplied, so a fused operation need not store it.
+struct NormedRows {
+  Rows rows;
+  Norm norm;
+  Rows scratch;  // the shape of `rows`; holds anything afterwards
+};
+
+struct Projection {
+  Linear linear;
+  Rows output;
+};
+
+// output = activation(gate(input)) * up(input)
+struct GatedArgs {
+  Rows output;
+  NormedRows input;
+  Linear gate;
+  Linear up;
+  Activation activation;
+  Rows scratch;  // the shape of `output`; holds anything afterwards
+};
+
+// Norms each head and turns it, leaving `queries` ready for `attend` and the rest in `cache`.
+struct PlaceArgs {
+  Rows queries;
+  Rows keys;  // holds anything afterwards
+  Rows values;
+  KvPages& cache;
+  const Norm* query_norm = nullptr;
+  const Norm* key_norm = nullptr;
+  const Rotary* rotary = nullptr;
+};
+
+}  // namespace turing

@@ -1,0 +1,166 @@
+#include "compute/reference/reference_backend.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/half.hpp"
+#include "base/platform.hpp"
+#include "compute/host_backend.hpp"
+#include "formats/decode.hpp"
+
+namespace turing {
+namespace {
+
+struct FloatMatrix : Matrix {
+  using Matrix::Matrix;
+  std::vector<float> values;
+
+  const float* row(size_t index) const { return &values[index * columns]; }
+};
+
+// Keys and values are each [slot, head, head width].
+struct FloatPages : KvPages {
+  using KvPages::KvPages;
+  size_t slot_width = static_cast<size_t>(shape.heads) * shape.head_width;
+  HostBuffer keys{slot_width * shape.pages * kPageTokens};
+  HostBuffer values{slot_width * shape.pages * kPageTokens};
+};
+
+double dot(const float* a, const float* b, int count) {
+  double sum = 0;
+  for (int i = 0; i < count; ++i) sum += double{a[i]} * b[i];
+  return sum;
+}
+
+void put(float& target, double value, Write write) { target = write == Write::kAdd ? target + value : value; }
+
+double apply(Activation activation, double x) {
+  if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+float as_cached(float value) { return to_float(to_half(std::clamp(value, -kMaxHalf, kMaxHalf))); }
+
+void attend_head(const AttendArgs& args, int row, int head, int position, const int32_t* pages) {
+  const auto& cache = static_cast<const FloatPages&>(args.cache);
+  const int width = cache.shape.head_width;
+  const int key_head = head / (args.queries.width / width / cache.shape.heads);
+  const int first = args.window > 0 ? std::max(0, position + 1 - args.window) : 0;
+  const auto offset = [&](int at) {
+    return (pages[at / kPageTokens] * kPageTokens + at % kPageTokens) * cache.slot_width + key_head * width;
+  };
+
+  std::vector<double> weights;
+  for (int at = first; at <= position; ++at) {
+    weights.push_back(args.scale *
+                      dot(args.queries.row(row) + head * width, cache.keys.data() + offset(at), width));
+  }
+  const double peak = *std::max_element(weights.begin(), weights.end());
+  for (double& weight : weights) weight = std::exp(weight - peak);
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+
+  for (int i = 0; i < width; ++i) {
+    double sum = 0;
+    for (int at = first; at <= position; ++at)
+      sum += weights[at - first] * cache.values.data()[offset(at) + i];
+    args.output.row(row)[head * width + i] = sum / total;
+  }
+}
+
+class ReferenceBackend final : public HostBackend {
+ public:
+  std::string describe() const override { return "scalar reference"; }
+  Ceilings measure_ceilings() override { fail("the reference back end is not for timing"); }
+  void reserve(const StepLimits&) override {}
+
+  std::unique_ptr<Matrix> load(const MatrixSource& source) override {
+    std::vector<std::byte> stored(source.bytes());
+    source.read(0, source.rows, stored.data());
+    auto matrix = std::make_unique<FloatMatrix>(source.type, source.rows, source.columns);
+    matrix->values.resize(static_cast<size_t>(source.rows) * source.columns);
+    decode(source.type, stored.data(), matrix->values);
+    return matrix;
+  }
+
+  std::unique_ptr<KvPages> allocate_pages(KvShape shape) override {
+    return std::make_unique<FloatPages>(shape);
+  }
+
+  void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) override {
+    for (int row = 0; row < output.count; ++row) {
+      const float* values = static_cast<const FloatMatrix&>(table).row(indices[row]);
+      for (int i = 0; i < output.width; ++i) put(output.row(row)[i], values[i], write);
+    }
+  }
+
+  void normalize(Rows output, Rows input, const Norm& norm) override {
+    for (int row = 0; row < input.count; ++row) {
+      const float* x = input.row(row);
+      const double mean = norm.centred ? std::accumulate(x, x + input.width, 0.0) / input.width : 0;
+      double squares = 0;
+      for (int i = 0; i < input.width; ++i) squares += (x[i] - mean) * (x[i] - mean);
+      const double deviation = std::sqrt(squares / input.width + norm.epsilon);
+      for (int i = 0; i < input.width; ++i) {
+        output.row(row)[i] = (x[i] - mean) / deviation * norm.weight[i] + (norm.bias ? norm.bias[i] : 0);
+      }
+    }
+  }
+
+  void multiply(Rows output, Rows input, const Linear& linear, Write write) override {
+    const auto& matrix = static_cast<const FloatMatrix&>(*linear.matrix);
+    for (int row = 0; row < input.count; ++row) {
+      for (int i = 0; i < matrix.rows; ++i) {
+        const double bias = linear.bias ? linear.bias[i] : 0;
+        put(output.row(row)[i], dot(input.row(row), matrix.row(i), matrix.columns) + bias, write);
+      }
+    }
+  }
+
+  void activate(Rows rows, Activation activation, const float* factors) override {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      rows.data[i] = apply(activation, rows.data[i]) * (factors ? factors[i] : 1);
+    }
+  }
+
+  void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) override {
+    for (int row = 0; row < rows.count; ++row) {
+      for (float* head = rows.row(row); head < rows.row(row + 1); head += head_width) {
+        for (int i = 0; i < rotary.pairs; ++i) {
+          const double angle = static_cast<float>(batch.positions[row]) * rotary.frequencies[i];
+          const double x = head[i], y = head[i + rotary.pairs];
+          head[i] = (x * std::cos(angle) - y * std::sin(angle)) * rotary.scale;
+          head[i + rotary.pairs] = (y * std::cos(angle) + x * std::sin(angle)) * rotary.scale;
+        }
+      }
+    }
+  }
+
+  void store(KvPages& cache, Rows keys, Rows values, const Batch& batch) override {
+    auto& pages = static_cast<FloatPages&>(cache);
+    for (int row = 0; row < keys.count; ++row) {
+      const size_t offset = batch.slots[row] * pages.slot_width;
+      std::transform(keys.row(row), keys.row(row + 1), pages.keys.data() + offset, as_cached);
+      std::transform(values.row(row), values.row(row + 1), pages.values.data() + offset, as_cached);
+    }
+  }
+
+  void attend(const AttendArgs& args, const Batch& batch) override {
+    for (const SequenceRows& sequence : batch.sequences) {
+      for (int row = sequence.first_row; row < sequence.first_row + sequence.row_count; ++row) {
+        for (int head = 0; head < args.queries.width / args.cache.shape.head_width; ++head) {
+          attend_head(args, row, head, batch.positions[row], &batch.pages[sequence.first_page]);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
+
+}  // namespace turing

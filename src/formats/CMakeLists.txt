@@ -1,0 +1,1 @@
+turing_library(formats PUBLIC turing_base)

@@ -1,0 +1,1 @@
+turing_library(hub PUBLIC turing_base)

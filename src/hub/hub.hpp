@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Model names to local files, through the cache that Hugging Face's own tools use.
+namespace turing::hub {
+
+struct Progress {
+  std::string_view file;
+  uint64_t done;
+  uint64_t total;
+};
+using OnProgress = std::function<void(const Progress&)>;
+
+// The GGUF file (the first, when split) or Hugging Face folder that `model` names: a path, or a hub id,
+// which is downloaded unless the cache holds all of it.
+std::filesystem::path locate(std::string_view model, const OnProgress& on_progress);
+
+// As `locate` for a hub id, but always asks the hub for the newest revision.
+std::filesystem::path pull(std::string_view model, const OnProgress& on_progress);
+
+struct CachedModel {
+  std::string name;  // as `locate` and `remove` take it
+  uint64_t bytes;
+  std::filesystem::file_time_type modified;
+};
+
+std::vector<CachedModel> list();
+
+// Returns the bytes freed.
+uint64_t remove(std::string_view model);
+
+}  // namespace turing::hub

@@ -1,0 +1,1 @@
+turing_library(models PUBLIC turing_compute)

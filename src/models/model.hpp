@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "compute/backend.hpp"
+
+namespace turing {
+
+class Checkpoint;
+
+struct ModelInfo {
+  std::string family;
+  int vocabulary = 0;
+  int context = 0;  // the most positions that the model supports
+  int layers = 0;
+  int width = 0;
+  int query_heads = 0;
+  int key_heads = 0;
+  int head_width = 0;
+  int64_t parameters = 0;
+  int64_t weight_bytes = 0;      // as loaded
+  int64_t step_bytes = 0;        // of those, what every decoding step reads
+  int64_t layer_parameters = 0;  // weights that every token is multiplied by; the output head is not one
+  int64_t page_bytes = 0;        // one page of keys and values, over all layers
+};
+
+// Weights and state on one back end, which must outlive it.
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  virtual const ModelInfo& info() const = 0;
+
+  // Allocates activations and `pages` of cache, and has the back end reserve. Once, before any step.
+  virtual void reserve(const StepLimits& limits, int pages) = 0;
+
+  // Enqueues one step, given in host memory. The result is the [outputs, vocabulary] logits in the back
+  // end's memory, valid until the next step.
+  virtual Rows forward(const Batch& batch) = 0;
+};
+
+// Checks the settings and every tensor's name and shape, without reading any weights.
+ModelInfo describe_model(const Checkpoint& checkpoint);
+
+std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend);
+
+}  // namespace turing

@@ -1,0 +1,3 @@
+add_subdirectory(tokenizer)
+add_subdirectory(jinja)
+add_subdirectory(chat)

@@ -1,0 +1,1 @@
+turing_library(chat PUBLIC turing_base)

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/json.hpp"
+#include "text/marked_text.hpp"
+
+namespace turing {
+
+namespace jinja {
+class Template;
+}
+
+// The arguments of transformers' `apply_chat_template`, borrowed.
+struct Conversation {
+  const Json& messages;
+  const Json* tools = nullptr;
+  const Json* variables = nullptr;  // an object: `enable_thinking` and the like
+  bool add_generation_prompt = true;
+};
+
+// A model's own Jinja chat template. Immutable, so threads may share one.
+class ChatTemplate {
+ public:
+  // `special_tokens` maps names such as "bos_token" to their spellings.
+  ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
+
+  MarkedText render(const Conversation& conversation) const;
+
+ private:
+  std::shared_ptr<const jinja::Template> template_;
+  std::map<std::string, std::string> special_tokens_;
+};
+
+}  // namespace turing

@@ -1,0 +1,1 @@
+turing_library(tokenizer PUBLIC turing_formats)

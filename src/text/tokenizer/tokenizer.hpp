@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.hpp"
+#include "text/marked_text.hpp"
+
+namespace turing {
+
+class Metadata;
+
+// Immutable, so threads may share one.
+class Tokenizer {
+ public:
+  virtual ~Tokenizer() = default;
+
+  // Control tokens are recognised by their spelling, outside quoted ranges. Nothing is added.
+  virtual std::vector<Token> encode(const MarkedText& text) const = 0;
+  // A raw prompt: control tokens are recognised, and the model's own framing (BOS) is added once.
+  virtual std::vector<Token> encode_prompt(std::string_view text) const = 0;
+
+  virtual int size() const = 0;
+  // What a token adds to a reply; not always whole characters. Empty for ids past `size()`.
+  virtual std::string_view bytes(Token token) const = 0;
+  virtual bool is_control(Token token) const = 0;
+};
+
+// All that a model's files say about text.
+struct TextAssets {
+  std::unique_ptr<const Tokenizer> tokenizer;
+  std::string chat_template;                          // empty when the model has none
+  std::map<std::string, std::string> special_tokens;  // "bos_token" and the like, as templates see them
+  std::vector<Token> end_tokens;                      // those that the tokenizer's files name
+};
+
+TextAssets load_text_assets(const std::filesystem::path& hugging_face_folder);
+TextAssets load_text_assets(const Metadata& gguf);
+
+}  // namespace turing

@@ -1,0 +1,34 @@
+"""Fixtures shared by the Python tests, which hold the built programs against independent oracles."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@pytest.fixture(scope="session")
+def build():
+    """The folder that holds `turing` and the probes."""
+    return Path(os.environ.get("TURING_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    """A folder of public conformance data; tests that need it are skipped without it."""
+    folder = Path(os.environ.get("TURING_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("TURING_TEST_DATA names no folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def hub_folder():
+    """Downloads a real model (or only the files that match `patterns`) and returns its folder."""
+    from huggingface_hub import snapshot_download
+
+    def download(repository, patterns=("*.json", "*.txt", "*.jinja", "model.safetensors")):
+        return Path(snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
+
+    return download
