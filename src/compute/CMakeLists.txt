@@ -1,1 +1,2 @@
 turing_library(compute FOLDERS reference PUBLIC turing_formats)
+add_subdirectory(cuda)

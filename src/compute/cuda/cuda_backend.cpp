@@ -1,0 +1,21 @@
+#include "compute/cuda/cuda_backend.hpp"
+
+#include <dlfcn.h>
+
+#include <filesystem>
+
+#include "base/error.hpp"
+
+namespace turing {
+
+std::unique_ptr<Backend> make_cuda_backend() {
+  const auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("libturing_cuda.so");
+  if (!std::filesystem::exists(path)) fail("this build has no CUDA module: {} is missing", path.string());
+  // Never closed: the back end's code lives in it.
+  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = module != nullptr ? dlsym(module, "turing_cuda_backend") : nullptr;
+  if (entry == nullptr) fail("cannot load the CUDA module: {}", dlerror());
+  return std::unique_ptr<Backend>(reinterpret_cast<Backend* (*)()>(entry)());
+}
+
+}  // namespace turing

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <memory>
+
+#include "compute/backend.hpp"
+
+namespace turing {
+
+// The first visible NVIDIA GPU, through the module libturing_cuda.so beside the executable. Fails, naming
+// the cause, without the module, a driver or a device, or when the GPU disagrees with the reference.
+std::unique_ptr<Backend> make_cuda_backend();
+
+}  // namespace turing
