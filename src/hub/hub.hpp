@@ -15,6 +15,7 @@ struct Progress {
   uint64_t done;
   uint64_t total;
 };
+// Called often while a file downloads, last with `done == total`. It may be empty, and may throw to stop.
 using OnProgress = std::function<void(const Progress&)>;
 
 // The GGUF file (the first, when split) or Hugging Face folder that `model` names: a path, or a hub id,
@@ -30,9 +31,10 @@ struct CachedModel {
   std::filesystem::file_time_type modified;
 };
 
+// The complete models that can run, whichever tool downloaded them.
 std::vector<CachedModel> list();
 
-// Returns the bytes freed.
+// Deletes a hub id's files from the cache, at every revision unless it names one. Returns the bytes freed.
 uint64_t remove(std::string_view model);
 
 }  // namespace turing::hub

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hub/documents.hpp"
+#include "hub/name.hpp"
+
+// Telling a repository's GGUF models apart by their file names.
+namespace turing::hub {
+
+inline constexpr std::string_view kDefaultGgufType = "Q4_K_M";
+
+struct GgufModel {
+  std::string stem;                // the path in capitals, without part number and extension
+  std::string type;                // "Q4_K_M"; empty when the name does not say
+  std::vector<std::string> parts;  // in order, listed or not
+};
+
+// Leaves out vision projectors and importance matrices.
+std::vector<GgufModel> gguf_models(const Listing& listing);
+
+bool is_runnable(const GgufModel& model);
+
+// Those that `tag` names, by file name or else by type.
+std::vector<const GgufModel*> match_tag(std::span<const GgufModel> models, std::string_view tag);
+
+// The shortest tag that names `model` alone.
+std::string tag_of(std::span<const GgufModel> models, const GgufModel& model);
+
+// The one runnable model that `name` means, with or without a tag; else fails, saying what there is.
+const GgufModel& choose_gguf(std::span<const GgufModel> models, const ModelName& name);
+
+}  // namespace turing::hub

@@ -1,0 +1,101 @@
+#include <optional>
+
+#include "hub/cache.hpp"
+#include "hub/download.hpp"
+#include "hub/gguf_files.hpp"
+#include "hub/hub.hpp"
+#include "hub/remote.hpp"
+#include "hub/settings.hpp"
+#include "hub/spelling.hpp"
+
+namespace turing::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Cached {
+  std::optional<fs::path> entry;
+  // Other tools leave snapshots without a listing, where a file's absence may not mean that the hub lacks it.
+  bool is_certain = false;
+  std::string shortfall;  // why there is no entry, when the cache can tell
+};
+
+bool is_certain(const RepositoryCache& cache, const Snapshot& snapshot, const ModelName& name,
+                const Selection& selection) {
+  if (snapshot.is_listed || !name.tag.empty()) return true;
+  if (selection.is_gguf) return !match_tag(gguf_models(snapshot.listing), kDefaultGgufType).empty();
+  const Paths optional = optional_files();
+  return std::all_of(optional.begin(), optional.end(), [&](const std::string& path) {
+    return snapshot.holds(path) || cache.is_known_absent(snapshot.folder.filename(), path);
+  });
+}
+
+Cached find_cached(const RepositoryCache& cache, const ModelName& name) {
+  const std::optional<std::string> commit = cache.commit_of(name.revision_or_main());
+  if (!commit) return {};
+  const Snapshot snapshot = cache.snapshot(*commit);
+  try {
+    const Selection selection = select_held_files(snapshot, name);
+    return {selection.entry, is_certain(cache, snapshot, name, selection)};
+  } catch (const Error& error) {
+    return {.shortfall = snapshot.is_listed ? fmt::format(" ({})", error.what()) : ""};
+  }
+}
+
+// Other models of the repository follow the ref too, and stay cached if their files have not changed.
+void move_ref(const RepositoryCache& cache, std::string_view revision, const Snapshot& snapshot) {
+  const std::string commit = snapshot.folder.filename();
+  const std::optional<std::string> old_commit = cache.commit_of(revision);
+  if (is_commit(revision) || old_commit == commit) return;
+  if (old_commit) {
+    const Snapshot old = cache.snapshot(*old_commit);
+    for (const auto& [path, file] : snapshot.listing)
+      if (old.holds(path) && fs::is_regular_file(cache.blob(file.hash))) cache.link(snapshot, path);
+  }
+  cache.set_ref(revision, commit);
+}
+
+// The ref moves last, so an update that fails leaves the old model in use.
+fs::path download(const RepositoryCache& cache, const ModelName& name, const OnProgress& on_progress) {
+  Remote remote(name);
+  const Snapshot snapshot = cache.planned_snapshot(remote.commit(), remote.list_files());
+  const Selection selection = select_files(snapshot, name, [&](const Paths& paths) {
+    cache.record(snapshot);
+    download_files(remote, cache, snapshot, paths, on_progress);
+  });
+  move_ref(cache, name.revision_or_main(), snapshot);
+  return selection.entry;
+}
+
+fs::path locate_on_hub(const ModelName& name, const OnProgress& on_progress) {
+  const RepositoryCache cache(name.repository);
+  const Cached cached = find_cached(cache, name);
+  if (cached.entry && (cached.is_certain || is_offline())) return *cached.entry;
+  if (is_offline())
+    fail("{} is not in the cache{}, and HF_HUB_OFFLINE is set", name.text(), cached.shortfall);
+  if (!cached.entry) return download(cache, name, on_progress);
+  try {
+    return download(cache, name, on_progress);
+  } catch (const NoAccess&) {
+    return *cached.entry;
+  }
+}
+
+}  // namespace
+
+fs::path locate(std::string_view model, const OnProgress& on_progress) {
+  std::error_code cause;
+  if (fs::exists(fs::status(model, cause))) return model;
+  if (is_meant_as_path(model))
+    fail("cannot open {}: {} (to download a model, name it as hf.co/org/repo)", printable(model),
+         cause.message());
+  return in_cache([&] { return locate_on_hub(parse_name(model), on_progress); });
+}
+
+fs::path pull(std::string_view model, const OnProgress& on_progress) {
+  const ModelName name = parse_name(model);
+  if (is_offline()) fail("cannot download {}: HF_HUB_OFFLINE is set", name.text());
+  return in_cache([&] { return download(RepositoryCache(name.repository), name, on_progress); });
+}
+
+}  // namespace turing::hub

@@ -1,0 +1,93 @@
+#include "hub/snapshot.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "hub/gguf_files.hpp"
+
+namespace turing::hub {
+namespace {
+
+constexpr const char* kConfig = "config.json";
+constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kIndex = "model.safetensors.index.json";
+
+using Require = FunctionRef<void(const Paths&)>;
+
+void expect_listed(const Snapshot& snapshot, const ModelName& name, const Paths& paths) {
+  for (const std::string& path : paths)
+    if (!snapshot.listing.contains(path)) fail("{} cannot run: it has no {}", name.text(), path);
+}
+
+Selection select_safetensors(const Snapshot& snapshot, const ModelName& name, Require require) {
+  Selection selection{.entry = snapshot.folder};
+  const auto take = [&](const Paths& paths) {
+    expect_listed(snapshot, name, paths);
+    require(paths);
+    selection.files.insert(selection.files.end(), paths.begin(), paths.end());
+  };
+  take({kConfig});
+  if (const std::string obstacle = read_obstacle(snapshot.folder / kConfig); !obstacle.empty())
+    fail("{} cannot run: {}", name.text(), obstacle);
+
+  Paths text = optional_files();
+  std::erase_if(text, [&](const std::string& path) { return !snapshot.listing.contains(path); });
+  text.emplace_back(kTokenizer);
+  take(text);
+
+  if (snapshot.listing.contains(kWeights)) {
+    take({kWeights});
+  } else {
+    take({kIndex});
+    const std::set<std::string> shards = read_shard_names(snapshot.folder / kIndex);
+    take({shards.begin(), shards.end()});
+  }
+  return selection;
+}
+
+}  // namespace
+
+bool Snapshot::holds(const std::string& path) const {
+  const auto listed = listing.find(path);
+  std::error_code missing;
+  return listed != listing.end() && std::filesystem::file_size(folder / path, missing) == listed->second.size;
+}
+
+bool Snapshot::holds_all(const Paths& paths) const {
+  return std::all_of(paths.begin(), paths.end(), [&](const std::string& path) { return holds(path); });
+}
+
+Paths optional_files() {
+  return {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+          "chat_template.json"};
+}
+
+bool has_safetensors(const Listing& listing) {
+  return listing.contains(kWeights) || listing.contains(kIndex);
+}
+
+Selection select_files(const Snapshot& snapshot, const ModelName& name, Require require) {
+  const Listing& listing = snapshot.listing;
+  const std::vector<GgufModel> models = gguf_models(listing);
+  const bool is_whole_folder =
+      has_safetensors(listing) && listing.contains(kConfig) && listing.contains(kTokenizer);
+  if (name.tag.empty() && (is_whole_folder || models.empty())) {
+    if (!has_safetensors(listing))
+      fail("{} cannot run: it has no {} and no GGUF model", name.text(), kWeights);
+    return select_safetensors(snapshot, name, require);
+  }
+  const Paths& parts = choose_gguf(models, name).parts;
+  expect_listed(snapshot, name, parts);
+  require(parts);
+  return {.files = parts, .entry = snapshot.folder / parts.front(), .is_gguf = true};
+}
+
+Selection select_held_files(const Snapshot& snapshot, const ModelName& name) {
+  return select_files(snapshot, name, [&](const Paths& paths) {
+    for (const std::string& path : paths)
+      if (!snapshot.holds(path)) fail("{} has not been downloaded", path);
+  });
+}
+
+}  // namespace turing::hub

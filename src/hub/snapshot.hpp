@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "base/function_ref.hpp"
+#include "hub/documents.hpp"
+#include "hub/name.hpp"
+
+namespace turing::hub {
+
+using Paths = std::vector<std::string>;
+
+// What the cache holds of one commit.
+struct Snapshot {
+  std::filesystem::path folder;
+  Listing listing;  // all of the commit's files if `is_listed`, else those in the folder
+  bool is_listed = false;
+
+  // Whether the file is there, at its listed size.
+  bool holds(const std::string& path) const;
+  bool holds_all(const Paths& paths) const;
+};
+
+// The files of one model.
+struct Selection {
+  Paths files;
+  std::filesystem::path entry;  // what the loader opens
+  bool is_gguf = false;
+};
+
+// Files that change how a safetensors model runs, but that a repository need not have.
+Paths optional_files();
+
+bool has_safetensors(const Listing& listing);
+
+// Picks the files that `name` needs and has `require` bring them into the snapshot, or throw. It asks in
+// stages, so that a model that cannot run is refused before its weights are asked for.
+Selection select_files(const Snapshot& snapshot, const ModelName& name,
+                       FunctionRef<void(const Paths&)> require);
+
+// As `select_files`, but fails where a file is not there yet.
+Selection select_held_files(const Snapshot& snapshot, const ModelName& name);
+
+}  // namespace turing::hub

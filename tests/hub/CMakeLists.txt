@@ -1,0 +1,1 @@
+turing_probe(hub turing_hub)

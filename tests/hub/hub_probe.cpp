@@ -1,0 +1,24 @@
+// hub_probe locate|pull|remove MODEL, or hub_probe list. Progress lines come before the result.
+#include <cstdio>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "hub/hub.hpp"
+
+namespace hub = turing::hub;
+
+int main(int argc, char** argv) try {
+  const std::string_view command = argc > 1 ? argv[1] : "", model = argc > 2 ? argv[2] : "";
+  const auto show = [](const hub::Progress& progress) {
+    fmt::print("progress\t{}\t{}\t{}\n", progress.file, progress.done, progress.total);
+    std::fflush(stdout);
+  };
+  if (command == "locate") fmt::print("{}\n", hub::locate(model, show).string());
+  if (command == "pull") fmt::print("{}\n", hub::pull(model, show).string());
+  if (command == "remove") fmt::print("{}\n", hub::remove(model));
+  if (command == "list")
+    for (const hub::CachedModel& cached : hub::list()) fmt::print("{}\t{}\n", cached.name, cached.bytes);
+} catch (const turing::Error& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 1;
+}
