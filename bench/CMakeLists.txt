@@ -1,0 +1,2 @@
+add_executable(kernel_bench kernels.cpp)
+target_link_libraries(kernel_bench PRIVATE turing_cpu turing_test_support)

@@ -1,0 +1,138 @@
+#include "compute/cpu/cpu_backend.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+#include "base/error.hpp"
+#include "compute/cpu/attention.hpp"
+#include "compute/cpu/ceilings.hpp"
+#include "compute/cpu/instruction_sets.hpp"
+#include "compute/cpu/packed_matrix.hpp"
+#include "compute/cpu/products.hpp"
+#include "compute/host_backend.hpp"
+
+namespace turing {
+namespace cpu {
+namespace {
+
+// Matrices lie end to end in large slabs, so that small ones are on huge pages too.
+class WeightArena {
+ public:
+  std::byte* take(size_t bytes) {
+    if (bytes > left_) {
+      left_ = std::max(bytes, kSlabBytes);
+      next_ = slabs_.emplace_back(left_, VirtualMemory::Pages::kHuge).as<std::byte>();
+    }
+    left_ -= bytes;
+    return std::exchange(next_, next_ + bytes);
+  }
+
+ private:
+  static constexpr size_t kSlabBytes = size_t{1} << 30;
+
+  std::vector<VirtualMemory> slabs_;
+  std::byte* next_ = nullptr;
+  size_t left_ = 0;
+};
+
+class CpuBackend final : public HostBackend {
+ public:
+  CpuBackend(int threads, const Kernels& kernels) : workers_(threads, kernels) {}
+
+  std::string describe() const override {
+    const int threads = workers_.pool.size();
+    return fmt::format("{}, {}, {} thread{}", processor_name(), workers_.kernels.name, threads,
+                       threads == 1 ? "" : "s");
+  }
+
+  Ceilings measure_ceilings() override { return cpu::measure_ceilings(workers_); }
+
+  std::unique_ptr<Matrix> load(const MatrixSource& source) override {
+    max_columns_ = std::max(max_columns_, source.columns);
+    return std::make_unique<PackedMatrix>(source, weights_.take(PackedMatrix::size_of(source)),
+                                          workers_.pool);
+  }
+
+  std::unique_ptr<KvPages> allocate_pages(KvShape shape) override { return Attention::allocate_pages(shape); }
+
+  void reserve(const StepLimits& limits) override {
+    products_.reserve(limits.rows, max_columns_);
+    attention_.reserve(limits);
+  }
+
+  void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) override {
+    products_.embed(output, table, indices, write);
+  }
+
+  void normalize(Rows output, Rows input, const Norm& norm) override {
+    workers_.for_each_row(input.count, input.width, [&](int row, int) {
+      workers_.kernels.normalize(output.row(row), input.row(row), input.width, norm);
+    });
+  }
+
+  void multiply(Rows output, Rows input, const Linear& linear, Write write) override {
+    const Projection only[] = {{linear, output}};
+    products_.project(input, nullptr, only, write);
+  }
+
+  void activate(Rows rows, Activation activation, const float* factors) override {
+    workers_.for_each_row(rows.count, rows.width, [&](int row, int) {
+      const float* own = factors != nullptr ? factors + (rows.row(row) - rows.data) : nullptr;
+      workers_.kernels.activate(rows.row(row), own, rows.width, activation);
+    });
+  }
+
+  void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) override {
+    workers_.for_each_row(rows.count, rows.width, [&](int row, int) {
+      float cosines[kMaxHeadWidth / 2], sines[kMaxHeadWidth / 2];
+      for (int i = 0; i < rotary.pairs; ++i) {
+        const float angle = static_cast<float>(batch.positions[row]) * rotary.frequencies[i];
+        cosines[i] = std::cos(angle) * rotary.scale;
+        sines[i] = std::sin(angle) * rotary.scale;
+      }
+      for (float* head = rows.row(row); head < rows.row(row + 1); head += head_width) {
+        for (int i = 0; i < rotary.pairs; ++i) {
+          const float x = head[i], y = head[i + rotary.pairs];
+          head[i] = x * cosines[i] - y * sines[i];
+          head[i + rotary.pairs] = y * cosines[i] + x * sines[i];
+        }
+      }
+    });
+  }
+
+  void store(KvPages& cache, Rows keys, Rows values, const Batch& batch) override {
+    attention_.store(cache, keys, values, batch);
+  }
+
+  void attend(const AttendArgs& args, const Batch& batch) override { attention_.attend(args, batch); }
+
+  void project(const NormedRows& input, std::span<const Projection> projections) override {
+    products_.project(input.rows, &input.norm, projections, Write::kReplace);
+  }
+
+  void project_gated(const GatedArgs& args) override { products_.project_gated(args); }
+
+ private:
+  Workers workers_;
+  Products products_{workers_};
+  Attention attention_{workers_};
+  WeightArena weights_;
+  int max_columns_ = 0;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels) {
+  return std::make_unique<cpu::CpuBackend>(threads, kernels);
+}
+
+std::unique_ptr<Backend> make_cpu_backend(int threads) {
+  const char* name = std::getenv("TURING_ISA");
+  return make_cpu_backend(threads, cpu::choose_kernels(name != nullptr ? name : ""));
+}
+
+}  // namespace turing

@@ -1,0 +1,34 @@
+#include "compute/cpu/instruction_sets.hpp"
+
+#include <string>
+
+#include "base/error.hpp"
+
+namespace turing::cpu {
+
+extern const Kernels avx512_kernels, avx2_kernels, portable_kernels;
+
+std::vector<const Kernels*> runnable_kernels() {
+  std::vector<const Kernels*> sets;
+#if defined(__x86_64__)
+  // Every processor with AVX2 and FMA has F16C too.
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+  if (avx2 && avx512) sets.push_back(&avx512_kernels);
+  if (avx2) sets.push_back(&avx2_kernels);
+#endif
+  sets.push_back(&portable_kernels);
+  return sets;
+}
+
+const Kernels& choose_kernels(std::string_view name) {
+  std::string names;
+  for (const Kernels* kernels : runnable_kernels()) {
+    if (name.empty() || name == kernels->name) return *kernels;
+    names += fmt::format("{}{}", names.empty() ? "" : ", ", kernels->name);
+  }
+  fail("TURING_ISA is \"{}\", but this processor runs only {}", name, names);
+}
+
+}  // namespace turing::cpu

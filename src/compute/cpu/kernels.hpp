@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "compute/cpu/panels.hpp"
+#include "compute/operands.hpp"
+
+// What one thread does with one piece of an operation. kernels/ implements this once, over a small
+// vector type, and is compiled for each instruction set.
+namespace turing::cpu {
+
+// Consecutive panels of a matrix times some rows of input.
+struct ProductTask {
+  ElementType type;
+  const std::byte* panels;
+  size_t panel_bytes;
+  int outputs;  // rows of the matrix in these panels
+
+  const std::byte* input;  // rows of InputSlice for quantised weights, else of floats padded to a slice
+  size_t input_stride;
+  int tokens;
+
+  float* output;  // at the first panel's first row, like `bias`
+  size_t output_stride;
+  const float* bias;
+  Write write;
+};
+
+// Attention goes through the keys in segments that start at fixed positions, so a query's sums have
+// the same order in prefill and in decode, on one thread or many.
+inline constexpr int kSegmentTokens = 256;
+inline constexpr int kValueAlignment = 32;  // a head's values are padded to a multiple of this
+
+// The softmax of one query over some keys, before its division.
+struct SoftmaxTotals {
+  float peak;  // the largest score; the lowest float when there were no keys
+  float sum;   // of exp(score - peak)
+};
+
+// The positions that a query sees: [begin, end).
+struct Visible {
+  int begin;
+  int end;
+};
+
+// Some queries of one key head against one segment.
+struct SegmentTask {
+  const Half* keys;    // [page, head width, kPageTokens]
+  const Half* values;  // [page, kPageTokens, value width]
+  const int32_t* pages;
+  int head_width;
+  int value_width;
+  int segment;
+
+  int count;
+  const float* queries;    // [count, head width], scaled
+  const Visible* visible;  // [count], never descending
+
+  SoftmaxTotals* totals;  // [count]
+  float* sums;            // [count, value width] of exp(score - peak) * value
+};
+
+struct Kernels {
+  const char* name;
+
+  void (*multiply)(const ProductTask& task);
+  // One row of a panel, padded to whole slices.
+  void (*unpack_row)(ElementType type, const std::byte* panel, size_t panel_bytes, int row, float* out);
+  void (*quantise)(InputSlice* out, const float* input, int slices);
+  void (*normalize)(float* out, const float* input, int count, const Norm& norm);
+  void (*activate)(float* values, const float* factors, int count, Activation activation);
+  void (*to_halves)(Half* out, const float* input, int count);
+  void (*attend)(const SegmentTask& task);
+
+  // Loads that measure the machine. The last two return the operations that they did.
+  void (*read_memory)(const std::byte* data, size_t bytes, int streams);
+  double (*spin_int8)(int rounds);
+  double (*spin_float)(int rounds);
+};
+
+}  // namespace turing::cpu

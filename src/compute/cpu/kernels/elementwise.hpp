@@ -1,0 +1,95 @@
+#pragma once
+
+#include "compute/cpu/kernels.hpp"
+#include "compute/cpu/kernels/isa.hpp"
+
+namespace turing::cpu {
+namespace {
+
+// Adding this to a float below 2^22 rounds it, and leaves the integer in the sum's low bits.
+inline constexpr float kRounder = 0x1.8p23F;
+
+// e^x to about two ulps. Exactly 0 below -80, which keeps subnormals away, and e^80 above 80.
+TURING_INLINE F32 exponential(F32 x) {
+  const F32 clamped = smaller(broadcast(80.0F), x);
+  const F32 sum = multiply_add(clamped, broadcast(1.44269504F), broadcast(kRounder));
+  const F32 twos = sum - kRounder;
+  // ln 2 in two parts, the first short enough that its product is exact.
+  const F32 r =
+      multiply_add(twos, broadcast(2.12194440e-4F), multiply_add(twos, broadcast(-0.693359375F), clamped));
+  constexpr float kTerms[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+  F32 series = broadcast(1.0F / 720);
+  TURING_UNROLL
+  for (const float term : kTerms) series = multiply_add(series, r, broadcast(term));
+  const F32 power = bits_as<F32>((bits_as<U32>(sum) + 127) << 23);
+  return x < -80.0F ? F32{} : series * power;
+}
+
+inline void activate(float* values, const float* factors, int count, Activation activation) {
+  for (int i = 0; i < count; i += kLanes) {
+    const F32 x = load(values + i, count - i);
+    // Both are x * sigmoid(u); for GELU, because (1 + tanh(u / 2)) / 2 = sigmoid(u).
+    const F32 u = activation == Activation::kSilu ? x : 1.59576912F * (x + 0.044715F * x * x * x);
+    const F32 y = u < -80.0F ? F32{} : x / (1.0F + exponential(-u));
+    store(values + i, factors != nullptr ? y * load(factors + i, count - i) : y, count - i);
+  }
+}
+
+inline void normalize(float* out, const float* input, int count, const Norm& norm) {
+  float mean = 0;
+  if (norm.centred) {
+    F32 sum{};
+    for (int i = 0; i < count; i += kLanes) sum += load(input + i, count - i);
+    mean = reduce(sum, plus) / count;
+  }
+  F32 squares{};
+  for (int i = 0; i < count; i += kLanes) {
+    const F32 x = kLaneNumbers < count - i ? load(input + i, count - i) - mean : F32{};
+    squares = multiply_add(x, x, squares);
+  }
+  const float scale = 1 / __builtin_sqrtf(reduce(squares, plus) / count + norm.epsilon);
+  for (int i = 0; i < count; i += kLanes) {
+    const F32 y = (load(input + i, count - i) - mean) * scale * load(norm.weight + i, count - i);
+    store(out + i, norm.bias != nullptr ? y + load(norm.bias + i, count - i) : y, count - i);
+  }
+}
+
+inline void quantise(InputSlice* out, const float* input, int slices) {
+  using Bytes = int8_t __attribute__((vector_size(kLanes)));
+  for (const InputSlice* end = out + slices; out < end; ++out, input += kSliceColumns) {
+    // Magnitudes compare as integers, where a NaN is largest and so reaches the scale.
+    I32 magnitudes{};
+    TURING_UNROLL
+    for (int i = 0; i < kSliceColumns; i += kLanes)
+      magnitudes = larger(magnitudes, load_as<I32>(input + i) & 0x7fffffff);
+    const auto peak = bits_as<float>(reduce(magnitudes, larger));
+    const float inverse = peak > 1e-30F ? 127 / peak : 0;
+
+    I32 sums[2] = {};
+    TURING_UNROLL
+    for (int i = 0; i < kSliceColumns; i += kLanes) {
+      const I32 codes = bits_as<I32>(bits_as<U32>(load(input + i) * inverse + kRounder) << 24) >> 24;
+      const Bytes bytes = __builtin_convertvector(codes, Bytes);
+      std::memcpy(out->groups + i / 4, &bytes, sizeof bytes);
+      sums[i / 16] += codes;
+    }
+    const int32_t low = reduce(sums[0], plus), high = reduce(sums[1], plus), sum = low + high;
+    out->scale = peak * (1.0F / 127);
+    out->negated_sum = out->scale * -sum;
+    out->offset4 = -8 * sum;
+    out->offset5 = -16 * sum;
+    out->offset8 = -128 * sum;
+    out->offsets6[0] = -32 * low;
+    out->offsets6[1] = -32 * high;
+  }
+}
+
+// `out` has room for a whole number of vectors.
+inline void to_halves(Half* out, const float* input, int count) {
+  for (int i = 0; i < count; i += kLanes) {
+    store(out + i, larger(broadcast(-kMaxHalf), smaller(broadcast(kMaxHalf), load(input + i, count - i))));
+  }
+}
+
+}  // namespace
+}  // namespace turing::cpu

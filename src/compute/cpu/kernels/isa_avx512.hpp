@@ -1,0 +1,43 @@
+#pragma once
+
+#define TURING_LANES 16
+#include "compute/cpu/kernels/vector.hpp"
+
+namespace turing::cpu {
+namespace {
+
+inline constexpr char kName[] = "avx512";
+// Tokens in a tile: as many as have their sums in registers.
+inline constexpr int kQuantisedTile = 6;
+inline constexpr int kFloatTile = 8;
+
+TURING_INLINE F32 multiply_add(F32 a, F32 b, F32 c) { return _mm512_fmadd_ps(a, b, c); }
+
+TURING_INLINE F32 load(const Half* from) { return _mm512_cvtph_ps(load_as<__m256i>(from)); }
+TURING_INLINE I32 load(const int8_t* from) {
+  return bits_as<I32>(_mm512_cvtepi8_epi32(load_as<__m128i>(from)));
+}
+TURING_INLINE F32 load(const BFloat* from) {
+  return bits_as<F32>(bits_as<U32>(_mm512_cvtepu16_epi32(load_as<__m256i>(from))) << 16);
+}
+
+TURING_INLINE void store(Half* to, F32 vector) {
+  const __m256i halves = _mm512_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT);
+  std::memcpy(to, &halves, sizeof halves);
+}
+
+// In each lane, the sum over a part's groups of four unsigned weights times four signed inputs.
+template <int Bits>
+struct ByteDot {
+  I32 sum;
+
+  TURING_INLINE void start(int32_t offset) { sum = broadcast(offset); }
+  TURING_INLINE void add(U32 weights, U32 inputs, int /*group*/) {
+    sum = bits_as<I32>(
+        _mm512_dpbusd_epi32(bits_as<__m512i>(sum), bits_as<__m512i>(weights), bits_as<__m512i>(inputs)));
+  }
+  TURING_INLINE I32 finish(int32_t /*offset*/) const { return sum; }
+};
+
+}  // namespace
+}  // namespace turing::cpu

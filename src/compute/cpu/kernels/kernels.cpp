@@ -1,0 +1,26 @@
+// Compiled once for each instruction set, under the name TURING_KERNELS.
+#include "compute/cpu/kernels.hpp"
+
+#include "compute/cpu/kernels/attend.hpp"
+#include "compute/cpu/kernels/elementwise.hpp"
+#include "compute/cpu/kernels/formats.hpp"
+#include "compute/cpu/kernels/loads.hpp"
+#include "compute/cpu/kernels/multiply.hpp"
+
+namespace turing::cpu {
+
+extern const Kernels TURING_KERNELS{
+    .name = kName,
+    .multiply = multiply,
+    .unpack_row = unpack_row,
+    .quantise = quantise,
+    .normalize = normalize,
+    .activate = activate,
+    .to_halves = to_halves,
+    .attend = attend,
+    .read_memory = read_memory,
+    .spin_int8 = spin_int8,
+    .spin_float = spin_float,
+};
+
+}  // namespace turing::cpu

@@ -1,0 +1,143 @@
+#include "compute/cpu/products.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.hpp"
+#include "compute/cpu/packed_matrix.hpp"
+
+namespace turing::cpu {
+namespace {
+
+int tune(const char* n, int d) {
+  const char* v = getenv(n);
+  return v ? atoi(v) : d;
+}
+// A run of tokens whose input stays in the second-level cache while panels stream past it.
+const int kInputBytes = tune("T_IN", 384) << 10;
+const int kMinTokenRun = tune("T_MIN", 48);
+const int kTasksPerThread = tune("T_TASKS", 4);
+
+// Rows are a cache line longer than they need be, or a tile's rows would all fall in one cache set.
+size_t float_stride(int columns) { return round_up(columns, kSliceColumns) + 16; }
+size_t slice_stride(int columns) { return divide_up(columns, kSliceColumns) + 1; }
+
+size_t input_row_bytes(const Matrix& matrix) {
+  return is_quantised(matrix.type) ? slice_stride(matrix.columns) * sizeof(InputSlice)
+                                   : float_stride(matrix.columns) * sizeof(float);
+}
+
+const PackedMatrix& packed(const Linear& linear) { return static_cast<const PackedMatrix&>(*linear.matrix); }
+
+}  // namespace
+
+void Products::reserve(int rows, int max_columns) {
+  row_limit_ = rows;
+  row_capacity_ = float_stride(max_columns);
+  thread_rows_ = VirtualMemory(workers_.pool.size() * row_capacity_ * sizeof(float));
+  floats_ = VirtualMemory(rows * row_capacity_ * sizeof(float));
+  slices_ = VirtualMemory(rows * slice_stride(max_columns) * sizeof(InputSlice));
+}
+
+void Products::prepare(Rows input, const Norm* norm, std::span<const Projection> readers) {
+  invariant(input.count <= row_limit_ && float_stride(input.width) <= row_capacity_,
+            "a product's input was reserved");
+  const auto reads_slices = [](const Projection& reader) { return is_quantised(reader.linear.matrix->type); };
+  const bool as_slices = std::ranges::any_of(readers, reads_slices);
+  const bool as_floats = !std::ranges::all_of(readers, reads_slices);
+  const int width = input.width;
+
+  workers_.for_each_row(input.count, width, [&](int row, int thread) {
+    const float* values = input.row(row);
+    float* copy = as_floats ? floats_.as<float>() + row * float_stride(width) : thread_row(thread);
+    if (norm != nullptr) {
+      workers_.kernels.normalize(copy, values, width, *norm);
+      values = copy;
+    } else if (as_floats) {
+      std::copy_n(values, width, copy);
+    }
+    std::fill(copy + width, copy + round_up(width, kSliceColumns), 0.0F);
+    if (as_slices) {
+      workers_.kernels.quantise(slices_.as<InputSlice>() + row * slice_stride(width), values,
+                                width / kSliceColumns);
+    }
+  });
+}
+
+// Calls `body(tokens, panels)` on pieces that cover the output. Pieces never split a sum.
+template <class Body>
+void Products::share_out(int tokens, int panels, const Matrix& matrix, const Body& body) {
+  const int longest_run = std::max<int>(kMinTokenRun, kInputBytes / input_row_bytes(matrix));
+  const int token_run = round_up(divide_up(tokens, divide_up(tokens, longest_run)), 24);  // whole tiles
+  const int panel_run =
+      round_up(divide_up(panels, workers_.pool.size() * kTasksPerThread), tokens == 1 ? 4 : 1);
+  const int across = divide_up(panels, panel_run);
+  workers_.pool.run(divide_up(tokens, token_run) * across, [&](int task, int) {
+    const int token = task / across * token_run, panel = task % across * panel_run;
+    body(Range{token, std::min(token_run, tokens - token)},
+         Range{panel, std::min(panel_run, panels - panel)});
+  });
+}
+
+void Products::multiply(const Projection& projection, Range tokens, Range panels, Write write) const {
+  const PackedMatrix& matrix = packed(projection.linear);
+  const int first = panels.first * kPanelRows;
+  const VirtualMemory& input = is_quantised(matrix.type) ? slices_ : floats_;
+  workers_.kernels.multiply({
+      .type = matrix.type,
+      .panels = matrix.panel(panels.first),
+      .panel_bytes = matrix.panel_bytes,
+      .outputs = std::min(panels.count * kPanelRows, matrix.rows - first),
+      .input = input.as<std::byte>() + tokens.first * input_row_bytes(matrix),
+      .input_stride = input_row_bytes(matrix),
+      .tokens = tokens.count,
+      .output = projection.output.row(tokens.first) + first,
+      .output_stride = static_cast<size_t>(projection.output.width),
+      .bias = projection.linear.bias != nullptr ? projection.linear.bias + first : nullptr,
+      .write = write,
+  });
+}
+
+void Products::project(Rows input, const Norm* norm, std::span<const Projection> projections, Write write) {
+  if (input.count == 0) return;
+  prepare(input, norm, projections);
+  // The matrices are shared out as if they were stacked.
+  int stacked = 0;
+  for (const Projection& projection : projections) stacked += packed(projection.linear).panels;
+  share_out(input.count, stacked, *projections[0].linear.matrix, [&](Range tokens, Range panels) {
+    for (const Projection& projection : projections) {
+      const int own = packed(projection.linear).panels;
+      const int begin = std::max(panels.first, 0), end = std::min(panels.first + panels.count, own);
+      if (begin < end) multiply(projection, tokens, {begin, end - begin}, write);
+      panels.first -= own;
+    }
+  });
+}
+
+void Products::project_gated(const GatedArgs& args) {
+  if (args.output.count == 0) return;
+  const Projection both[] = {{args.gate, args.output}, {args.up, args.scratch}};
+  prepare(args.input.rows, &args.input.norm, both);
+  share_out(args.output.count, packed(args.gate).panels, *args.gate.matrix, [&](Range tokens, Range panels) {
+    for (const Projection& projection : both) multiply(projection, tokens, panels, Write::kReplace);
+    const int first = panels.first * kPanelRows;
+    const int count = std::min(panels.count * kPanelRows, args.output.width - first);
+    for (int row = tokens.first; row < tokens.first + tokens.count; ++row) {
+      workers_.kernels.activate(args.output.row(row) + first, args.scratch.row(row) + first, count,
+                                args.activation);
+    }
+  });
+}
+
+void Products::embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) {
+  const auto& matrix = static_cast<const PackedMatrix&>(table);
+  workers_.for_each_row(output.count, output.width, [&](int row, int thread) {
+    float* values = thread_row(thread);
+    workers_.kernels.unpack_row(matrix.type, matrix.panel(indices[row] / kPanelRows), matrix.panel_bytes,
+                                indices[row] % kPanelRows, values);
+    float* out = output.row(row);
+    for (int i = 0; i < output.width; ++i) out[i] = write == Write::kAdd ? out[i] + values[i] : values[i];
+  });
+}
+
+}  // namespace turing::cpu

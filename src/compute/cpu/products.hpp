@@ -1,0 +1,43 @@
+#pragma once
+
+#include <span>
+
+#include "base/platform.hpp"
+#include "compute/cpu/workers.hpp"
+
+namespace turing::cpu {
+
+// Matrix products, in two phases: the input is normed and put in the kernels' form once, and then
+// threads share out the panels of every matrix that reads it.
+class Products {
+ public:
+  explicit Products(Workers& workers) : workers_(workers) {}
+
+  void reserve(int rows, int max_columns);
+
+  // `norm` may be null.
+  void project(Rows input, const Norm* norm, std::span<const Projection> projections, Write write);
+  void project_gated(const GatedArgs& args);
+  void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write);
+
+ private:
+  struct Range {
+    int first;
+    int count;
+  };
+
+  void prepare(Rows input, const Norm* norm, std::span<const Projection> readers);
+  template <class Body>
+  void share_out(int tokens, int panels, const Matrix& matrix, const Body& body);
+  void multiply(const Projection& projection, Range tokens, Range panels, Write write) const;
+  float* thread_row(int thread) const { return thread_rows_.as<float>() + thread * row_capacity_; }
+
+  Workers& workers_;
+  int row_limit_ = 0;
+  size_t row_capacity_ = 0;
+  VirtualMemory thread_rows_;
+  VirtualMemory floats_;  // the prepared input, for float weights
+  VirtualMemory slices_;  // and for quantised ones
+};
+
+}  // namespace turing::cpu

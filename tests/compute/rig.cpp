@@ -1,0 +1,66 @@
+#include "compute/rig.hpp"
+
+#include "support/random_weights.hpp"
+
+namespace turing {
+namespace {
+
+constexpr int kPagesEach = Rig::kLimits.context / kPageTokens;
+constexpr int kPages = kPagesEach * Rig::kLimits.sequences;
+
+}  // namespace
+
+Rows Rig::rows(const std::vector<float>& values, int width) {
+  float* data = buffers_.emplace_back(backend_->allocate(values.size()))->data();
+  backend_->upload(data, values);
+  return {data, static_cast<int>(values.size() / width), width};
+}
+
+Rows Rig::random_rows(int count, int width, uint32_t seed, float magnitude) {
+  return rows(random_floats(static_cast<size_t>(count) * width, seed, magnitude), width);
+}
+
+Norm Rig::random_norm(int width, uint32_t seed, bool centred) {
+  return {random_rows(1, width, seed).data, centred ? random_rows(1, width, seed + 1).data : nullptr, 0.01F,
+          centred};
+}
+
+Linear Rig::random_linear(ElementType type, int rows, int columns, uint32_t seed, bool biased) {
+  const Matrix* matrix =
+      matrices_.emplace_back(backend_->load(random_matrix(type, rows, columns, seed))).get();
+  return {matrix, biased ? random_rows(1, rows, seed).data : nullptr};
+}
+
+KvPages& Rig::pages(int heads, int head_width) {
+  return *caches_.emplace_back(backend_->allocate_pages({heads, head_width, kPages}));
+}
+
+void Rig::step(const std::vector<Piece>& pieces, FunctionRef<void(const Batch&)> forward) {
+  if (!reserved_) backend_->reserve(kLimits);
+  reserved_ = true;
+
+  std::vector<int32_t> tokens, positions, slots, pages, outputs;
+  std::vector<SequenceRows> sequences;
+  for (const auto& [sequence, first, count] : pieces) {
+    const auto first_page = static_cast<int32_t>(pages.size());
+    sequences.push_back({static_cast<int32_t>(tokens.size()), count, first_page});
+    for (int page = 0; page * kPageTokens < first + count; ++page) {
+      pages.push_back(kPages - 1 - page * kLimits.sequences - sequence);
+    }
+    for (int position = first; position < first + count; ++position) {
+      if (tokens.size() % 3 == 0) outputs.push_back(static_cast<int32_t>(tokens.size()));
+      tokens.push_back(7 * position % 50);
+      positions.push_back(position);
+      slots.push_back(pages[first_page + position / kPageTokens] * kPageTokens + position % kPageTokens);
+    }
+  }
+  backend_->step({tokens, positions, slots, sequences, pages, outputs}, forward);
+}
+
+std::vector<float> Rig::read(Rows rows) {
+  std::vector<float> values(rows.size());
+  backend_->download(values, rows.data);
+  return values;
+}
+
+}  // namespace turing
