@@ -25,15 +25,19 @@ class Tokenizer {
   virtual std::vector<Token> encode_prompt(std::string_view text) const = 0;
 
   virtual int size() const = 0;
-  // What a token adds to a reply; not always whole characters. Empty for ids past `size()`.
+  // The text that a token stands for; not always whole characters. Empty for ids past `size()`.
   virtual std::string_view bytes(Token token) const = 0;
+  // Control tokens add nothing to a reply. Markup that replies must show, such as `<think>`, is not one.
   virtual bool is_control(Token token) const = 0;
+  // Whether encoding puts a space before a text, as SentencePiece does.
+  virtual bool adds_leading_space() const { return false; }
 };
 
 // All that a model's files say about text.
 struct TextAssets {
   std::unique_ptr<const Tokenizer> tokenizer;
   std::string chat_template;                          // empty when the model has none
+  std::string tool_chat_template;                     // for requests with tools; usually empty
   std::map<std::string, std::string> special_tokens;  // "bos_token" and the like, as templates see them
   std::vector<Token> end_tokens;                      // those that the tokenizer's files name
 };

@@ -1,0 +1,45 @@
+#include "text/tokenizer/detokenizer.hpp"
+
+#include <utility>
+
+#include "text/tokenizer/utf8.hpp"
+
+namespace turing {
+namespace {
+
+using tokenizer::Character;
+
+constexpr std::string_view kReplacement = "\uFFFD";
+
+}  // namespace
+
+Detokenizer::Detokenizer(const Tokenizer& tokenizer, Start start)
+    : tokenizer_(&tokenizer), drop_space_(start == Start::kNewText && tokenizer.adds_leading_space()) {}
+
+std::string Detokenizer::push(Token token) {
+  std::string_view bytes = tokenizer_->bytes(token);
+  if (bytes.empty() || tokenizer_->is_control(token)) return "";
+  if (std::exchange(drop_space_, false) && bytes.front() == ' ') bytes.remove_prefix(1);
+  unfinished_ += bytes;
+
+  std::string text;
+  size_t offset = 0;
+  while (offset < unfinished_.size()) {
+    const Character character = tokenizer::character_at(unfinished_, offset);
+    if (character.state == Character::State::kUnfinished) break;
+    if (character.state == Character::State::kValid) {
+      text.append(unfinished_, offset, character.size);
+    } else {
+      text += kReplacement;
+    }
+    offset += character.size;
+  }
+  unfinished_.erase(0, offset);
+  return text;
+}
+
+std::string Detokenizer::finish() {
+  return std::string(std::exchange(unfinished_, "").empty() ? "" : kReplacement);
+}
+
+}  // namespace turing
