@@ -1,1 +1,2 @@
-turing_library(formats PUBLIC turing_base)
+find_package(simdjson REQUIRED)
+turing_library(formats PUBLIC turing_base PRIVATE simdjson::simdjson)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,10 +9,12 @@
 #include <vector>
 
 #include "base/token.hpp"
+#include "formats/metadata.hpp"
+#include "formats/quant_mix.hpp"
+#include "formats/settings.hpp"
+#include "formats/tensor.hpp"
 
 namespace turing {
-
-class Metadata;
 
 // What a model's makers ask of decoding; absent where they are silent.
 struct GenerationSettings {
@@ -23,16 +26,34 @@ struct GenerationSettings {
   std::vector<Token> end_tokens;
 };
 
+// What a format's reader hands over. Settings and tensors go by the names that transformers gives them.
+struct CheckpointContents {
+  std::string format;
+  Settings settings;
+  std::map<std::string, Tensor, std::less<>> tensors;
+  GenerationSettings generation;
+  std::optional<Metadata> gguf_metadata;
+};
+
 // A model's settings and tensors under one set of names, whichever format holds them.
 class Checkpoint {
  public:
-  virtual ~Checkpoint() = default;
+  Checkpoint(CheckpointContents contents, const QuantMix* mix) : contents_(std::move(contents)), mix_(mix) {}
 
   // The format and its element types, for people: "GGUF v3, Q4_K 71% Q6_K 29%".
-  virtual std::string describe() const = 0;
-  virtual GenerationSettings generation_settings() const = 0;
+  std::string describe() const;
+  GenerationSettings generation_settings() const { return contents_.generation; }
   // Null for a Hugging Face folder, whose vocabulary is in files of its own.
-  virtual const Metadata* gguf_metadata() const = 0;
+  const Metadata* gguf_metadata() const;
+
+  const Settings& settings() const { return contents_.settings; }
+  const std::map<std::string, Tensor, std::less<>>& tensors() const { return contents_.tensors; }
+  // Null when weights run as stored.
+  const QuantMix* quant_mix() const { return mix_; }
+
+ private:
+  CheckpointContents contents_;
+  const QuantMix* mix_;
 };
 
 // Opens a GGUF file or a Hugging Face folder. With a `quant` such as "Q4_K_M", matrices are quantised

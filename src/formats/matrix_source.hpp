@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #include "base/element_type.hpp"
 
@@ -20,5 +21,19 @@ struct MatrixSource {
   int64_t row_bytes() const { return stored_bytes(type, columns); }
   int64_t bytes() const { return rows * row_bytes(); }
 };
+
+MatrixSource slice_rows(const MatrixSource& source, int first_row, int count);
+
+// For floats only. Its first read brings in all of `source`, which is held for as long as the result is.
+MatrixSource transpose(const MatrixSource& source);
+
+// Reorders each head's rows from (x0, y0, x1, y1, ...) to (x0, x1, ..., y0, y1, ...).
+MatrixSource separate_pairs(const MatrixSource& source, int head_width);
+
+// Reading fails, with the tensor's `name`, on a number that `type` cannot hold.
+MatrixSource convert(const MatrixSource& source, ElementType type, std::string name);
+
+// Whether two matrices of one shape hold the same numbers.
+bool same_numbers(const MatrixSource& a, const MatrixSource& b);
 
 }  // namespace turing

@@ -1,0 +1,60 @@
+#include "formats/checkpoint.hpp"
+
+#include <algorithm>
+
+#include "formats/readers.hpp"
+
+namespace turing {
+
+std::string Checkpoint::describe() const {
+  std::map<std::string, double> counts;
+  double total = 0;
+  for (const auto& [name, tensor] : tensors()) {
+    counts[tensor.stored.type_name] += static_cast<double>(tensor.stored.elements());
+    total += static_cast<double>(tensor.stored.elements());
+  }
+  std::multimap<double, std::string, std::greater<>> shares;
+  for (const auto& [type, count] : counts) shares.emplace(100 * count / total, type);
+
+  std::string text = contents_.format;
+  const char* separator = ", ";
+  for (const auto& [percent, type] : shares) {
+    if (percent > 0.5) text += fmt::format("{}{} {:.0f}%", std::exchange(separator, " "), type, percent);
+  }
+  return mix_ == nullptr ? text : fmt::format("{}, loaded as {}", text, mix_->name);
+}
+
+const Metadata* Checkpoint::gguf_metadata() const {
+  return contents_.gguf_metadata ? &*contents_.gguf_metadata : nullptr;
+}
+
+GenerationSettings read_sampling(const Settings& settings) {
+  const auto number = [&](std::string_view key, double most) {
+    return settings.has(key) ? std::optional<float>(settings.number(key, 0, most)) : std::nullopt;
+  };
+  GenerationSettings sampling{.temperature = number("temperature", 100),
+                              .top_p = number("top_p", 1),
+                              .min_p = number("min_p", 1),
+                              .repetition_penalty = number("repetition_penalty", 100)};
+  if (!settings.flag("do_sample", true)) sampling.temperature = 0;
+  if (settings.has("top_k")) sampling.top_k = std::max(0, settings.integer("top_k", -1, INT32_MAX));
+  return sampling;
+}
+
+void add_end_tokens(GenerationSettings& generation, const std::vector<int64_t>& ids) {
+  std::vector<Token>& tokens = generation.end_tokens;
+  for (const int64_t id : ids) {
+    if (id >= 0 && id <= INT32_MAX) tokens.push_back(static_cast<Token>(id));  // files write "none" as -1
+  }
+  std::sort(tokens.begin(), tokens.end());
+  tokens.erase(std::unique(tokens.begin(), tokens.end()), tokens.end());
+}
+
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, std::string_view quant) {
+  const QuantMix* mix = quant.empty() ? nullptr : &find_quant_mix(quant);
+  std::error_code unreadable;  // opening it as a file then says why
+  const bool is_folder = std::filesystem::is_directory(path, unreadable);
+  return std::make_unique<Checkpoint>(is_folder ? read_hugging_face_folder(path) : read_gguf_checkpoint(path), mix);
+}
+
+}  // namespace turing

@@ -1,0 +1,145 @@
+#include <algorithm>
+
+#include "formats/gguf.hpp"
+#include "formats/gguf_names.hpp"
+#include "formats/readers.hpp"
+
+namespace turing {
+namespace {
+
+using gguf_names::Architecture;
+
+constexpr int kMaxSize = 1 << 24;  // families state tighter limits
+
+const Architecture& find_architecture(const Metadata& metadata) {
+  const auto& name = metadata.get<std::string>("general.architecture");
+  std::string known;
+  for (const Architecture& architecture : gguf_names::kArchitectures) {
+    if (architecture.name.stored == name) return architecture;
+    known += fmt::format(" {}", architecture.name.stored);
+  }
+  fail("the GGUF architecture {} is not supported; these are:{}", printable(name), known);
+}
+
+// The fields under `prefix`. Those in `spellings` take their common names; the rest go under "gguf.".
+Settings translate(const Metadata& metadata, const std::string& prefix, std::span<const Spelling> spellings) {
+  Settings settings("GGUF");
+  for (const auto& [key, value] : metadata.entries) {
+    if (key.starts_with(prefix)) settings.set("gguf." + key.substr(prefix.size()), value, key);
+  }
+  for (const auto& [stored, common] : spellings) {
+    const std::string key(common);
+    if (!settings.has(key)) settings.set(key, std::nullopt, prefix + std::string(stored));
+    settings.rename("gguf." + std::string(stored), key);
+  }
+  return settings;
+}
+
+int head_width_of(const Settings& settings) {
+  const int width = settings.integer("hidden_size", 1, kMaxSize);
+  return settings.integer("head_dim", 1, kMaxSize, width / settings.integer("num_attention_heads", 1, width));
+}
+
+// A field that has no common name must be harmless, or have the one value that changes nothing.
+void check_other_fields(const Settings& settings) {
+  const std::map<std::string_view, int64_t> neutral = {
+      {"attention.value_length", head_width_of(settings)},
+      {"rope.dimension_count", head_width_of(settings)},
+      {"rope.scaling.attn_factor", 1},
+      {"expert_count", 0},
+      {"expert_used_count", 0},
+  };
+  for (const std::string& key : settings.keys_under("gguf.")) {
+    if (neutral.contains(key)) {
+      settings.require("gguf." + key, neutral.at(key));
+    } else if (std::ranges::count(gguf_names::kHarmlessSettings, key) == 0) {
+      settings.refuse("gguf." + key, "an unknown setting");
+    }
+  }
+}
+
+void translate_rope_scaling(Settings& settings, TensorTable& tensors) {
+  // GGUF scales linearly unless it says otherwise, and a factor of 0 means none.
+  const std::string type = settings.text("rope_parameters.rope_type", "linear");
+  if (type == "none" || (type == "linear" && settings.number("rope_parameters.factor", 0, kMaxSize, 0) == 0)) {
+    settings.set("rope_parameters.rope_type", std::nullopt);
+    settings.set("rope_parameters.factor", std::nullopt);
+  } else if (type == "linear") {
+    settings.set("rope_parameters.rope_type", type);
+  }
+
+  // Llama 3's scaling is stored as its result, which transformers has no name for.
+  const auto divisors = tensors.extract("rope_freqs.weight");
+  if (divisors.empty()) return;
+  const Tensor tensor{divisors.mapped()};
+  const Shape expected{head_width_of(settings) / 2};
+  if (tensor.shape() != expected)
+    fail("tensor rope_freqs.weight has shape {}, not {}", format_shape(tensor.shape()), format_shape(expected));
+  const std::vector<float> values = tensor.floats();
+  settings.set("rope_frequency_divisors", std::vector<double>(values.begin(), values.end()), divisors.key());
+}
+
+// What config.json states and GGUF leaves to be seen from its tensors.
+void infer_settings(Settings& settings, const TensorTable& tensors) {
+  const auto embedding = tensors.find("token_embd.weight");
+  if (embedding == tensors.end() || embedding->second.shape.empty())
+    fail("the model lacks tensor token_embd.weight");
+  if (!settings.has("vocab_size")) settings.set("vocab_size", embedding->second.shape[0], "the vocabulary's size");
+  settings.set("head_dim", int64_t{head_width_of(settings)}, "the width of a head");
+  settings.set("tie_word_embeddings", !tensors.contains("output.weight"));
+  settings.set("attention_bias", tensors.contains("blk.0.attn_q.bias"));
+  settings.set("mlp_bias", tensors.contains("blk.0.ffn_up.bias"));
+  // GGUF files call Mistral models Llama.
+  if (settings.text("model_type") == "llama" && settings.has("sliding_window"))
+    settings.set("model_type", std::string("mistral"));
+}
+
+// A name that the architecture does not know stays as it is, for no family to claim.
+std::string common_name(const Architecture& architecture, const std::string& name) {
+  const size_t suffix = std::min(name.rfind('.'), name.size());
+  std::string pattern = name.substr(0, suffix);
+  std::string layer;
+  if (constexpr std::string_view kLayer = "blk."; pattern.starts_with(kLayer)) {
+    layer = pattern.substr(kLayer.size(), pattern.find('.', kLayer.size()) - kLayer.size());
+    pattern.replace(kLayer.size(), layer.size(), "{}");
+  }
+  const auto known = std::ranges::find(architecture.tensors, pattern, &Spelling::stored);
+  if (known == architecture.tensors.end()) return name;
+  return fmt::format(fmt::runtime(known->common), layer) + name.substr(suffix);
+}
+
+GenerationSettings read_generation(const Metadata& metadata) {
+  GenerationSettings generation = read_sampling(translate(metadata, "general.sampling.", gguf_names::kSampling));
+  for (const char* kind : {"eos", "eot", "eom"}) {
+    if (const auto* id = metadata.find<int64_t>(fmt::format("tokenizer.ggml.{}_token_id", kind)))
+      add_end_tokens(generation, {*id});
+  }
+  return generation;
+}
+
+}  // namespace
+
+CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
+  Gguf gguf = read_gguf(path);
+  const Architecture& architecture = find_architecture(gguf.metadata);
+  Settings settings = translate(gguf.metadata, std::string(architecture.name.stored) + ".", gguf_names::kSettings);
+  settings.set("model_type", std::string(architecture.name.common));
+  check_other_fields(settings);
+  translate_rope_scaling(settings, gguf.tensors);
+  infer_settings(settings, gguf.tensors);
+
+  CheckpointContents contents{.format = fmt::format("GGUF v{}", gguf.version)};
+  for (auto& [name, stored] : gguf.tensors) {
+    Tensor tensor{std::move(stored)};
+    const bool is_rotated = name.find(".attn_q.") != std::string::npos || name.find(".attn_k.") != std::string::npos;
+    if (architecture.interleaves_rotary_pairs && is_rotated) tensor.interleaved_head_width = head_width_of(settings);
+    if (!contents.tensors.emplace(common_name(architecture, name), std::move(tensor)).second)
+      fail("tensor {} is stored twice", printable(name));
+  }
+  contents.settings = std::move(settings);
+  contents.generation = read_generation(gguf.metadata);
+  contents.gguf_metadata = std::move(gguf.metadata);
+  return contents;
+}
+
+}  // namespace turing

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <span>
+
+#include "formats/readers.hpp"
+
+// GGUF's names for what transformers names otherwise.
+namespace turing::gguf_names {
+
+// Each follows "ARCHITECTURE.". Where two have one meaning, the later wins.
+inline constexpr Spelling kSettings[] = {
+    {"vocab_size", "vocab_size"},
+    {"context_length", "max_position_embeddings"},
+    {"embedding_length", "hidden_size"},
+    {"block_count", "num_hidden_layers"},
+    {"feed_forward_length", "intermediate_size"},
+    {"attention.head_count", "num_attention_heads"},
+    {"attention.head_count_kv", "num_key_value_heads"},
+    {"attention.key_length", "head_dim"},
+    {"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
+    {"attention.layer_norm_epsilon", "layer_norm_epsilon"},
+    {"attention.sliding_window", "sliding_window"},
+    {"attention.causal", "is_causal"},
+    {"rope.freq_base", "rope_parameters.rope_theta"},
+    {"rope.scaling.type", "rope_parameters.rope_type"},
+    {"rope.scale_linear", "rope_parameters.factor"},
+    {"rope.scaling.factor", "rope_parameters.factor"},
+    {"rope.scaling.original_context_length", "rope_parameters.original_max_position_embeddings"},
+    {"rope.scaling.yarn_attn_factor", "rope_parameters.attention_factor"},
+    {"rope.scaling.yarn_beta_fast", "rope_parameters.beta_fast"},
+    {"rope.scaling.yarn_beta_slow", "rope_parameters.beta_slow"},
+};
+
+// Settings that leave the logits as they are.
+inline constexpr std::string_view kHarmlessSettings[] = {"pooling_type", "rope.scaling.finetuned",
+                                                         "tensor_data_layout", "use_parallel_residual"};
+
+// Each follows "general.sampling.".
+inline constexpr Spelling kSampling[] = {
+    {"temp", "temperature"}, {"top_k", "top_k"}, {"top_p", "top_p"}, {"min_p", "min_p"},
+    {"penalty_repeat", "repetition_penalty"},
+};
+
+// Tensors, less ".weight" or ".bias"; "{}" is a layer's number.
+inline constexpr Spelling kLlamaTensors[] = {
+    {"token_embd", "model.embed_tokens"},
+    {"blk.{}.attn_norm", "model.layers.{}.input_layernorm"},
+    {"blk.{}.attn_q", "model.layers.{}.self_attn.q_proj"},
+    {"blk.{}.attn_k", "model.layers.{}.self_attn.k_proj"},
+    {"blk.{}.attn_v", "model.layers.{}.self_attn.v_proj"},
+    {"blk.{}.attn_q_norm", "model.layers.{}.self_attn.q_norm"},
+    {"blk.{}.attn_k_norm", "model.layers.{}.self_attn.k_norm"},
+    {"blk.{}.attn_output", "model.layers.{}.self_attn.o_proj"},
+    {"blk.{}.ffn_norm", "model.layers.{}.post_attention_layernorm"},
+    {"blk.{}.ffn_gate", "model.layers.{}.mlp.gate_proj"},
+    {"blk.{}.ffn_up", "model.layers.{}.mlp.up_proj"},
+    {"blk.{}.ffn_down", "model.layers.{}.mlp.down_proj"},
+    {"output_norm", "model.norm"},
+    {"output", "lm_head"},
+};
+
+inline constexpr Spelling kGpt2Tensors[] = {
+    {"token_embd", "transformer.wte"},
+    {"position_embd", "transformer.wpe"},
+    {"blk.{}.attn_norm", "transformer.h.{}.ln_1"},
+    {"blk.{}.attn_qkv", "transformer.h.{}.attn.c_attn"},
+    {"blk.{}.attn_output", "transformer.h.{}.attn.c_proj"},
+    {"blk.{}.ffn_norm", "transformer.h.{}.ln_2"},
+    {"blk.{}.ffn_up", "transformer.h.{}.mlp.c_fc"},
+    {"blk.{}.ffn_down", "transformer.h.{}.mlp.c_proj"},
+    {"output_norm", "transformer.ln_f"},
+    {"output", "lm_head"},
+};
+
+struct Architecture {
+  Spelling name;  // general.architecture, and model_type
+  std::span<const Spelling> tensors;
+  bool interleaves_rotary_pairs = false;
+};
+
+inline constexpr Architecture kArchitectures[] = {
+    {{"llama", "llama"}, kLlamaTensors, true},
+    {{"qwen2", "qwen2"}, kLlamaTensors},
+    {{"qwen3", "qwen3"}, kLlamaTensors},
+    {{"gpt2", "gpt2"}, kGpt2Tensors},
+};
+
+}  // namespace turing::gguf_names

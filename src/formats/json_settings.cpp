@@ -1,0 +1,60 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "formats/settings.hpp"
+#include "formats/stored_tensor.hpp"
+
+namespace turing {
+namespace {
+
+using nlohmann::json;  // unlike base/json.hpp's, its objects of many keys are built in n log n
+
+constexpr uint64_t kMaxSettingsBytes = 4 << 20;
+constexpr size_t kMaxKeyLength = 512;  // with its parents', so this bounds nesting too
+
+bool is_integer(const json& value) {
+  return value.is_number_integer() && !(value.is_number_unsigned() && value.get<uint64_t>() > INT64_MAX);
+}
+
+std::optional<Metadata::Value> to_value(const json& value) {
+  if (value.is_null()) return std::nullopt;
+  if (value.is_boolean()) return value.get<bool>();
+  if (is_integer(value)) return value.get<int64_t>();
+  if (value.is_number()) return value.get<double>();
+  if (value.is_string()) return value.get<std::string>();
+  const auto all = [&](auto test) { return std::all_of(value.begin(), value.end(), test); };
+  if (all(is_integer)) return value.get<std::vector<int64_t>>();
+  if (all([](const json& item) { return item.is_number(); })) return value.get<std::vector<double>>();
+  if (all([](const json& item) { return item.is_string(); })) return value.get<std::vector<std::string>>();
+  return std::string("[...]");  // no setting takes such a list, so it needs only to be present
+}
+
+void flatten(const json& object, const std::string& prefix, Settings& settings) {
+  for (const auto& item : object.items()) {
+    const std::string key = prefix + item.key();
+    if (key.size() > kMaxKeyLength) fail("setting {} is longer than {} bytes", printable(key), kMaxKeyLength);
+    if (item.value().is_object()) {
+      flatten(item.value(), key + ".", settings);
+    } else {
+      settings.set(key, to_value(item.value()));
+    }
+  }
+}
+
+}  // namespace
+
+Settings read_json_settings(const std::filesystem::path& path) {
+  json root;
+  try {
+    root = json::parse(read_file(path, kMaxSettingsBytes));
+  } catch (const json::exception& error) {
+    const std::string_view message = error.what();  // "[json.exception.KIND] cause"
+    fail("{} is not valid JSON: {}", path.string(), printable(message.substr(message.find(' ') + 1)));
+  }
+  if (!root.is_object()) fail("{} is not a JSON object", path.string());
+  Settings settings(path.filename().string());
+  flatten(root, "", settings);
+  return settings;
+}
+
+}  // namespace turing

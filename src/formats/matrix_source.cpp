@@ -1,0 +1,111 @@
+#include "formats/matrix_source.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/half.hpp"
+#include "formats/decode.hpp"
+#include "formats/encode.hpp"
+
+namespace turing {
+namespace {
+
+// Reads rows as floats, one at a time.
+class RowDecoder {
+ public:
+  explicit RowDecoder(const MatrixSource& source)
+      : source_(source), stored_(source.row_bytes()), values_(source.columns) {}
+
+  const std::vector<float>& operator[](int row) {
+    source_.read(row, 1, stored_.data());
+    decode(source_.type, stored_.data(), values_);
+    return values_;
+  }
+
+ private:
+  const MatrixSource& source_;
+  std::vector<std::byte> stored_;
+  std::vector<float> values_;
+};
+
+template <size_t ElementBytes>
+void copy_columns(const std::byte* matrix, size_t rows, size_t columns, size_t first, size_t count,
+                  std::byte* out) {
+  constexpr size_t kTile = 16;  // columns copied together, so that each cache line is fetched once
+  for (size_t tile = 0; tile < count; tile += kTile) {
+    for (size_t row = 0; row < rows; ++row) {
+      for (size_t i = tile; i < std::min(count, tile + kTile); ++i)
+        std::memcpy(out + (i * rows + row) * ElementBytes, matrix + (row * columns + first + i) * ElementBytes, ElementBytes);
+    }
+  }
+}
+
+}  // namespace
+
+MatrixSource slice_rows(const MatrixSource& source, int first_row, int count) {
+  return {source.type, count, source.columns,
+          [read = source.read, first_row](int first, int rows, std::byte* out) { read(first_row + first, rows, out); }};
+}
+
+MatrixSource transpose(const MatrixSource& source) {
+  invariant(!is_quantised(source.type), "only floats are transposed");
+  struct Whole {
+    std::mutex mutex;
+    std::vector<std::byte> bytes;
+  };
+  return {source.type, source.columns, source.rows,
+          [source, whole = std::make_shared<Whole>()](int first_row, int count, std::byte* out) {
+            if (const std::lock_guard lock(whole->mutex); whole->bytes.empty()) {
+              std::vector<std::byte> bytes(source.bytes());
+              source.read(0, source.rows, bytes.data());
+              whole->bytes = std::move(bytes);
+            }
+            const auto copy = source.type == ElementType::kF32 ? copy_columns<4> : copy_columns<2>;
+            copy(whole->bytes.data(), source.rows, source.columns, first_row, count, out);
+          }};
+}
+
+MatrixSource separate_pairs(const MatrixSource& source, int head_width) {
+  return {source.type, source.rows, source.columns, [source, head_width](int first_row, int count, std::byte* out) {
+            const int pairs = head_width / 2;
+            for (int row = first_row; row < first_row + count; ++row, out += source.row_bytes()) {
+              const int in_head = row % head_width;
+              source.read(row - in_head + in_head % pairs * 2 + in_head / pairs, 1, out);
+            }
+          }};
+}
+
+MatrixSource convert(const MatrixSource& source, ElementType type, std::string name) {
+  if (type == source.type) return source;
+  const bool has_float_range = type == ElementType::kF32 || type == ElementType::kBF16;
+  const float limit = has_float_range ? std::numeric_limits<float>::max() : kMaxHalf;
+  return {type, source.rows, source.columns,
+          [source, type, limit, name = std::move(name)](int first_row, int count, std::byte* out) {
+            RowDecoder rows(source);
+            for (int row = first_row; row < first_row + count; ++row, out += stored_bytes(type, source.columns)) {
+              const std::vector<float>& values = rows[row];
+              for (const float value : values) {
+                if (!(std::abs(value) <= limit))
+                  fail("tensor {} holds {}, which {} cannot represent", name, value, info(type).name);
+              }
+              encode(type, values, out);
+            }
+          }};
+}
+
+bool same_numbers(const MatrixSource& a, const MatrixSource& b) {
+  RowDecoder rows_a(a);
+  RowDecoder rows_b(b);
+  for (int row = 0; row < a.rows; ++row) {
+    if (rows_a[row] != rows_b[row]) return false;
+  }
+  return true;
+}
+
+}  // namespace turing

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "formats/checkpoint.hpp"
+
+// One reader for each format, and what they share.
+namespace turing {
+
+CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path);
+CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder);
+
+// From settings that are named as in generation_config.json.
+GenerationSettings read_sampling(const Settings& settings);
+void add_end_tokens(GenerationSettings& generation, const std::vector<int64_t>& ids);
+
+// One name in a file, and the name that families know it by.
+struct Spelling {
+  std::string_view stored;
+  std::string_view common;
+};
+
+}  // namespace turing

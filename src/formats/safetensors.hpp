@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+
+#include "formats/stored_tensor.hpp"
+
+namespace turing {
+
+TensorTable read_safetensors(const std::filesystem::path& path);
+
+// The tensors of every shard that a model.safetensors.index.json names.
+TensorTable read_safetensors_shards(const std::filesystem::path& index_path);
+
+}  // namespace turing

@@ -1,0 +1,42 @@
+#include "formats/tensor.hpp"
+
+#include "base/error.hpp"
+#include "formats/decode.hpp"
+
+namespace turing {
+
+Shape Tensor::shape() const {
+  return transposed ? Shape(stored.shape.rbegin(), stored.shape.rend()) : stored.shape;
+}
+
+ElementType Tensor::type() const {
+  if (stored.type) return *stored.type;
+  std::string supported;
+  for (const ElementInfo& type : kElementTypes) supported += fmt::format(" {}", type.name);
+  fail("tensor {} has element type {}, which is not supported; these are:{}", printable(stored.name),
+       stored.type_name, supported);
+}
+
+MatrixSource Tensor::matrix() const {
+  const int columns = stored.shape.size() == 2 ? static_cast<int>(stored.shape[1]) : 1;
+  MatrixSource source{type(), static_cast<int>(stored.shape[0]), columns};
+  if (columns % info(source.type).block_size != 0)
+    fail("tensor {} is a vector of {}; only matrices may be quantised", printable(stored.name), stored.type_name);
+  source.read = [file = stored.file, offset = stored.offset, row_bytes = source.row_bytes()](
+                    int first_row, int count, std::byte* out) {
+    file->read(offset + first_row * row_bytes, {out, static_cast<size_t>(count * row_bytes)});
+  };
+  if (transposed) return transpose(source);
+  return interleaved_head_width > 0 ? separate_pairs(source, interleaved_head_width) : source;
+}
+
+std::vector<float> Tensor::floats() const {
+  const MatrixSource source = matrix();
+  std::vector<std::byte> bytes(source.bytes());
+  source.read(0, source.rows, bytes.data());
+  std::vector<float> values(stored.elements());
+  decode(source.type, bytes.data(), values);
+  return values;
+}
+
+}  // namespace turing

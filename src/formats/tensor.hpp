@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "formats/matrix_source.hpp"
+#include "formats/stored_tensor.hpp"
+
+namespace turing {
+
+// A stored tensor as families see it: a matrix is [outputs, inputs], and rotary pairs are half a head apart.
+struct Tensor {
+  StoredTensor stored;
+  bool transposed = false;         // stored as [inputs, outputs]
+  int interleaved_head_width = 0;  // when not 0, each head's rotary pairs are stored as neighbours
+
+  Shape shape() const;
+  // Fails, naming the type, unless Turing can read it.
+  ElementType type() const;
+
+  // A vector is a matrix of one column. The caller has checked `shape()` against sizes that fit an int.
+  MatrixSource matrix() const;
+  std::vector<float> floats() const;
+};
+
+}  // namespace turing

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "formats/settings.hpp"
+#include "models/blocks/block.hpp"
+
+namespace turing {
+
+// Causal attention with grouped queries, over paged keys and values.
+class Attention final : public Block {
+ public:
+  struct Parts {
+    Norm norm;
+    Linear query;
+    Linear key;
+    Linear value;
+    Linear output;
+    int head_width;
+    float scale;
+    int window = 0;  // as in AttendArgs
+    std::optional<Rotary> rotary;
+    std::optional<Norm> query_norm;  // over each head
+    std::optional<Norm> key_norm;
+  };
+
+  explicit Attention(const Parts& parts) : parts_(parts) {}
+
+  int scratch_width() const override;
+  bool mixes_tokens() const override { return true; }
+  int64_t page_bytes() const override;
+  void allocate_state(Backend& backend, int pages) override;
+  void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
+
+ private:
+  int query_width() const { return parts_.query.matrix->rows; }
+  int key_width() const { return parts_.key.matrix->rows; }
+
+  Parts parts_;
+  std::unique_ptr<KvPages> cache_;
+};
+
+// Each layer's window, or 0. Unless layer_types says which layers slide, those from `first_sliding` do.
+std::vector<int> read_windows(const Settings& settings, int layers, int first_sliding);
+
+}  // namespace turing

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+#include "models/model.hpp"
+
+namespace turing {
+
+// Deals out one buffer as rows. Whoever is passed a copy reuses the memory that the last one had.
+class Scratch {
+ public:
+  Scratch(float* data, size_t floats) : free_(data, floats) {}
+
+  // What `take` uses up for each row; it keeps every array on a cache line of its own.
+  static constexpr int footprint(int width) { return round_up(width, 16); }
+
+  Rows take(int count, int width) {
+    const size_t floats = static_cast<size_t>(count) * footprint(width);
+    invariant(floats <= free_.size(), "a block takes no more scratch than it declared");
+    const Rows rows{free_.data(), count, width};
+    free_ = free_.subspan(floats);
+    return rows;
+  }
+
+ private:
+  std::span<float> free_;
+};
+
+// One residual branch of a layer: x += f(norm(x)). It owns whatever state it keeps between steps.
+class Block {
+ public:
+  virtual ~Block() = default;
+
+  // The footprints of all that `add_to` takes.
+  virtual int scratch_width() const = 0;
+  // A block that does not may be given only some of the batch's rows.
+  virtual bool mixes_tokens() const { return false; }
+  virtual int64_t page_bytes() const { return 0; }
+  virtual void allocate_state(Backend& /*backend*/, int /*pages*/) {}
+
+  virtual void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) = 0;
+};
+
+}  // namespace turing

@@ -1,0 +1,39 @@
+#include "models/blocks/mlp.hpp"
+
+namespace turing {
+
+void Mlp::add_to(Rows x, Backend& backend, const Batch&, Scratch scratch) {
+  const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
+  const Rows hidden = scratch.take(x.count, parts_.up.matrix->rows);
+
+  const Projection up[] = {{parts_.up, hidden}};
+  backend.project(input, up);
+  backend.activate(hidden, parts_.activation, nullptr);
+  backend.multiply(x, hidden, parts_.down, Write::kAdd);
+}
+
+int Mlp::scratch_width() const {
+  return Scratch::footprint(parts_.up.matrix->columns) + Scratch::footprint(parts_.up.matrix->rows);
+}
+
+void GatedMlp::add_to(Rows x, Backend& backend, const Batch&, Scratch scratch) {
+  const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
+  const Rows hidden = scratch.take(x.count, parts_.up.matrix->rows);
+  const Rows spare = scratch.take(x.count, hidden.width);
+
+  backend.project_gated({hidden, input, parts_.gate, parts_.up, parts_.activation, spare});
+  backend.multiply(x, hidden, parts_.down, Write::kAdd);
+}
+
+int GatedMlp::scratch_width() const {
+  return Scratch::footprint(parts_.up.matrix->columns) + 2 * Scratch::footprint(parts_.up.matrix->rows);
+}
+
+Activation read_activation(const Settings& settings, std::string_view fallback) {
+  const std::string name = settings.text("hidden_act", fallback);
+  if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::kGeluTanh;
+  settings.refuse("hidden_act");
+}
+
+}  // namespace turing

@@ -1,0 +1,57 @@
+#include "models/model.hpp"
+
+#include "models/families/families.hpp"
+
+namespace turing {
+namespace {
+
+const Family& find_family(const Settings& settings) {
+  const std::string model_type = settings.text("model_type");
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) return family;
+    known += fmt::format(" {}", family.model_type);
+  }
+  settings.refuse("model_type", "which is not supported; these are:" + known);
+}
+
+struct Built {
+  Decoder decoder;
+  ModelInfo info;
+  WeightStore weights;
+};
+
+Built build(const Checkpoint& checkpoint, Backend* backend) {
+  const Settings& settings = checkpoint.settings();
+  const Family& family = find_family(settings);
+  settings.require("is_causal", true);
+  Weights weights(checkpoint, backend);
+  Decoder decoder = family.build(settings, weights);
+
+  const Geometry& geometry = decoder.geometry;
+  ModelInfo info{.family = std::string(family.model_type),
+                 .vocabulary = geometry.vocabulary,
+                 .context = geometry.context,
+                 .layers = geometry.layers,
+                 .width = geometry.width,
+                 .query_heads = geometry.query_heads,
+                 .key_heads = geometry.key_heads,
+                 .head_width = geometry.head_width};
+  for (const auto& block : decoder.blocks) info.page_bytes += block->page_bytes();
+  WeightStore store = weights.finish(info);
+  return {std::move(decoder), std::move(info), std::move(store)};
+}
+
+}  // namespace
+
+ModelInfo describe_model(const Checkpoint& checkpoint) { return build(checkpoint, nullptr).info; }
+
+std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend) {
+  const int64_t needed = describe_model(checkpoint).weight_bytes;
+  if (const int64_t free = backend.free_memory(); needed > free)
+    fail("the weights need {} MiB, but {} MiB are free; try a smaller quantisation", needed >> 20, free >> 20);
+  Built built = build(checkpoint, &backend);
+  return make_decoder_model(std::move(built.decoder), std::move(built.weights), std::move(built.info), backend);
+}
+
+}  // namespace turing

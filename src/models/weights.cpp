@@ -1,0 +1,111 @@
+#include "models/weights.hpp"
+
+namespace turing {
+namespace {
+
+int64_t elements(const Matrix& matrix) { return int64_t{matrix.rows} * matrix.columns; }
+int64_t bytes(const Matrix& matrix) { return stored_bytes(matrix.type, elements(matrix)); }
+
+}  // namespace
+
+Linear Weights::linear(const std::string& module, const LinearSpec& spec) {
+  return fused_linears(module, 1, spec).front();
+}
+
+std::vector<Linear> Weights::fused_linears(const std::string& module, int parts, const LinearSpec& spec) {
+  const int rows = parts * spec.outputs;
+  const Tensor& tensor = claim(module + ".weight", {rows, spec.inputs});
+  const MatrixSource whole = tensor.matrix();
+  const float* bias = spec.bias ? vector(module + ".bias", rows) : nullptr;
+  std::vector<Linear> linears;
+  for (int first = 0; first < rows; first += spec.outputs) {
+    const Matrix* matrix = load(slice_rows(whole, first, spec.outputs), tensor, spec.sensitivity);
+    layer_parameters_ += elements(*matrix);
+    linears.push_back({matrix, bias == nullptr ? nullptr : bias + first});
+  }
+  return linears;
+}
+
+Norm Weights::rms_norm(const std::string& module, int width, float epsilon) {
+  return {.weight = vector(module + ".weight", width), .epsilon = epsilon};
+}
+
+Norm Weights::layer_norm(const std::string& module, int width, float epsilon) {
+  return {vector(module + ".weight", width), vector(module + ".bias", width), epsilon, true};
+}
+
+const Matrix* Weights::position_table(const std::string& module, int positions, int width) {
+  const Tensor& tensor = claim(module + ".weight", {positions, width});
+  const Matrix* table = load(tensor.matrix(), tensor, Sensitivity::kAsStored);
+  lookup_bytes_ += bytes(*table);
+  return table;
+}
+
+Weights::Vocabulary Weights::vocabulary(const std::string& embedding_module, const std::string& head_module,
+                                        int tokens, int width, bool tied) {
+  const Tensor& embedding = claim(embedding_module + ".weight", {tokens, width});
+  const MatrixSource embedding_rows = embedding.matrix();
+  if (!tied || checkpoint_.tensors().contains(head_module + ".weight")) {
+    const Tensor& head = claim(head_module + ".weight", {tokens, width});
+    const MatrixSource head_rows = head.matrix();
+    // Some tied models store a copy. As in transformers, a head that differs is used, whatever the config says.
+    if (!tied || (backend_ != nullptr && !same_numbers(embedding_rows, head_rows))) {
+      const Matrix* table = load(embedding_rows, embedding, Sensitivity::kOrdinary);
+      lookup_bytes_ += bytes(*table);
+      return {table, load(head_rows, head, Sensitivity::kHead)};
+    }
+  }
+  const Matrix* both = load(embedding_rows, embedding, Sensitivity::kHead);
+  return {both, both};
+}
+
+const float* Weights::constant(std::span<const float> values) {
+  if (backend_ == nullptr) return nullptr;
+  float* data = store_.vectors.emplace_back(backend_->allocate(values.size()))->data();
+  backend_->upload(data, values);
+  return data;
+}
+
+WeightStore Weights::finish(ModelInfo& info) {
+  for (const auto& [name, tensor] : checkpoint_.tensors()) {
+    if (!claimed_.contains(name))
+      fail("tensor {} has no place in a {} model with these settings", printable(tensor.stored.name), info.family);
+  }
+  info.parameters = parameters_;
+  info.layer_parameters = layer_parameters_;
+  info.weight_bytes = bytes_;
+  info.step_bytes = bytes_ - lookup_bytes_;
+  return std::move(store_);
+}
+
+const Tensor& Weights::claim(const std::string& name, const Shape& shape) {
+  const auto found = checkpoint_.tensors().find(name);
+  if (found == checkpoint_.tensors().end()) fail("the model lacks tensor {}", name);
+  const Tensor& tensor = found->second;
+  if (tensor.shape() != shape) {
+    fail("tensor {} has shape {}, but the model's settings call for {}", printable(tensor.stored.name),
+         format_shape(tensor.shape()), format_shape(shape));
+  }
+  claimed_.insert(name);
+  return tensor;
+}
+
+const float* Weights::vector(const std::string& name, int size) {
+  const Tensor& tensor = claim(name, {size});
+  parameters_ += tensor.matrix().rows;  // checks its type too
+  bytes_ += stored_bytes(ElementType::kF32, size);
+  return backend_ == nullptr ? nullptr : constant(tensor.floats());
+}
+
+const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity) {
+  const QuantMix* mix = checkpoint_.quant_mix();
+  const ElementType type = mix == nullptr ? stored.type : mix->type_for(sensitivity, stored.type, stored.columns);
+  store_.matrices.push_back(backend_ == nullptr ? std::make_unique<Matrix>(type, stored.rows, stored.columns)
+                                                : backend_->load(convert(stored, type, printable(tensor.stored.name))));
+  const Matrix& matrix = *store_.matrices.back();
+  parameters_ += elements(matrix);
+  bytes_ += bytes(matrix);
+  return &matrix;
+}
+
+}  // namespace turing

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "formats/checkpoint.hpp"
+#include "models/model.hpp"
+
+namespace turing {
+
+// What a model keeps on its back end. The operands that `Weights` hands out point into it.
+struct WeightStore {
+  std::vector<std::unique_ptr<Matrix>> matrices;
+  std::vector<std::unique_ptr<Buffer>> vectors;
+};
+
+struct LinearSpec {
+  int outputs;
+  int inputs;
+  bool bias = false;
+  Sensitivity sensitivity = Sensitivity::kOrdinary;
+};
+
+// Binds a checkpoint's tensors by name and expected shape. `module` is a name less ".weight" or ".bias".
+// Without a back end it checks and measures but reads nothing, and what it hands out has only shapes.
+class Weights {
+ public:
+  Weights(const Checkpoint& checkpoint, Backend* backend) : checkpoint_(checkpoint), backend_(backend) {}
+
+  Linear linear(const std::string& module, const LinearSpec& spec);
+  // One stored matrix whose rows are `parts` linear maps of `spec`'s shape, end to end.
+  std::vector<Linear> fused_linears(const std::string& module, int parts, const LinearSpec& spec);
+  Norm rms_norm(const std::string& module, int width, float epsilon);
+  Norm layer_norm(const std::string& module, int width, float epsilon);
+  const Matrix* position_table(const std::string& module, int positions, int width);
+
+  struct Vocabulary {
+    const Matrix* embedding;
+    const Matrix* head;  // the embedding itself when they are tied
+  };
+  Vocabulary vocabulary(const std::string& embedding_module, const std::string& head_module, int tokens, int width, bool tied);
+
+  // Numbers that the model computed for itself, in the back end's memory.
+  const float* constant(std::span<const float> values);
+
+  // Fails if any tensor is unclaimed; otherwise gives `info` its sizes and hands the weights over.
+  WeightStore finish(ModelInfo& info);
+
+ private:
+  const Tensor& claim(const std::string& name, const Shape& shape);
+  const float* vector(const std::string& name, int size);
+  const Matrix* load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity);
+
+  const Checkpoint& checkpoint_;
+  Backend* backend_;
+  std::set<std::string> claimed_;
+  WeightStore store_;
+  int64_t parameters_ = 0;
+  int64_t layer_parameters_ = 0;
+  int64_t bytes_ = 0;
+  int64_t lookup_bytes_ = 0;  // of tables, from which a step reads only a row for each token
+};
+
+}  // namespace turing
