@@ -54,7 +54,8 @@ std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, s
   const QuantMix* mix = quant.empty() ? nullptr : &find_quant_mix(quant);
   std::error_code unreadable;  // opening it as a file then says why
   const bool is_folder = std::filesystem::is_directory(path, unreadable);
-  return std::make_unique<Checkpoint>(is_folder ? read_hugging_face_folder(path) : read_gguf_checkpoint(path), mix);
+  return std::make_unique<Checkpoint>(is_folder ? read_hugging_face_folder(path) : read_gguf_checkpoint(path),
+                                      mix);
 }
 
 }  // namespace turing

@@ -65,7 +65,8 @@ void fill(BlockQ5_0& block, const float* values) {
 // The K types fit each part freely, then round its scales whichever way costs less.
 void fill(BlockQ6_K& block, const float* values) {
   float scales[16];
-  for (int part = 0; part < 16; ++part) scales[part] = Group<16>(values + 16 * part).fit_scale(32, kFineStretches);
+  for (int part = 0; part < 16; ++part)
+    scales[part] = Group<16>(values + 16 * part).fit_scale(32, kFineStretches);
   block.scale = to_half(Group<16>(scales).peak() / -128);
   const float unit = to_float(block.scale);
 
@@ -120,7 +121,8 @@ void fill(BlockQ4_K& block, const float* values) {
     set_part(block, part, best_scale, best_min);
     group.write_codes(grid(best_scale, best_min), codes + 32 * part);
   }
-  for (int quarter = 0; quarter < 4; ++quarter) pack_nibbles(codes + 64 * quarter, 32, block.nibbles + 32 * quarter);
+  for (int quarter = 0; quarter < 4; ++quarter)
+    pack_nibbles(codes + 64 * quarter, 32, block.nibbles + 32 * quarter);
 }
 
 template <class Block, int Size>

@@ -61,7 +61,8 @@ void check_other_fields(const Settings& settings) {
 void translate_rope_scaling(Settings& settings, TensorTable& tensors) {
   // GGUF scales linearly unless it says otherwise, and a factor of 0 means none.
   const std::string type = settings.text("rope_parameters.rope_type", "linear");
-  if (type == "none" || (type == "linear" && settings.number("rope_parameters.factor", 0, kMaxSize, 0) == 0)) {
+  if (type == "none" ||
+      (type == "linear" && settings.number("rope_parameters.factor", 0, kMaxSize, 0) == 0)) {
     settings.set("rope_parameters.rope_type", std::nullopt);
     settings.set("rope_parameters.factor", std::nullopt);
   } else if (type == "linear") {
@@ -74,7 +75,8 @@ void translate_rope_scaling(Settings& settings, TensorTable& tensors) {
   const Tensor tensor{divisors.mapped()};
   const Shape expected{head_width_of(settings) / 2};
   if (tensor.shape() != expected)
-    fail("tensor rope_freqs.weight has shape {}, not {}", format_shape(tensor.shape()), format_shape(expected));
+    fail("tensor rope_freqs.weight has shape {}, not {}", format_shape(tensor.shape()),
+         format_shape(expected));
   const std::vector<float> values = tensor.floats();
   settings.set("rope_frequency_divisors", std::vector<double>(values.begin(), values.end()), divisors.key());
 }
@@ -84,7 +86,8 @@ void infer_settings(Settings& settings, const TensorTable& tensors) {
   const auto embedding = tensors.find("token_embd.weight");
   if (embedding == tensors.end() || embedding->second.shape.empty())
     fail("the model lacks tensor token_embd.weight");
-  if (!settings.has("vocab_size")) settings.set("vocab_size", embedding->second.shape[0], "the vocabulary's size");
+  if (!settings.has("vocab_size"))
+    settings.set("vocab_size", embedding->second.shape[0], "the vocabulary's size");
   settings.set("head_dim", int64_t{head_width_of(settings)}, "the width of a head");
   settings.set("tie_word_embeddings", !tensors.contains("output.weight"));
   settings.set("attention_bias", tensors.contains("blk.0.attn_q.bias"));
@@ -109,7 +112,8 @@ std::string common_name(const Architecture& architecture, const std::string& nam
 }
 
 GenerationSettings read_generation(const Metadata& metadata) {
-  GenerationSettings generation = read_sampling(translate(metadata, "general.sampling.", gguf_names::kSampling));
+  GenerationSettings generation =
+      read_sampling(translate(metadata, "general.sampling.", gguf_names::kSampling));
   for (const char* kind : {"eos", "eot", "eom"}) {
     if (const auto* id = metadata.find<int64_t>(fmt::format("tokenizer.ggml.{}_token_id", kind)))
       add_end_tokens(generation, {*id});
@@ -122,21 +126,23 @@ GenerationSettings read_generation(const Metadata& metadata) {
 CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
   Gguf gguf = read_gguf(path);
   const Architecture& architecture = find_architecture(gguf.metadata);
-  Settings settings = translate(gguf.metadata, std::string(architecture.name.stored) + ".", gguf_names::kSettings);
+  Settings settings =
+      translate(gguf.metadata, std::string(architecture.name.stored) + ".", gguf_names::kSettings);
   settings.set("model_type", std::string(architecture.name.common));
   check_other_fields(settings);
   translate_rope_scaling(settings, gguf.tensors);
   infer_settings(settings, gguf.tensors);
 
-  CheckpointContents contents{.format = fmt::format("GGUF v{}", gguf.version)};
+  CheckpointContents contents{.format = fmt::format("GGUF v{}", gguf.version), .settings = settings};
   for (auto& [name, stored] : gguf.tensors) {
     Tensor tensor{std::move(stored)};
-    const bool is_rotated = name.find(".attn_q.") != std::string::npos || name.find(".attn_k.") != std::string::npos;
-    if (architecture.interleaves_rotary_pairs && is_rotated) tensor.interleaved_head_width = head_width_of(settings);
+    const bool is_rotated =
+        name.find(".attn_q.") != std::string::npos || name.find(".attn_k.") != std::string::npos;
+    if (architecture.interleaves_rotary_pairs && is_rotated)
+      tensor.interleaved_head_width = head_width_of(settings);
     if (!contents.tensors.emplace(common_name(architecture, name), std::move(tensor)).second)
       fail("tensor {} is stored twice", printable(name));
   }
-  contents.settings = std::move(settings);
   contents.generation = read_generation(gguf.metadata);
   contents.gguf_metadata = std::move(gguf.metadata);
   return contents;

@@ -37,7 +37,10 @@ inline constexpr std::string_view kHarmlessSettings[] = {"pooling_type", "rope.s
 
 // Each follows "general.sampling.".
 inline constexpr Spelling kSampling[] = {
-    {"temp", "temperature"}, {"top_k", "top_k"}, {"top_p", "top_p"}, {"min_p", "min_p"},
+    {"temp", "temperature"},
+    {"top_k", "top_k"},
+    {"top_p", "top_p"},
+    {"min_p", "min_p"},
     {"penalty_repeat", "repetition_penalty"},
 };
 

@@ -107,7 +107,8 @@ class Group {
   void for_steps(const Grid& grid, Visit visit) const {
     constexpr float kRounder = 0x1.8p23F;  // floats of this size are whole numbers
     const float per_unit = inverse(grid.scale);
-    const Lanes lowest = Lanes{} + static_cast<float>(grid.lowest), highest = Lanes{} + static_cast<float>(grid.highest);
+    const Lanes lowest = Lanes{} + static_cast<float>(grid.lowest),
+                highest = Lanes{} + static_cast<float>(grid.highest);
     for (const Lanes x : x_) {
       Lanes q = (x - grid.offset) * per_unit;
       q = q > lowest ? q : lowest;

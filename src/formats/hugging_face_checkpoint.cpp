@@ -43,11 +43,14 @@ void gather_rope_parameters(Settings& config) {
 }
 
 Settings read_config(const std::filesystem::path& folder) {
-  if (!holds(folder, "config.json")) fail("{} has no config.json; for a GGUF model, name the file", folder.string());
+  if (!holds(folder, "config.json"))
+    fail("{} has no config.json; for a GGUF model, name the file", folder.string());
   Settings config = read_json_settings(folder / "config.json");
   if (!config.keys_under("quantization_config.").empty()) {
-    fail("config.json has a quantization_config ({}), which is not supported; use float weights or a GGUF file",
-         printable(config.text("quantization_config.quant_method", "no quant_method")));
+    fail(
+        "config.json has a quantization_config ({}), which is not supported; use float weights or a GGUF "
+        "file",
+        printable(config.text("quantization_config.quant_method", "no quant_method")));
   }
   gather_rope_parameters(config);
   if (config.text("model_type") == "gpt2") {

@@ -41,7 +41,8 @@ void copy_columns(const std::byte* matrix, size_t rows, size_t columns, size_t f
   for (size_t tile = 0; tile < count; tile += kTile) {
     for (size_t row = 0; row < rows; ++row) {
       for (size_t i = tile; i < std::min(count, tile + kTile); ++i)
-        std::memcpy(out + (i * rows + row) * ElementBytes, matrix + (row * columns + first + i) * ElementBytes, ElementBytes);
+        std::memcpy(out + (i * rows + row) * ElementBytes,
+                    matrix + (row * columns + first + i) * ElementBytes, ElementBytes);
     }
   }
 }
@@ -50,7 +51,9 @@ void copy_columns(const std::byte* matrix, size_t rows, size_t columns, size_t f
 
 MatrixSource slice_rows(const MatrixSource& source, int first_row, int count) {
   return {source.type, count, source.columns,
-          [read = source.read, first_row](int first, int rows, std::byte* out) { read(first_row + first, rows, out); }};
+          [read = source.read, first_row](int first, int rows, std::byte* out) {
+            read(first_row + first, rows, out);
+          }};
 }
 
 MatrixSource transpose(const MatrixSource& source) {
@@ -72,7 +75,8 @@ MatrixSource transpose(const MatrixSource& source) {
 }
 
 MatrixSource separate_pairs(const MatrixSource& source, int head_width) {
-  return {source.type, source.rows, source.columns, [source, head_width](int first_row, int count, std::byte* out) {
+  return {source.type, source.rows, source.columns,
+          [source, head_width](int first_row, int count, std::byte* out) {
             const int pairs = head_width / 2;
             for (int row = first_row; row < first_row + count; ++row, out += source.row_bytes()) {
               const int in_head = row % head_width;
@@ -88,7 +92,8 @@ MatrixSource convert(const MatrixSource& source, ElementType type, std::string n
   return {type, source.rows, source.columns,
           [source, type, limit, name = std::move(name)](int first_row, int count, std::byte* out) {
             RowDecoder rows(source);
-            for (int row = first_row; row < first_row + count; ++row, out += stored_bytes(type, source.columns)) {
+            for (int row = first_row; row < first_row + count;
+                 ++row, out += stored_bytes(type, source.columns)) {
               const std::vector<float>& values = rows[row];
               for (const float value : values) {
                 if (!(std::abs(value) <= limit))

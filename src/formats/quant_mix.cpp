@@ -12,9 +12,9 @@ namespace {
 using enum ElementType;
 
 constexpr QuantMix kMixes[] = {
-    {"Q4_0", kQ4_0, kQ4_0, kQ6_K},   {"Q5_0", kQ5_0, kQ5_0, kQ6_K}, {"Q8_0", kQ8_0, kQ8_0, kQ8_0},
-    {"Q4_K", kQ4_K, kQ4_K, kQ6_K},   {"Q4_K_M", kQ4_K, kQ6_K, kQ6_K}, {"Q6_K", kQ6_K, kQ6_K, kQ6_K},
-    {"F16", kF16, kF16, kF16},       {"BF16", kBF16, kBF16, kBF16},
+    {"Q4_0", kQ4_0, kQ4_0, kQ6_K}, {"Q5_0", kQ5_0, kQ5_0, kQ6_K},   {"Q8_0", kQ8_0, kQ8_0, kQ8_0},
+    {"Q4_K", kQ4_K, kQ4_K, kQ6_K}, {"Q4_K_M", kQ4_K, kQ6_K, kQ6_K}, {"Q6_K", kQ6_K, kQ6_K, kQ6_K},
+    {"F16", kF16, kF16, kF16},     {"BF16", kBF16, kBF16, kBF16},
 };
 
 }  // namespace
@@ -27,7 +27,9 @@ Sensitivity layer_sensitivity(int layer, int layers) {
 
 ElementType QuantMix::type_for(Sensitivity sensitivity, ElementType stored, int columns) const {
   if (sensitivity == Sensitivity::kAsStored) return stored;
-  ElementType type = sensitivity == Sensitivity::kHead ? head : sensitivity == Sensitivity::kHigh ? high : ordinary;
+  ElementType type = sensitivity == Sensitivity::kHead   ? head
+                     : sensitivity == Sensitivity::kHigh ? high
+                                                         : ordinary;
   const auto fits = [&] { return columns % info(type).block_size == 0; };
   if (type == kQ4_K && !fits()) type = kQ5_0;
   if (type == kQ6_K && !fits()) type = kQ8_0;

@@ -17,7 +17,8 @@ std::string read_header(const File& file) {
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
   if (std::string_view(reinterpret_cast<const char*>(&length), sizeof length) == "version ")
     fail("{} is a Git LFS pointer, not the weights; run git lfs pull", path);
-  if (length > kMaxHeaderBytes) fail("{} is not a safetensors file: its header would have {} bytes", path, length);
+  if (length > kMaxHeaderBytes)
+    fail("{} is not a safetensors file: its header would have {} bytes", path, length);
   if (length > file.size() - sizeof length) fail("{} is truncated, in its header", path);
   std::string header(length, '\0');
   file.read(sizeof length, std::as_writable_bytes(std::span(header)));
@@ -52,7 +53,8 @@ std::map<std::string, std::set<std::string>> read_index(const std::filesystem::p
     simdjson::dom::parser parser;
     const simdjson::dom::object weight_map = parser.parse(text)["weight_map"];
     std::map<std::string, std::set<std::string>> shards;
-    for (const auto [tensor, shard] : weight_map) shards[std::string(shard.get_string().value())].emplace(tensor);
+    for (const auto [tensor, shard] : weight_map)
+      shards[std::string(shard.get_string().value())].emplace(tensor);
     return shards;
   } catch (const simdjson::simdjson_error& error) {
     fail("{} has no valid weight_map: {}", path.string(), error.what());
@@ -89,7 +91,8 @@ TensorTable read_safetensors_shards(const std::filesystem::path& index_path) {
       fail("{} names the shard {}, which is not a file name", index_path.string(), printable(shard));
     TensorTable held = read_safetensors(index_path.parent_path() / shard);
     for (const std::string& name : expected) {
-      if (!held.contains(name)) fail("{} lacks tensor {}, which its index puts there", shard, printable(name));
+      if (!held.contains(name))
+        fail("{} lacks tensor {}, which its index puts there", shard, printable(name));
     }
     for (auto& [name, tensor] : held) add_tensor(tensors, std::move(tensor));
   }

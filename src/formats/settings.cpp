@@ -70,9 +70,11 @@ int Settings::integer(std::string_view key, int least, int most, std::optional<i
   return static_cast<int>(value);
 }
 
-double Settings::number(std::string_view key, double least, double most, std::optional<double> fallback) const {
+double Settings::number(std::string_view key, double least, double most,
+                        std::optional<double> fallback) const {
   const double value = get(key, "a number", fallback);
-  if (!(value >= least && value <= most)) refuse(key, fmt::format("but must be from {:g} to {:g}", least, most));
+  if (!(value >= least && value <= most))
+    refuse(key, fmt::format("but must be from {:g} to {:g}", least, most));
   return value;
 }
 

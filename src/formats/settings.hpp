@@ -17,7 +17,7 @@ namespace turing {
 class Settings {
  public:
   // `origin` names the file in errors.
-  explicit Settings(std::string origin = "") : origin_(std::move(origin)) {}
+  explicit Settings(std::string origin) : origin_(std::move(origin)) {}
 
   // Without a value, the setting is null.
   void set(const std::string& key, std::optional<Metadata::Value> value, std::string spelling = "");

@@ -21,7 +21,8 @@ MatrixSource Tensor::matrix() const {
   const int columns = stored.shape.size() == 2 ? static_cast<int>(stored.shape[1]) : 1;
   MatrixSource source{type(), static_cast<int>(stored.shape[0]), columns};
   if (columns % info(source.type).block_size != 0)
-    fail("tensor {} is a vector of {}; only matrices may be quantised", printable(stored.name), stored.type_name);
+    fail("tensor {} is a vector of {}; only matrices may be quantised", printable(stored.name),
+         stored.type_name);
   source.read = [file = stored.file, offset = stored.offset, row_bytes = source.row_bytes()](
                     int first_row, int count, std::byte* out) {
     file->read(offset + first_row * row_bytes, {out, static_cast<size_t>(count * row_bytes)});

@@ -8,7 +8,10 @@ namespace {
 class DecoderModel final : public Model {
  public:
   DecoderModel(Decoder decoder, WeightStore weights, ModelInfo info, Backend& backend)
-      : decoder_(std::move(decoder)), weights_(std::move(weights)), info_(std::move(info)), backend_(backend) {}
+      : decoder_(std::move(decoder)),
+        weights_(std::move(weights)),
+        info_(std::move(info)),
+        backend_(backend) {}
 
   const ModelInfo& info() const override { return info_; }
 
@@ -56,13 +59,16 @@ class DecoderModel final : public Model {
 
   // Kernels index tables by these numbers unchecked.
   void check(const Batch& batch) const {
-    invariant(batch.rows() > 0 && batch.rows() <= limits_.rows && std::ssize(batch.outputs) <= limits_.outputs,
-              "a step is within the limits that were reserved");
+    invariant(
+        batch.rows() > 0 && batch.rows() <= limits_.rows && std::ssize(batch.outputs) <= limits_.outputs,
+        "a step is within the limits that were reserved");
     for (const Token token : batch.tokens) {
-      if (token < 0 || token >= info_.vocabulary) fail("token {} is outside the vocabulary of {}", token, info_.vocabulary);
+      if (token < 0 || token >= info_.vocabulary)
+        fail("token {} is outside the vocabulary of {}", token, info_.vocabulary);
     }
     for (const int position : batch.positions) {
-      if (position < 0 || position >= info_.context) fail("position {} is outside the context of {}", position, info_.context);
+      if (position < 0 || position >= info_.context)
+        fail("position {} is outside the context of {}", position, info_.context);
     }
   }
 
@@ -78,7 +84,8 @@ class DecoderModel final : public Model {
 
 }  // namespace
 
-std::unique_ptr<Model> make_decoder_model(Decoder decoder, WeightStore weights, ModelInfo info, Backend& backend) {
+std::unique_ptr<Model> make_decoder_model(Decoder decoder, WeightStore weights, ModelInfo info,
+                                          Backend& backend) {
   return std::make_unique<DecoderModel>(std::move(decoder), std::move(weights), std::move(info), backend);
 }
 

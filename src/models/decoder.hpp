@@ -24,6 +24,7 @@ struct Decoder {
 };
 
 // The one layer loop, which every family runs under.
-std::unique_ptr<Model> make_decoder_model(Decoder decoder, WeightStore weights, ModelInfo info, Backend& backend);
+std::unique_ptr<Model> make_decoder_model(Decoder decoder, WeightStore weights, ModelInfo info,
+                                          Backend& backend);
 
 }  // namespace turing

@@ -13,7 +13,8 @@ Geometry read_geometry(const Settings& settings, std::optional<int> default_head
   if (heads % geometry.key_heads != 0)
     settings.refuse("num_key_value_heads", fmt::format("which does not divide the {} query heads", heads));
   if (!settings.has("head_dim") && !default_head_width && geometry.width % heads != 0)
-    settings.refuse("num_attention_heads", fmt::format("which does not divide the width, {}", geometry.width));
+    settings.refuse("num_attention_heads",
+                    fmt::format("which does not divide the width, {}", geometry.width));
   geometry.head_width =
       settings.integer("head_dim", 1, kMaxHeadWidth, default_head_width.value_or(geometry.width / heads));
   return geometry;

@@ -1,5 +1,7 @@
 #include "models/model.hpp"
 
+#include <algorithm>
+
 #include "models/families/families.hpp"
 
 namespace turing {
@@ -44,14 +46,20 @@ Built build(const Checkpoint& checkpoint, Backend* backend) {
 
 }  // namespace
 
+bool is_known_architecture(std::string_view model_type) {
+  return std::ranges::count(kFamilies, model_type, &Family::model_type) > 0;
+}
+
 ModelInfo describe_model(const Checkpoint& checkpoint) { return build(checkpoint, nullptr).info; }
 
 std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend) {
   const int64_t needed = describe_model(checkpoint).weight_bytes;
   if (const int64_t free = backend.free_memory(); needed > free)
-    fail("the weights need {} MiB, but {} MiB are free; try a smaller quantisation", needed >> 20, free >> 20);
+    fail("the weights need {} MiB, but {} MiB are free; try a smaller quantisation", needed >> 20,
+         free >> 20);
   Built built = build(checkpoint, &backend);
-  return make_decoder_model(std::move(built.decoder), std::move(built.weights), std::move(built.info), backend);
+  return make_decoder_model(std::move(built.decoder), std::move(built.weights), std::move(built.info),
+                            backend);
 }
 
 }  // namespace turing

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "compute/backend.hpp"
 
@@ -41,9 +42,13 @@ class Model {
   virtual Rows forward(const Batch& batch) = 0;
 };
 
+// Whether a family answers to this model_type of a config.json.
+bool is_known_architecture(std::string_view model_type);
+
 // Checks the settings and every tensor's name and shape, without reading any weights.
 ModelInfo describe_model(const Checkpoint& checkpoint);
 
+// Fails as `describe_model` does, or for want of memory, before it reads any weights.
 std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend);
 
 }  // namespace turing

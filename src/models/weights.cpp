@@ -48,7 +48,8 @@ Weights::Vocabulary Weights::vocabulary(const std::string& embedding_module, con
   if (!tied || checkpoint_.tensors().contains(head_module + ".weight")) {
     const Tensor& head = claim(head_module + ".weight", {tokens, width});
     const MatrixSource head_rows = head.matrix();
-    // Some tied models store a copy. As in transformers, a head that differs is used, whatever the config says.
+    // Some tied models store a copy. As in transformers, a head that differs is used, whatever the config
+    // says.
     if (!tied || (backend_ != nullptr && !same_numbers(embedding_rows, head_rows))) {
       const Matrix* table = load(embedding_rows, embedding, Sensitivity::kOrdinary);
       lookup_bytes_ += bytes(*table);
@@ -69,7 +70,8 @@ const float* Weights::constant(std::span<const float> values) {
 WeightStore Weights::finish(ModelInfo& info) {
   for (const auto& [name, tensor] : checkpoint_.tensors()) {
     if (!claimed_.contains(name))
-      fail("tensor {} has no place in a {} model with these settings", printable(tensor.stored.name), info.family);
+      fail("tensor {} has no place in a {} model with these settings", printable(tensor.stored.name),
+           info.family);
   }
   info.parameters = parameters_;
   info.layer_parameters = layer_parameters_;
@@ -99,9 +101,11 @@ const float* Weights::vector(const std::string& name, int size) {
 
 const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity) {
   const QuantMix* mix = checkpoint_.quant_mix();
-  const ElementType type = mix == nullptr ? stored.type : mix->type_for(sensitivity, stored.type, stored.columns);
-  store_.matrices.push_back(backend_ == nullptr ? std::make_unique<Matrix>(type, stored.rows, stored.columns)
-                                                : backend_->load(convert(stored, type, printable(tensor.stored.name))));
+  const ElementType type =
+      mix == nullptr ? stored.type : mix->type_for(sensitivity, stored.type, stored.columns);
+  store_.matrices.push_back(backend_ == nullptr
+                                ? std::make_unique<Matrix>(type, stored.rows, stored.columns)
+                                : backend_->load(convert(stored, type, printable(tensor.stored.name))));
   const Matrix& matrix = *store_.matrices.back();
   parameters_ += elements(matrix);
   bytes_ += bytes(matrix);

@@ -40,7 +40,8 @@ class Weights {
     const Matrix* embedding;
     const Matrix* head;  // the embedding itself when they are tied
   };
-  Vocabulary vocabulary(const std::string& embedding_module, const std::string& head_module, int tokens, int width, bool tied);
+  Vocabulary vocabulary(const std::string& embedding_module, const std::string& head_module, int tokens,
+                        int width, bool tied);
 
   // Numbers that the model computed for itself, in the back end's memory.
   const float* constant(std::span<const float> values);

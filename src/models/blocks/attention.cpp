@@ -21,7 +21,9 @@ void Attention::add_to(Rows x, Backend& backend, const Batch& batch, Scratch scr
 
   const Projection projections[] = {{parts_.query, queries}, {parts_.key, keys}, {parts_.value, values}};
   backend.project(input, projections);
-  backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm), or_null(parts_.rotary)}, batch);
+  backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm),
+                 or_null(parts_.rotary)},
+                batch);
   backend.attend({attended, queries, *cache_, parts_.scale, parts_.window}, batch);
   backend.multiply(x, attended, parts_.output, Write::kAdd);
 }
@@ -39,7 +41,9 @@ void Attention::allocate_state(Backend& backend, int pages) {
 
 std::vector<int> read_windows(const Settings& settings, int layers, int first_sliding) {
   constexpr int kDefaultWindow = 4096;
-  const int window = settings.is_null("sliding_window") ? 0 : settings.integer("sliding_window", 1, INT32_MAX, kDefaultWindow);
+  const int window = settings.is_null("sliding_window")
+                         ? 0
+                         : settings.integer("sliding_window", 1, INT32_MAX, kDefaultWindow);
   const std::vector<std::string> types = settings.texts("layer_types");
   if (!types.empty() && std::ssize(types) != layers)
     settings.refuse("layer_types", fmt::format("but not one of {} items", layers));

@@ -47,13 +47,16 @@ void scale_as_yarn(const Settings& settings, double theta, Rope& rope) {
   const double factor = ratio(settings, "factor", static_cast<double>(rope.context) / trained);
   const int pairs = static_cast<int>(rope.frequencies.size());
 
-  const auto pair_that_turns = [&](double times) { return pairs * std::log(trained / (times * kTurn)) / std::log(theta); };
+  const auto pair_that_turns = [&](double times) {
+    return pairs * std::log(trained / (times * kTurn)) / std::log(theta);
+  };
   double first = pair_that_turns(ratio(settings, "beta_fast", 32));
   double last = pair_that_turns(ratio(settings, "beta_slow", 1));
   if (settings.flag(key("truncate"), true)) first = std::floor(first), last = std::ceil(last);
   first = std::max(first, 0.0);
   last = std::min(last, 2.0 * pairs - 1);
-  for (int i = 0; i < pairs; ++i) slow_down(rope.frequencies[i], factor, (i - first) / (last == first ? 1e-3 : last - first));
+  for (int i = 0; i < pairs; ++i)
+    slow_down(rope.frequencies[i], factor, (i - first) / (last == first ? 1e-3 : last - first));
 
   const auto sharpening = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
   const double above = settings.number(key("mscale"), 0, kMost, 0);
@@ -66,14 +69,16 @@ void scale_as_yarn(const Settings& settings, double theta, Rope& rope) {
 }  // namespace
 
 Rope read_rope(const Settings& settings, const Geometry& geometry) {
-  if (geometry.head_width % 2 != 0) fail("heads of odd width {} cannot be rotated in pairs", geometry.head_width);
+  if (geometry.head_width % 2 != 0)
+    fail("heads of odd width {} cannot be rotated in pairs", geometry.head_width);
   settings.require(key("partial_rotary_factor"), 1.0);
   settings.require("rope_interleaved", false);
 
   const double theta = settings.number(key("rope_theta"), 1 + kLeast, 1e15, 10000);
   const int pairs = geometry.head_width / 2;
   Rope rope{.context = geometry.context};
-  for (int i = 0; i < pairs; ++i) rope.frequencies.push_back(std::pow(theta, -static_cast<double>(i) / pairs));
+  for (int i = 0; i < pairs; ++i)
+    rope.frequencies.push_back(std::pow(theta, -static_cast<double>(i) / pairs));
 
   const std::string type = settings.text(key("rope_type"), "default");
   if (type == "linear") {
@@ -87,9 +92,10 @@ Rope read_rope(const Settings& settings, const Geometry& geometry) {
   } else {
     settings.refuse(key("rope_type"), "but only default, linear, llama3 and yarn are supported");
   }
-  settings.allow_only(key(""), {"rope_type", "rope_theta", "partial_rotary_factor", "factor", "finetuned",
-                                "original_max_position_embeddings", "low_freq_factor", "high_freq_factor",
-                                "beta_fast", "beta_slow", "truncate", "attention_factor", "mscale", "mscale_all_dim"});
+  settings.allow_only(key(""),
+                      {"rope_type", "rope_theta", "partial_rotary_factor", "factor", "finetuned",
+                       "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast",
+                       "beta_slow", "truncate", "attention_factor", "mscale", "mscale_all_dim"});
 
   const std::vector<double> divisors = settings.numbers("rope_frequency_divisors");
   const auto is_usable = [](double divisor) { return divisor >= kLeast; };

@@ -17,11 +17,8 @@ struct Family {
 };
 
 inline constexpr Family kFamilies[] = {
-    {"gpt2", build_gpt2},
-    {"llama", build_llama},
-    {"mistral", build_mistral},
-    {"qwen2", build_qwen2},
-    {"qwen3", build_qwen3},
+    {"gpt2", build_gpt2},   {"llama", build_llama}, {"mistral", build_mistral},
+    {"qwen2", build_qwen2}, {"qwen3", build_qwen3},
 };
 
 }  // namespace turing

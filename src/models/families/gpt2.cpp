@@ -16,10 +16,12 @@ Decoder build_gpt2(const Settings& settings, Weights& weights) {
   const int hidden = settings.integer("intermediate_size", 1, kMaxWidth, 4 * width);
   const float epsilon = settings.number("layer_norm_epsilon", 0, 1, 1e-5);
   const Activation activation = read_activation(settings, "gelu_new");
-  const float scale = settings.flag("scale_attn_weights", true) ? 1 / std::sqrt(static_cast<float>(head_width)) : 1;
+  const float scale =
+      settings.flag("scale_attn_weights", true) ? 1 / std::sqrt(static_cast<float>(head_width)) : 1;
   const bool scale_by_depth = settings.flag("scale_attn_by_inverse_layer_idx", false);
 
-  decoder.vocabulary = weights.vocabulary("transformer.wte", "lm_head", tokens, width, settings.flag("tie_word_embeddings", true));
+  decoder.vocabulary = weights.vocabulary("transformer.wte", "lm_head", tokens, width,
+                                          settings.flag("tie_word_embeddings", true));
   decoder.positions = weights.position_table("transformer.wpe", context, width);
   for (int layer = 0; layer < layers; ++layer) {
     const std::string at = fmt::format("transformer.h.{}.", layer);

@@ -20,7 +20,8 @@ Decoder build_llama_variant(const Settings& settings, Weights& weights, const Ll
 
   Decoder decoder{variant.geometry};
   decoder.geometry.context = rope.context;
-  decoder.vocabulary = weights.vocabulary("model.embed_tokens", "lm_head", tokens, width, settings.flag("tie_word_embeddings", false));
+  decoder.vocabulary = weights.vocabulary("model.embed_tokens", "lm_head", tokens, width,
+                                          settings.flag("tie_word_embeddings", false));
   for (int layer = 0; layer < layers; ++layer) {
     const std::string at = fmt::format("model.layers.{}.", layer);
     const Sensitivity sensitivity = layer_sensitivity(layer, layers);

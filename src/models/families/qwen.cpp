@@ -16,7 +16,9 @@ std::vector<int> read_qwen_windows(const Settings& settings, int layers) {
 Decoder build_qwen2(const Settings& settings, Weights& weights) {
   const Geometry geometry = read_geometry(settings);
   return build_llama_variant(settings, weights,
-      {.geometry = geometry, .query_key_value_bias = true, .windows = read_qwen_windows(settings, geometry.layers)});
+                             {.geometry = geometry,
+                              .query_key_value_bias = true,
+                              .windows = read_qwen_windows(settings, geometry.layers)});
 }
 
 // Llama, with a norm on each query and key head.

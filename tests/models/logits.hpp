@@ -1,0 +1,52 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "base/arithmetic.hpp"
+#include "models/model.hpp"
+
+namespace turing {
+
+using Prompt = std::vector<Token>;
+
+// Runs prompts side by side, `chunk` tokens of each a step, with their pages interleaved in the cache.
+// Returns each prompt's logits, end to end, at the positions p for which (p + 1) % `stride` is 0.
+inline std::vector<std::vector<float>> run_prompts(Model& model, Backend& backend,
+                                                   const std::vector<Prompt>& prompts, int chunk,
+                                                   int stride = 1) {
+  const int count = static_cast<int>(prompts.size());
+  const int longest = static_cast<int>(std::ranges::max(prompts, {}, &Prompt::size).size());
+  const auto page = [&](int prompt, int position) { return position / kPageTokens * count + prompt; };
+  model.reserve({count * chunk, count, count * chunk, longest}, count * divide_up(longest, kPageTokens));
+
+  std::vector<std::vector<float>> logits(count);
+  for (int start = 0; start < longest; start += chunk) {
+    std::vector<int32_t> tokens, positions, slots, pages, outputs, owners;
+    std::vector<SequenceRows> sequences;
+    for (int prompt = 0; prompt < count; ++prompt) {
+      const int end = std::min(start + chunk, static_cast<int>(prompts[prompt].size()));
+      if (end <= start) continue;
+      sequences.push_back({static_cast<int>(tokens.size()), end - start, static_cast<int>(pages.size())});
+      for (int position = 0; position < end; position += kPageTokens) pages.push_back(page(prompt, position));
+      for (int position = start; position < end; ++position) {
+        if ((position + 1) % stride == 0) {
+          outputs.push_back(static_cast<int>(tokens.size()));
+          owners.push_back(prompt);
+        }
+        tokens.push_back(prompts[prompt][position]);
+        positions.push_back(position);
+        slots.push_back(page(prompt, position) * kPageTokens + position % kPageTokens);
+      }
+    }
+    const Rows rows = model.forward({tokens, positions, slots, sequences, pages, outputs});
+    for (int row = 0; row < rows.count; ++row) {
+      std::vector<float>& all = logits[owners[row]];
+      all.resize(all.size() + rows.width);
+      backend.download(std::span(all).last(rows.width), rows.row(row));
+    }
+  }
+  return logits;
+}
+
+}  // namespace turing

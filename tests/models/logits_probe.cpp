@@ -1,0 +1,43 @@
+// Writes every position's logits to standard output, as raw floats.
+#include <cstdio>
+#include <sstream>
+
+#include "base/platform.hpp"
+#include "compute/cuda/cuda_backend.hpp"
+#include "compute/reference/reference_backend.hpp"
+#include "formats/checkpoint.hpp"
+#include "models/logits.hpp"
+
+namespace {
+
+using namespace turing;
+
+std::unique_ptr<Backend> make_backend(std::string_view name) {
+  if (name == "reference") return make_reference_backend();
+  if (name == "cuda") return make_cuda_backend();
+  fail("there is no back end {}", name);
+}
+
+void run(const std::vector<std::string>& args) {
+  if (args.size() < 3) fail("usage: logits_probe MODEL ID,ID,... reference|cpu|cuda [QUANT [TOKENS_A_STEP]]");
+  Prompt prompt;
+  std::istringstream ids(args[1]);
+  for (std::string id; std::getline(ids, id, ',');) prompt.push_back(std::stoi(id));
+
+  const auto checkpoint = open_checkpoint(args[0], args.size() > 3 ? args[3] : "");
+  const auto backend = make_backend(args[2]);
+  const auto model = load_model(*checkpoint, *backend);
+  const auto logits = run_prompts(*model, *backend, {prompt}, args.size() > 4 ? std::stoi(args[4]) : 64);
+  std::fwrite(logits[0].data(), sizeof(float), logits[0].size(), stdout);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    run({argv + 1, argv + argc});
+  } catch (const Error& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 1;
+  }
+}

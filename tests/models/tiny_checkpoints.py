@@ -1,0 +1,162 @@
+"""Tiny random checkpoints of every family and variant, as Hugging Face folders and as GGUF files."""
+
+import copy
+import json
+from pathlib import Path
+
+import gguf
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+VOCABULARY = 301  # not a multiple of any kernel's panel
+
+LLAMA_SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+    "rms_norm_eps": 0.02,  # large enough to matter
+}
+GPT2_SIZES = {
+    "vocab_size": VOCABULARY,
+    "n_embd": 64,
+    "n_layer": 3,
+    "n_head": 2,
+    "n_positions": 256,
+    "layer_norm_epsilon": 0.02,
+}
+
+
+def rope(rope_type, **parameters):
+    return {"rope_parameters": {"rope_type": rope_type, "rope_theta": 500.0, **parameters}}
+
+
+YARN = {"factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 9}
+
+# A variant's name starts with its model_type.
+GGUF_VARIANTS = {
+    "llama": {},
+    "llama-tied": {"tie_word_embeddings": True},
+    "llama-biases": {"attention_bias": True, "mlp_bias": True},
+    "llama-head_dim": {"head_dim": 32},
+    "llama-linear": rope("linear", factor=2.0),
+    "llama-llama3": rope("llama3", **LLAMA3),
+    "llama-yarn": rope("yarn", **YARN),
+    "llama-wide": {"hidden_size": 256, "intermediate_size": 512},  # whole K blocks
+    "mistral": {"sliding_window": None, "num_key_value_heads": 1},
+    "mistral-window": {"sliding_window": 11},
+    "qwen2": {"tie_word_embeddings": True},
+    "qwen3": {"head_dim": 128},
+    "qwen3-yarn": {"head_dim": 32, **rope("yarn", **YARN)},
+    "gpt2": {},
+    "gpt2-untied": {"tie_word_embeddings": False, "n_inner": 96},
+}
+# GGUF has no way to say these.
+FOLDER_VARIANTS = {
+    "llama-gelu": {"hidden_act": "gelu_pytorch_tanh"},
+    "llama-yarn_betas": rope("yarn", **YARN, beta_fast=4.0, beta_slow=0.5, truncate=False, attention_factor=0.8),
+    "llama-yarn_mscale": rope("yarn", **YARN, mscale=2.0, mscale_all_dim=0.5),
+    "qwen2-window": {**QWEN_WINDOW, "max_window_layers": 1},
+    "qwen3-biases": {"head_dim": 32, "attention_bias": True},
+    "qwen3-layer_types": {
+        **QWEN_WINDOW,
+        "head_dim": 32,
+        "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+    },
+    "gpt2-scales": {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True, "n_head": 4},
+}
+VARIANTS = GGUF_VARIANTS | FOLDER_VARIANTS
+
+
+def build_model(variant, **changes):
+    """A seeded transformers model in which every weight, bias and norm moves the logits."""
+    family = variant.split("-")[0]
+    sizes = GPT2_SIZES if family == "gpt2" else LLAMA_SIZES
+    settings = sizes | {"bos_token_id": 1, "eos_token_id": 2} | VARIANTS[variant] | changes
+    config = AutoConfig.for_model(family, **copy.deepcopy(settings))
+    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    random = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        noise = torch.randn(parameter.shape, generator=random)
+        if parameter.ndim == 2:
+            parameter.data = noise * 1.3 / config.hidden_size**0.5
+        else:
+            parameter.data = noise * 0.3 + name.endswith(".weight")
+    return model
+
+
+def random_tokens(count, seed=0):
+    return np.random.default_rng(seed).integers(VOCABULARY, size=count).tolist()
+
+
+def edit_json(path, remove=(), **changes):
+    settings = {key: value for key, value in json.loads(path.read_text()).items() if key not in remove}
+    path.write_text(json.dumps(settings | changes))
+
+
+def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, **writer_options):
+    """Writes `model` in llama.cpp's conventions, without a vocabulary; returns the file, or the first part."""
+    config = model.config
+    architecture = "llama" if config.model_type == "mistral" else config.model_type
+    writer = gguf.GGUFWriter(path, architecture, **writer_options)
+    writer.add_tokenizer_model("none")
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_head_count(config.num_attention_heads)
+    if architecture == "gpt2":
+        writer.add_feed_forward_length(config.n_inner or 4 * config.n_embd)
+        writer.add_layer_norm_eps(config.layer_norm_epsilon)
+    else:
+        _add_llama_settings(writer, model)
+
+    known = {name: member for member, name in gguf.MODEL_ARCH_NAMES.items()}
+    names = gguf.get_tensor_name_map(known[architecture], config.num_hidden_layers)
+    for name, parameter in model.named_parameters():
+        values = parameter.detach().numpy()
+        if architecture == "gpt2" and name.endswith(("c_attn.weight", "c_proj.weight", "c_fc.weight")):
+            values = values.T
+        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
+            values = values.reshape(-1, 2, config.head_dim // 2, *values.shape[1:]).swapaxes(1, 2)
+            values = values.reshape(parameter.shape)
+        kind = matrix_type if values.ndim == 2 else gguf.GGMLQuantizationType.F32
+        stored = gguf.quantize(np.ascontiguousarray(values), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), stored, raw_dtype=kind)
+
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return writer.format_shard_names(Path(path))[0]
+
+
+def _add_llama_settings(writer, model):
+    config = model.config
+    head_width = model.model.layers[0].self_attn.head_dim
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_key_length(head_width)
+    writer.add_value_length(head_width)
+    writer.add_rope_dimension_count(head_width)
+    if config.model_type == "mistral" and config.sliding_window:
+        writer.add_sliding_window(config.sliding_window)
+
+    scaling = config.rope_parameters
+    writer.add_rope_freq_base(scaling["rope_theta"])
+    if scaling["rope_type"] in ("linear", "yarn"):
+        writer.add_rope_scaling_type(gguf.RopeScalingType(scaling["rope_type"]))
+        writer.add_rope_scaling_factor(scaling["factor"])
+    if scaling["rope_type"] == "yarn":
+        writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
+    if scaling["rope_type"] == "llama3":
+        plain = scaling["rope_theta"] ** -(np.arange(0, head_width, 2) / head_width)
+        divisors = plain / model.model.rotary_emb.inv_freq.numpy()
+        writer.add_tensor("rope_freqs.weight", divisors.astype(np.float32))
