@@ -1,1 +1,1 @@
-turing_library(chat PUBLIC turing_base)
+turing_library(chat PUBLIC turing_base PRIVATE turing_jinja)

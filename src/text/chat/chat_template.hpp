@@ -28,6 +28,8 @@ class ChatTemplate {
   // `special_tokens` maps names such as "bos_token" to their spellings.
   ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
 
+  // As transformers renders it, except that system and developer messages which the template would
+  // refuse or drop are moved to where it shows them (instructions.hpp).
   MarkedText render(const Conversation& conversation) const;
 
  private:

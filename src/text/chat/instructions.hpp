@@ -1,0 +1,20 @@
+#pragma once
+
+#include <optional>
+
+#include "base/function_ref.hpp"
+#include "base/json.hpp"
+#include "text/marked_text.hpp"
+
+namespace turing {
+
+// Clients send instructions (system and developer messages) anywhere, and many templates know only one
+// system message, at the start. Where a template raises an error on an instruction or leaves it out:
+//   - a developer message becomes a system message;
+//   - failing that, one at the start joins the instruction before it;
+//   - and a later one joins a neighbouring turn, so the prompt before it stays as it was.
+// What a template accepts is learnt by rendering short samples, never from `messages`, so a conversation is
+// treated alike as it grows. `messages` is a list of objects. Gives nothing if they can stay as they are.
+std::optional<Json> place_instructions(const Json& messages, FunctionRef<MarkedText(const Json&)> render);
+
+}  // namespace turing
