@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "hub/spelling.hpp"
+#include "models/model.hpp"
 
 namespace turing::hub {
 namespace {
@@ -103,6 +104,8 @@ std::set<std::string> read_shard_names(const std::filesystem::path& index) {
 std::string read_obstacle(const std::filesystem::path& config) {
   return interpret_file(config, [](const Document& document) -> std::string {
     if (!document.contains("model_type")) return "its config.json has no model_type";
+    if (const std::string& type = text_of(document.at("model_type")); !is_known_architecture(type))
+      return fmt::format("the architecture {} is not supported", printable(type));
     if (document.contains("quantization_config") && !document.at("quantization_config").is_null())
       return "its safetensors weights are quantised; use the original model or a GGUF file";
     return "";

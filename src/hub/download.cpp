@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "hub/file_lock.hpp"
+#include "hub/gguf_files.hpp"
 #include "hub/spelling.hpp"
 
 namespace turing::hub {
@@ -119,9 +120,15 @@ class PartialBlob final : public Receiver {
 
 void download_blob(Remote& remote, const fs::path& partial, const std::string& path, const ListedFile& file,
                    Report report) {
+  bool is_screened = false;
+  const auto on_growth = [&](uint64_t done) {
+    if (done >= kGgufOpeningBytes && !std::exchange(is_screened, true))
+      expect_known_architecture(partial, path);
+    report(done);
+  };
   // A second try, from the start, gets past damage in what was resumed or in one transfer.
   for (int attempt = 0; attempt < 2; ++attempt) {
-    if (PartialBlob(partial, file, report).complete(remote, path)) return;
+    if (PartialBlob(partial, file, on_growth).complete(remote, path)) return;
     fs::remove(partial);
   }
   fail("{} arrived damaged twice: it does not have the hash that the hub lists", path);

@@ -5,6 +5,8 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/file.hpp"
+#include "formats/gguf_names.hpp"
 #include "hub/spelling.hpp"
 
 namespace turing::hub {
@@ -117,6 +119,26 @@ std::vector<GgufModel> gguf_models(const Listing& listing) {
 
 bool is_runnable(const GgufModel& model) {
   return std::find(kRunnableTypes.begin(), kRunnableTypes.end(), model.type) != kRunnableTypes.end();
+}
+
+// Writers put the architecture first by custom. A file that starts otherwise is left for the loader to judge.
+void expect_known_architecture(const std::filesystem::path& file, std::string_view origin) {
+  using namespace std::string_view_literals;
+  constexpr size_t kFirstKeyAt = 24;
+  constexpr auto kKeyAndType = "\x14\0\0\0\0\0\0\0general.architecture\x08\0\0\0"sv;
+  constexpr size_t kLengthAt = kFirstKeyAt + kKeyAndType.size();
+
+  const File reader(file);
+  if (reader.size() < kGgufOpeningBytes) return;
+  std::string opening(kGgufOpeningBytes, '\0');
+  reader.read(0, std::as_writable_bytes(std::span(opening)));
+  if (!opening.starts_with("GGUF") || opening.compare(kFirstKeyAt, kKeyAndType.size(), kKeyAndType) != 0)
+    return;
+  const std::string name =
+      opening.substr(kLengthAt + sizeof(uint64_t), static_cast<uint8_t>(opening[kLengthAt]));
+  for (const auto& architecture : gguf_names::kArchitectures)
+    if (architecture.name.stored == name) return;
+  fail("{} cannot run: the architecture {} is not supported", origin, printable(name));
 }
 
 std::vector<const GgufModel*> match_tag(std::span<const GgufModel> models, std::string_view tag) {

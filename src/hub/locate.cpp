@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 
 struct Cached {
   std::optional<fs::path> entry;
+  std::string commit;
   // Other tools leave snapshots without a listing, where a file's absence may not mean that the hub lacks it.
   bool is_certain = false;
   std::string shortfall;  // why there is no entry, when the cache can tell
@@ -24,8 +25,7 @@ bool is_certain(const RepositoryCache& cache, const Snapshot& snapshot, const Mo
                 const Selection& selection) {
   if (snapshot.is_listed || !name.tag.empty()) return true;
   if (selection.is_gguf) return !match_tag(gguf_models(snapshot.listing), kDefaultGgufType).empty();
-  const Paths optional = optional_files();
-  return std::all_of(optional.begin(), optional.end(), [&](const std::string& path) {
+  return std::all_of(kUsualFiles.begin(), kUsualFiles.end(), [&](const std::string& path) {
     return snapshot.holds(path) || cache.is_known_absent(snapshot.folder.filename(), path);
   });
 }
@@ -36,7 +36,7 @@ Cached find_cached(const RepositoryCache& cache, const ModelName& name) {
   const Snapshot snapshot = cache.snapshot(*commit);
   try {
     const Selection selection = select_held_files(snapshot, name);
-    return {selection.entry, is_certain(cache, snapshot, name, selection)};
+    return {selection.entry, *commit, is_certain(cache, snapshot, name, selection)};
   } catch (const Error& error) {
     return {.shortfall = snapshot.is_listed ? fmt::format(" ({})", error.what()) : ""};
   }
@@ -75,7 +75,8 @@ fs::path locate_on_hub(const ModelName& name, const OnProgress& on_progress) {
     fail("{} is not in the cache{}, and HF_HUB_OFFLINE is set", name.text(), cached.shortfall);
   if (!cached.entry) return download(cache, name, on_progress);
   try {
-    return download(cache, name, on_progress);
+    // At the cached commit, since only `pull` replaces a model that runs.
+    return download(cache, {name.repository, name.tag, cached.commit}, on_progress);
   } catch (const NoAccess&) {
     return *cached.entry;
   }

@@ -31,7 +31,8 @@ Selection select_safetensors(const Snapshot& snapshot, const ModelName& name, Re
   if (const std::string obstacle = read_obstacle(snapshot.folder / kConfig); !obstacle.empty())
     fail("{} cannot run: {}", name.text(), obstacle);
 
-  Paths text = optional_files();
+  Paths text(kUsualFiles.begin(), kUsualFiles.end());
+  text.insert(text.end(), kRareFiles.begin(), kRareFiles.end());
   std::erase_if(text, [&](const std::string& path) { return !snapshot.listing.contains(path); });
   text.emplace_back(kTokenizer);
   take(text);
@@ -58,11 +59,6 @@ bool Snapshot::holds_all(const Paths& paths) const {
   return std::all_of(paths.begin(), paths.end(), [&](const std::string& path) { return holds(path); });
 }
 
-Paths optional_files() {
-  return {"generation_config.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-          "chat_template.json"};
-}
-
 bool has_safetensors(const Listing& listing) {
   return listing.contains(kWeights) || listing.contains(kIndex);
 }
@@ -80,6 +76,7 @@ Selection select_files(const Snapshot& snapshot, const ModelName& name, Require 
   const Paths& parts = choose_gguf(models, name).parts;
   expect_listed(snapshot, name, parts);
   require(parts);
+  expect_known_architecture(snapshot.folder / parts.front(), parts.front());
   return {.files = parts, .entry = snapshot.folder / parts.front(), .is_gguf = true};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -30,8 +31,11 @@ struct Selection {
   bool is_gguf = false;
 };
 
-// Files that change how a safetensors model runs, but that a repository need not have.
-Paths optional_files();
+// Files that change how a safetensors model runs, but that a repository need not have. transformers asks
+// for each of the usual ones, and leaves a mark in the cache for those that are absent.
+inline constexpr std::array kUsualFiles{"generation_config.json", "tokenizer_config.json",
+                                        "special_tokens_map.json", "chat_template.jinja"};
+inline constexpr std::array kRareFiles{"chat_template.json", "additional_chat_templates/tool_use.jinja"};
 
 bool has_safetensors(const Listing& listing);
 

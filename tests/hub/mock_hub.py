@@ -90,9 +90,7 @@ class MockHub:
         self.files = {}  # commit to {path: content}
         self.renamed = {}
         self.gated = {}  # repository to the token that opens it
-        self.faults = defaultdict(
-            list
-        )  # a file's path, or "revision", to what goes wrong, request by request
+        self.faults = defaultdict(list)  # a path, or "revision", to what goes wrong, request by request
         self.edit_page = lambda page: page  # takes and returns the JSON text of a page of a listing
         self.requests = []
         self.release = threading.Event()  # ends a "hold"

@@ -62,7 +62,7 @@ def test_we_use_what_huggingface_hub_wrote(hub, client, theirs):
 
 def test_files_that_huggingface_hub_found_absent_are_not_asked_for(hub, client, theirs):
     hub.publish("org/repo", FOLDER)
-    for path in [*FOLDER, "special_tokens_map.json", "chat_template.json"]:
+    for path in [*FOLDER, "special_tokens_map.json"]:
         with suppress(EntryNotFoundError):
             hf_hub_download(**theirs, filename=path)
     hub.requests.clear()
@@ -83,6 +83,7 @@ def test_an_unlisted_snapshot_is_checked_when_the_hub_allows(hub, client, theirs
     hub.publish("org/repo", FOLDER)
     for path in ["config.json", "tokenizer.json", "model.safetensors"]:
         folder = Path(hf_hub_download(**theirs, filename=path)).parent
+    hub.publish("org/repo", FOLDER | {"model.safetensors": b"newer"})
     hub.faults["revision"] = [403]
     assert client.locate("org/repo", HF_HUB_OFFLINE="1") == client.locate("org/repo") == folder
     assert len(client.contents(folder)) == 3

@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import pytest
 from hub.mock_hub import folder_model, gguf_files, weights
 
@@ -134,6 +135,7 @@ def test_the_default_is_a_type_that_runs(hub, client, files):
         (folder_model({"config.json": None}), "", "no config.json"),
         (folder_model({"tokenizer.json": None}), "", "no tokenizer.json"),
         (folder_model({"config.json": b"{}"}), "", "no model_type"),
+        (folder_model({"config.json": b'{"model_type":"bert"}'}), "", "architecture bert is not supported"),
         (folder_model({"config.json": b"{"}), "", "config.json is malformed"),
         (folder_model({"config.json": b'{"model_type":"llama","quantization_config":{}}'}), "", "quantised"),
     ],
@@ -144,10 +146,30 @@ def test_refusals_come_before_any_weights(hub, client, files, tag, message):
     assert set(hub.downloads()) <= {"config.json"}
 
 
+def test_a_gguf_architecture_is_judged_by_the_first_bytes(hub, client):
+    files = {}
+    for architecture in ["qwen3", "bert"]:
+        path = client.home / f"{architecture}.gguf"
+        writer = gguf.GGUFWriter(path, architecture)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.close()
+        files[path.name] = path.read_bytes() + weights(architecture)
+    hub.publish("org/repo", files)
+    snapshot = client.locate("org/repo:qwen3").parent
+    hub.faults["bert.gguf"] = ["hold"]
+    for _ in range(2):
+        assert "architecture bert is not supported" in client.error("locate", "org/repo:bert")
+    assert hub.downloads() == ["qwen3.gguf", "bert.gguf"]
+    (snapshot / "bert.gguf").write_bytes(files["bert.gguf"])
+    assert list(client.list()) == ["org/repo:qwen3.gguf"]
+
+
 def test_only_what_is_needed_is_fetched(hub, client):
     shards = {f"model-0000{i}-of-00002.safetensors": weights(str(i)) for i in (1, 2)}
     index = json.dumps({"weight_map": dict(zip("abc", [*shards, *shards], strict=False))}).encode()
-    needed = folder_model({"model.safetensors": None, "model.safetensors.index.json": index} | shards)
+    tools = {"additional_chat_templates/tool_use.jinja": b"{{ tools }}"}
+    needed = folder_model({"model.safetensors": None, "model.safetensors.index.json": index} | shards | tools)
     others = [
         "consolidated.safetensors",
         "pytorch_model.bin",
