@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "base/platform.hpp"
+#include "compute/cpu/cpu_backend.hpp"
 #include "compute/cuda/cuda_backend.hpp"
 #include "compute/reference/reference_backend.hpp"
 #include "formats/checkpoint.hpp"
@@ -14,6 +15,7 @@ using namespace turing;
 
 std::unique_ptr<Backend> make_backend(std::string_view name) {
   if (name == "reference") return make_reference_backend();
+  if (name == "cpu") return make_cpu_backend(usable_cores());
   if (name == "cuda") return make_cuda_backend();
   fail("there is no back end {}", name);
 }

@@ -1,0 +1,56 @@
+#include "support/tiny_model.hpp"
+
+#include <cmath>
+#include <random>
+
+namespace turing {
+
+GgufWriter tiny_gguf(const TinyModel& model) {
+  GgufWriter gguf;
+  gguf.fields = {
+      {"general.architecture", std::string("llama")},
+      {"llama.context_length", int64_t{model.context}},
+      {"llama.block_count", int64_t{model.layers}},
+      {"llama.embedding_length", int64_t{model.width}},
+      {"llama.feed_forward_length", int64_t{model.hidden}},
+      {"llama.attention.head_count", int64_t{model.query_heads}},
+      {"llama.attention.head_count_kv", int64_t{model.key_heads}},
+      {"llama.attention.key_length", int64_t{model.head_width}},
+      {"llama.attention.layer_norm_rms_epsilon", 1e-5},
+  };
+  if (model.window > 0) gguf.fields["llama.attention.sliding_window"] = int64_t{model.window};
+
+  std::mt19937 random(model.seed);
+  const auto numbers = [&](int count, float middle, float reach) {
+    std::vector<float> values(count);
+    for (float& value : values)
+      value = std::uniform_real_distribution(middle - reach, middle + reach)(random);
+    return values;
+  };
+  const auto add_matrix = [&](const std::string& name, int rows, int columns) {
+    gguf.add(name + ".weight", {rows, columns}, model.type,
+             numbers(rows * columns, 0, 2.5F / std::sqrt(static_cast<float>(columns))));
+  };
+  const auto add_norm = [&](const std::string& name) {
+    gguf.add(name + ".weight", {model.width}, ElementType::kF32, numbers(model.width, 1, 0.5F));
+  };
+
+  add_matrix("token_embd", model.vocabulary, model.width);
+  for (int layer = 0; layer < model.layers; ++layer) {
+    const std::string at = fmt::format("blk.{}.", layer);
+    add_norm(at + "attn_norm");
+    add_matrix(at + "attn_q", model.query_heads * model.head_width, model.width);
+    add_matrix(at + "attn_k", model.key_heads * model.head_width, model.width);
+    add_matrix(at + "attn_v", model.key_heads * model.head_width, model.width);
+    add_matrix(at + "attn_output", model.width, model.query_heads * model.head_width);
+    add_norm(at + "ffn_norm");
+    add_matrix(at + "ffn_gate", model.hidden, model.width);
+    add_matrix(at + "ffn_up", model.hidden, model.width);
+    add_matrix(at + "ffn_down", model.width, model.hidden);
+  }
+  add_norm("output_norm");
+  if (!model.tied) add_matrix("output", model.vocabulary, model.width);
+  return gguf;
+}
+
+}  // namespace turing
