@@ -1,6 +1,7 @@
 #include "compute/cpu/ceilings.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -11,16 +12,16 @@ namespace turing::cpu {
 namespace {
 
 // `work(task)` returns how much it did.
-double best_rate(ThreadPool& pool, FunctionRef<double(int task)> work) {
-  double best = 0;
-  for (int run = 0; run < 7; ++run) {
+double median_rate(ThreadPool& pool, FunctionRef<double(int task)> work) {
+  std::array<double, 7> rates{};
+  for (double& rate : rates) {
     std::atomic<double> done = 0;
     const auto start = std::chrono::steady_clock::now();
     pool.run(pool.size(), [&](int task, int) { done += work(task); });
-    best = std::max(best,
-                    done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    rate = done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   }
-  return best;
+  std::ranges::sort(rates);
+  return rates[rates.size() / 2];
 }
 
 double read_rate(Workers& workers) {
@@ -33,7 +34,7 @@ double read_rate(Workers& workers) {
 
   double best = 0;
   for (const int streams : {1, 4, 8}) {
-    best = std::max(best, best_rate(workers.pool, [&](int task) {
+    best = std::max(best, median_rate(workers.pool, [&](int task) {
                       workers.kernels.read_memory(share_of(task), share, streams);
                       return static_cast<double>(share);
                     }));
@@ -48,9 +49,9 @@ Ceilings measure_ceilings(Workers& workers) {
   return {
       .read_bytes_per_second = read_rate(workers),
       .int8_operations_per_second =
-          best_rate(workers.pool, [&](int) { return workers.kernels.spin_int8(kRounds); }),
+          median_rate(workers.pool, [&](int) { return workers.kernels.spin_int8(kRounds); }),
       .float_operations_per_second =
-          best_rate(workers.pool, [&](int) { return workers.kernels.spin_float(kRounds); }),
+          median_rate(workers.pool, [&](int) { return workers.kernels.spin_float(kRounds); }),
   };
 }
 

@@ -5,7 +5,7 @@
 
 namespace turing::cpu {
 
-// The best of several short runs on all the workers; takes about a second.
+// The median of several short runs on all the workers; takes about a second.
 Ceilings measure_ceilings(Workers& workers);
 
 }  // namespace turing::cpu

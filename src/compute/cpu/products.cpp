@@ -1,7 +1,6 @@
 #include "compute/cpu/products.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/error.hpp"
 #include "compute/cpu/packed_matrix.hpp"
@@ -9,14 +8,10 @@
 namespace turing::cpu {
 namespace {
 
-int tune(const char* n, int d) {
-  const char* v = getenv(n);
-  return v ? atoi(v) : d;
-}
 // A run of tokens whose input stays in the second-level cache while panels stream past it.
-const int kInputBytes = tune("T_IN", 384) << 10;
-const int kMinTokenRun = tune("T_MIN", 48);
-const int kTasksPerThread = tune("T_TASKS", 4);
+constexpr int kInputBytes = 384 << 10;
+constexpr int kMinTokenRun = 48;  // fewer would make the weights' stream the limit
+constexpr int kTasksPerThread = 4;
 
 // Rows are a cache line longer than they need be, or a tile's rows would all fall in one cache set.
 size_t float_stride(int columns) { return round_up(columns, kSliceColumns) + 16; }

@@ -24,6 +24,10 @@ struct SegmentView {
   size_t page_id(int page) const { return task.pages[task.segment * (kSegmentTokens / kPageTokens) + page]; }
   const Half* keys(int page) const { return task.keys + page_id(page) * kPageTokens * task.head_width; }
   const Half* values(int page) const { return task.values + page_id(page) * kPageTokens * task.value_width; }
+  const Half* next_keys(int page) const {
+    const int next = (task.segment + 1) * kSegmentTokens + page * kPageTokens;
+    return keys(next < task.visible[0].end ? page + kSegmentTokens / kPageTokens : page);
+  }
 };
 
 TURING_INLINE Visible within_segment(Visible visible, int segment) {
@@ -33,20 +37,16 @@ TURING_INLINE Visible within_segment(Visible visible, int segment) {
   return {clamp(visible.begin), clamp(visible.end)};
 }
 
-TURING_INLINE void prefetch(const Half* data, int count) {
-  for (int i = 0; i < count; i += 32) __builtin_prefetch(data + i, 0, 2);
-}
-
-// The first tile finds the pages in memory, and fetches each page's values while it reads the keys.
+// Reading a page's keys fetches its values, and reading those fetches keys of the next segment, so
+// memory stays busy throughout.
 template <int Count>
 TURING_INLINE void score_keys(const SegmentView& view, int first, Scores* scores) {
   const int width = view.task.head_width;
   for (int page = view.first_page(); page < view.end_page(); ++page) {
-    if (first == 0) prefetch(view.values(page), kPageTokens * view.task.value_width);
     for (int key = 0; key < kPageTokens; key += kTileWidth) {
       F32 sums[Count][2] = {};
       add_float_products(sums, view.task.queries + first * width, width, view.keys(page) + key, kPageTokens,
-                         width);
+                         width, view.values(page) + key);
       TURING_UNROLL
       for (int r = 0; r < Count; ++r) {
         store(scores[r] + page * kPageTokens + key, sums[r][0]);
@@ -89,8 +89,9 @@ TURING_INLINE void sum_values(const SegmentView& view, int first, const Scores* 
     for (int page = view.first_page(); page < view.end_page(); ++page) {
       const int begin = larger(view.range.begin, page * kPageTokens);
       const int end = smaller(view.range.end, (page + 1) * kPageTokens);
-      const Half* values = view.values(page) + begin % kPageTokens * width + column;
-      add_float_products(sums, weights[0] + begin, kSegmentTokens, values, width, end - begin);
+      const int offset = begin % kPageTokens * width + column;
+      add_float_products(sums, weights[0] + begin, kSegmentTokens, view.values(page) + offset, width,
+                         end - begin, view.next_keys(page) + offset);
     }
     TURING_UNROLL
     for (int r = 0; r < Count; ++r) {

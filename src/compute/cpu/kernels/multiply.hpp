@@ -10,18 +10,10 @@ namespace turing::cpu {
 namespace {
 
 inline constexpr int kTilesAcross = kPanelRows / kTileWidth;
-#ifndef TUNE_STREAMS
-#define TUNE_STREAMS 4
-#endif
-#ifndef TUNE_AHEAD
-#define TUNE_AHEAD 2048
-#endif
-#ifndef TUNE_HINT
-#define TUNE_HINT 2
-#endif
 // One sequential read does not fill a core's share of the memory's bandwidth; several distant ones do.
-inline constexpr int kStreams = TUNE_STREAMS;
-inline constexpr size_t kPrefetchBytes = TUNE_AHEAD;
+inline constexpr int kStreams = 4;
+// How far ahead to fetch: one of those streams into the first-level cache, a lone one into the second.
+inline constexpr size_t kStreamAhead = 1536, kLoneAhead = 4096;
 
 // Adds one slice of weights, unpacked once, to the totals of all the tokens.
 template <class Format, int Tokens>
@@ -104,7 +96,7 @@ __attribute__((noinline)) void multiply_tile(const ProductTask& task, const Tile
       for (int s = 0; s < Streams; ++s) {
 #pragma GCC unroll 64
         for (size_t line = 0; line < sizeof(Block) / Format::kSlices; line += 64) {
-          __builtin_prefetch(ahead + s * stream_bytes + line, 0, TUNE_HINT);
+          __builtin_prefetch(ahead + s * stream_bytes + line, 0, Streams > 1 ? 3 : 2);
         }
         const auto& block = *reinterpret_cast<const Block*>(panel + s * stream_bytes);
 #pragma GCC unroll 1
@@ -150,7 +142,7 @@ void multiply_panels(const ProductTask& task) {
   if (task.tokens == 1) {
     const int run = panels / kStreams;
     for (int i = 0; i < run; ++i)
-      multiply_tile<Format, kStreams, 1>(task, {i, run, 0, kPrefetchBytes, kSliceBytes});
+      multiply_tile<Format, kStreams, 1>(task, {i, run, 0, kStreamAhead, kSliceBytes});
     panel = run * kStreams;
   }
 
@@ -159,8 +151,7 @@ void multiply_panels(const ProductTask& task) {
   for (; panel < panels; ++panel) {
     for (int pass = 0, token = 0; pass < passes; ++pass) {
       const int count = (task.tokens - token) / (passes - pass);
-      const size_t ahead =
-          passes == 1 ? 2 * kPrefetchBytes : task.panel_bytes + task.panel_bytes * pass / passes;
+      const size_t ahead = passes == 1 ? kLoneAhead : task.panel_bytes + task.panel_bytes * pass / passes;
       const Tile tile{panel, 0, token, ahead, kSliceBytes / passes};
       with_count<kTile>(count, [&]<int Tokens>() { multiply_tile<Format, 1, Tokens>(task, tile); });
       token += count;
