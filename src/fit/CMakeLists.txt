@@ -1,0 +1,1 @@
+turing_library(fit PUBLIC turing_engine)

@@ -1,0 +1,1 @@
+turing_library(memory PUBLIC turing_compute)

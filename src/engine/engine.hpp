@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "engine/event.hpp"
+#include "engine/reply.hpp"
+#include "engine/request.hpp"
+#include "engine/runner.hpp"
+#include "engine/scheduler.hpp"
+
+namespace turing {
+
+// Requests in, events out. It has no thread of its own: one caller at a time submits, cancels and steps.
+class Engine {
+ public:
+  // Borrows the model, its back end and the tokenizer, and has the model reserve `pages` of cache.
+  Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits, int pages);
+
+  // A bad request fails here, and disturbs no other.
+  RequestId submit(Request request);
+  // Frees the request's place at once; the next step reports it. Does nothing to one that is over.
+  void cancel(RequestId id);
+
+  // Advances every running request, and returns what happened to them.
+  std::vector<Event> step();
+  // True when every request's last event has been returned.
+  bool idle() const { return replies_.empty() && events_.empty(); }
+
+  const StepLimits& limits() const { return limits_; }
+  const Scheduler& scheduler() const { return scheduler_; }
+
+ private:
+  void deliver(StepPlan::Prediction prediction, std::span<const float> row);
+  void finish(RequestId id, FinishReason reason);
+  void close(Event last);
+
+  const Tokenizer& tokenizer_;
+  int vocabulary_;
+  StepLimits limits_;
+  Scheduler scheduler_;
+  Runner runner_;
+  Logits scratch_;
+  RequestId next_id_ = 0;
+  std::map<RequestId, Reply> replies_;
+  std::vector<Event> events_;  // not yet returned
+};
+
+}  // namespace turing

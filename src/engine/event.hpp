@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/token.hpp"
+
+namespace turing {
+
+using RequestId = int64_t;
+
+// Log-probabilities are the model's own: before bias, penalties, temperature and filters.
+struct TokenScore {
+  struct Alternative {
+    Token token;
+    float logprob;
+  };
+
+  float logprob;
+  std::vector<Alternative> likeliest;  // descending
+};
+
+// A token of the prompt, as predicted from those before it.
+struct Scored {
+  Token token;
+  TokenScore score;
+  std::span<const float> logits;  // the whole prediction; valid until the next step
+};
+
+// A token of the reply.
+struct Sampled {
+  Token token;
+  std::string text;  // what can now be shown: valid UTF-8, and no part of a stop string or an end token
+  std::optional<TokenScore> score;
+};
+
+enum class FinishReason : uint8_t { kEndToken, kStopString, kMaxTokens, kContextFull, kCancelled };
+
+struct Usage {
+  int prompt_tokens = 0;
+  int cached_tokens = 0;  // of those, the ones that were not computed again
+  int reply_tokens = 0;
+};
+
+struct Finished {
+  FinishReason reason;
+  std::string stop;  // the stop string that matched
+  Usage usage;
+};
+
+struct Failed {
+  std::string message;
+};
+
+// A request's events come in this order, and the last is always one `Finished` or one `Failed`.
+struct Event {
+  RequestId request;
+  std::variant<Scored, Sampled, Finished, Failed> what;
+
+  template <class Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&what);
+  }
+};
+
+}  // namespace turing

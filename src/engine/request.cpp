@@ -1,0 +1,69 @@
+#include "engine/request.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "base/error.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace turing {
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+void check_token(const char* field, int64_t token, int vocabulary) {
+  if (token < 0 || token >= vocabulary) {
+    fail("{} holds token {}, but the vocabulary runs from 0 to {}", field, token, vocabulary - 1);
+  }
+}
+
+// Callers state what must hold, so NaN fails every check.
+template <class Number>
+void check(const char* field, Number value, bool holds, const char* expected) {
+  if (!holds || !std::isfinite(value)) fail("{} is {}, but must be {}", field, value, expected);
+}
+
+void check_sampling(const Sampling& s, int vocabulary) {
+  for (const auto& [token, bias] : s.logit_bias) {
+    check_token("logit_bias", token, vocabulary);
+    if (bias != -kInfinity) check("a logit_bias", bias, true, "finite or -inf");
+  }
+  check("repetition_penalty", s.repetition_penalty, s.repetition_penalty > 0, "finite and above 0");
+  check("presence_penalty", s.presence_penalty, true, "finite");
+  check("frequency_penalty", s.frequency_penalty, true, "finite");
+  check("temperature", s.temperature, s.temperature >= 0, "finite and at least 0");
+  check("top_k", s.top_k, s.top_k >= 0, "at least 0");
+  check("top_p", s.top_p, s.top_p >= 0 && s.top_p <= 1, "from 0 to 1");
+  check("min_p", s.min_p, s.min_p >= 0 && s.min_p <= 1, "from 0 to 1");
+}
+
+void check_stops(const std::vector<std::string>& stops) {
+  if (stops.size() > kMaxStops) fail("stop has {} strings; the limit is {}", stops.size(), kMaxStops);
+  for (const std::string& stop : stops) {
+    if (stop.empty() || stop.size() > kMaxStopBytes) {
+      fail("a stop string has {} bytes, but must have 1 to {}", stop.size(), kMaxStopBytes);
+    }
+    tokenizer::require_utf8(stop, "a stop string");
+  }
+}
+
+}  // namespace
+
+void validate_prompt(const Request& request, int vocabulary, int context) {
+  if (request.prompt.empty()) fail("the prompt is empty");
+  if (std::ssize(request.prompt) > context) {
+    fail("the prompt has {} tokens, but the context holds {}", request.prompt.size(), context);
+  }
+  for (const Token token : request.prompt) check_token("the prompt", token, vocabulary);
+}
+
+void validate_settings(const Request& request, int vocabulary) {
+  check_sampling(request.sampling, vocabulary);
+  check_stops(request.stop);
+  if (request.max_tokens) check("max_tokens", *request.max_tokens, *request.max_tokens >= 0, "at least 0");
+  if (request.logprobs && (*request.logprobs < 0 || *request.logprobs > kMaxLogprobs)) {
+    fail("logprobs is {}, but must be from 0 to {}", *request.logprobs, kMaxLogprobs);
+  }
+}
+
+}  // namespace turing

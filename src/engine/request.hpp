@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/token.hpp"
+
+namespace turing {
+
+// In the order in which they apply. Each default changes nothing.
+struct Sampling {
+  std::map<int64_t, float> logit_bias;  // by token; wide, so that no caller has to narrow a user's number
+  float repetition_penalty = 1;         // over the prompt and the reply
+  float presence_penalty = 0;           // these two over the reply alone
+  float frequency_penalty = 0;
+  float temperature = 1;  // 0 takes the likeliest token
+  int top_k = 0;
+  float top_p = 1;
+  float min_p = 0;
+  std::optional<uint64_t> seed;  // drawn at random when absent
+};
+
+// How a model marks the reasoning that opens its reply, in which stop strings do not count.
+struct ReasoningMarks {
+  std::string open;  // empty when the prompt has already opened it
+  std::string close;
+};
+
+struct Request {
+  std::vector<Token> prompt;
+  Sampling sampling;
+  std::optional<int> max_tokens;  // absent to go on until the context is full
+  std::vector<Token> end_tokens;
+  std::vector<std::string> stop;
+  std::optional<ReasoningMarks> reasoning;
+  bool new_text = false;  // the reply is a message of its own, so it drops SentencePiece's opening space
+  std::optional<int> logprobs;  // scores each token, with this many of the likeliest beside it
+  bool score_prompt = false;    // asks for a `Scored` event for every token of the prompt but the first
+  bool use_cache = true;        // may resume from an earlier request's pages, and leaves its own
+};
+
+inline constexpr int kMaxLogprobs = 100;
+inline constexpr int kMaxStops = 256;
+inline constexpr int kMaxStopBytes = 1024;
+
+// Both fail, naming the field, on what a model with this vocabulary and context cannot serve.
+void validate_prompt(const Request& request, int vocabulary, int context);
+void validate_settings(const Request& request, int vocabulary);
+
+}  // namespace turing

@@ -1,0 +1,76 @@
+#include "fit/speed.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+#include <set>
+
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+
+namespace turing {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+Request random_request(int vocabulary, int tokens, int seed) {
+  Request request{.prompt = std::vector<Token>(tokens), .sampling = {.temperature = 0}, .use_cache = false};
+  std::mt19937 random(seed);
+  for (Token& token : request.prompt) token = static_cast<Token>(random() % vocabulary);
+  return request;
+}
+
+// The requests that gained a token.
+std::set<RequestId> step(Engine& engine) {
+  std::set<RequestId> advanced;
+  for (const Event& event : engine.step()) {
+    if (const auto* failed = event.as<Failed>()) throw Error(failed->message);
+    if (event.as<Sampled>() != nullptr) advanced.insert(event.request);
+  }
+  return advanced;
+}
+
+}  // namespace
+
+double time_prefill(Engine& engine, int vocabulary, int prompt_tokens) {
+  Request request = random_request(vocabulary, prompt_tokens, 0);
+  request.max_tokens = 1;
+  const auto start = Clock::now();
+  engine.submit(std::move(request));
+  while (!engine.idle()) step(engine);
+  return prompt_tokens / seconds_since(start);
+}
+
+int DecodeLoad::context(int step_rows) const {
+  const int prompt = std::max(depth, 1);
+  return prompt + tokens +
+         static_cast<int>(divide_up(int64_t{sequences - 1} * prompt, step_rows - sequences + 1));
+}
+
+double time_decode(Engine& engine, int vocabulary, const DecodeLoad& load) {
+  const int pages = pages_for(load.context(engine.limits().rows)) * load.sequences;
+  if (pages > engine.scheduler().pool().size()) {
+    fail("{} sequences need {} pages of cache, but memory holds {}", load.sequences, pages,
+         engine.scheduler().pool().size());
+  }
+  std::set<RequestId> requests;
+  for (int seed = 0; seed < load.sequences; ++seed) {
+    requests.insert(engine.submit(random_request(vocabulary, std::max(load.depth, 1), seed)));
+  }
+  while (step(engine) != requests)
+    invariant(!engine.idle(), "the context lasts until every sequence decodes");
+
+  size_t tokens = 0;
+  const auto start = Clock::now();
+  for (int count = 0; count < load.tokens; ++count) tokens += step(engine).size();
+  const double seconds = seconds_since(start);
+  for (const RequestId request : requests) engine.cancel(request);
+  step(engine);
+  return static_cast<double>(tokens) / seconds;
+}
+
+}  // namespace turing

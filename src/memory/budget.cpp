@@ -1,0 +1,47 @@
+#include "memory/budget.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.hpp"
+#include "memory/page_pool.hpp"
+
+namespace turing {
+namespace {
+
+// A context shortened below this would hold no useful prompt.
+constexpr int kLeastContext = 256;
+// Slots are numbered with 32 bits.
+constexpr int64_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
+
+// Activations, logits, the vocabulary and the back end's scratch, which all grow with the model.
+int64_t working_bytes(int64_t weight_bytes) { return 100'000'000 + weight_bytes / 10; }
+
+}  // namespace
+
+CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
+  if (demand.context > demand.model_context) {
+    fail("a context of {} tokens is more than the model's {}", demand.context, demand.model_context);
+  }
+  const int64_t fixed_bytes = demand.weight_bytes + working_bytes(demand.weight_bytes);
+  const int64_t room = std::min((free_bytes - fixed_bytes) / demand.page_bytes, kMaxPages);
+  const int least = demand.context > 0 ? demand.context : std::min(demand.model_context, kLeastContext);
+  if (room < pages_for(least)) {
+    fail("the model needs {} of memory ({} of weights, {} for a context of {} tokens), but {} is free",
+         format_bytes(fixed_bytes + pages_for(least) * demand.page_bytes), format_bytes(demand.weight_bytes),
+         format_bytes(pages_for(least) * demand.page_bytes), least, format_bytes(free_bytes));
+  }
+  const int64_t context =
+      demand.context > 0 ? demand.context : std::min<int64_t>(demand.model_context, room * kPageTokens);
+  const int64_t pages = std::min(room, int64_t{pages_for(context)} * demand.sequences);
+  return {static_cast<int>(context), static_cast<int>(pages)};
+}
+
+std::string format_bytes(int64_t bytes) {
+  const auto amount = static_cast<double>(bytes);
+  if (amount >= 1e9) return fmt::format("{:.2f} GB", amount / 1e9);
+  if (amount >= 1e6) return fmt::format("{:.0f} MB", amount / 1e6);
+  return fmt::format("{:.0f} kB", amount / 1e3);
+}
+
+}  // namespace turing

@@ -1,0 +1,2 @@
+turing_test(engine turing_engine)
+turing_probe(sampler turing_engine)

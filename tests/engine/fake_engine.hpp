@@ -1,0 +1,140 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.hpp"
+#include "compute/reference/reference_backend.hpp"
+#include "engine/engine.hpp"
+
+namespace turing {
+
+// Tokens 0 to 255 are bytes, and the rest are words.
+class FakeTokenizer final : public Tokenizer {
+ public:
+  static constexpr int kSize = 300;
+
+  FakeTokenizer() {
+    for (int byte = 0; byte < 256; ++byte) pieces_.emplace_back(1, static_cast<char>(byte));
+  }
+
+  Token add(const std::string& word) {
+    pieces_.push_back(word);
+    return static_cast<Token>(pieces_.size()) - 1;
+  }
+
+  std::vector<Token> encode(const MarkedText& text) const override { return encode_prompt(text.text); }
+  std::vector<Token> encode_prompt(std::string_view text) const override {
+    std::vector<Token> tokens;
+    for (const unsigned char byte : text) tokens.push_back(byte);
+    return tokens;
+  }
+  int size() const override { return kSize; }
+  std::string_view bytes(Token token) const override {
+    return token < std::ssize(pieces_) ? std::string_view(pieces_[token]) : "";
+  }
+  bool is_control(Token /*token*/) const override { return false; }
+  bool adds_leading_space() const override { return true; }
+
+ private:
+  std::vector<std::string> pieces_;
+};
+
+// Caches tokens where a real model caches keys and values, and reads them back through the page tables,
+// so a wrong slot, page or position changes its logits.
+class FakeModel final : public Model {
+ public:
+  // Fills the zeroed logits that follow `history`.
+  using Predict = std::function<void(std::span<const Token> history, std::span<float> logits)>;
+
+  const ModelInfo& info() const override { return info_; }
+  void reserve(const StepLimits& /*limits*/, int pages) override { cache_.assign(pages * kPageTokens, -1); }
+
+  Rows forward(const Batch& batch) override {
+    step_rows.push_back(batch.rows());
+    for (int row = 0; row < batch.rows(); ++row) cache_.at(batch.slots[row]) = batch.tokens[row];
+    logits_.assign(batch.outputs.size() * info_.vocabulary, 0);
+    const Rows logits{logits_.data(), static_cast<int>(batch.outputs.size()), info_.vocabulary};
+    auto sequence = batch.sequences.begin();
+    for (int output = 0; output < logits.count; ++output) {
+      const int row = batch.outputs[output];
+      while (row >= sequence->first_row + sequence->row_count) ++sequence;
+      std::vector<Token> history;
+      for (int position = 0; position <= batch.positions[row]; ++position) {
+        const int page = batch.pages[sequence->first_page + position / kPageTokens];
+        history.push_back(cache_.at(page * kPageTokens + position % kPageTokens));
+      }
+      predict(history, {logits.row(output), static_cast<size_t>(logits.width)});
+    }
+    return logits;
+  }
+
+  // Logits in [0, 4) that depend on every token of the history.
+  static void babble(std::span<const Token> history, std::span<float> logits) {
+    uint64_t state = 0;
+    const auto stir = [&](uint64_t value) { return state = (state + value) * 6364136223846793005U + 1; };
+    for (const Token token : history) stir(token);
+    for (float& logit : logits) logit = static_cast<float>(stir(0) >> 40) * 0x1p-22F;
+  }
+
+  Predict predict = babble;
+  std::vector<int> step_rows;
+
+ private:
+  ModelInfo info_{.vocabulary = FakeTokenizer::kSize};
+  std::vector<Token> cache_;
+  std::vector<float> logits_;
+};
+
+// All that one request's events said.
+struct Outcome {
+  std::vector<Token> tokens;
+  std::vector<std::string> pieces;
+  std::string text;
+  std::vector<float> logprobs;  // of the prompt's tokens, when scored, and then of the reply's
+  std::optional<Finished> finished;
+  std::string failure;
+};
+
+struct FakeEngine {
+  explicit FakeEngine(const StepLimits& limits = {.rows = 16, .sequences = 4, .outputs = 8, .context = 128},
+                      int pages = 16)
+      : engine(model, *backend, tokenizer, limits, pages) {}
+
+  void step() {
+    for (const Event& event : engine.step()) {
+      Outcome& outcome = outcomes[event.request];
+      invariant(!outcome.finished && outcome.failure.empty(), "no event follows a request's last");
+      if (const auto* scored = event.as<Scored>()) outcome.logprobs.push_back(scored->score.logprob);
+      if (const auto* finished = event.as<Finished>()) outcome.finished = *finished;
+      if (const auto* failed = event.as<Failed>()) outcome.failure = failed->message;
+      if (const auto* sampled = event.as<Sampled>()) {
+        outcome.tokens.push_back(sampled->token);
+        outcome.pieces.push_back(sampled->text);
+        outcome.text += sampled->text;
+        if (sampled->score) outcome.logprobs.push_back(sampled->score->logprob);
+      }
+    }
+  }
+
+  void drain() {
+    while (!engine.idle()) step();
+  }
+
+  Outcome run(Request request) {
+    const RequestId id = engine.submit(std::move(request));
+    drain();
+    return outcomes.at(id);
+  }
+
+  FakeModel model;
+  FakeTokenizer tokenizer;
+  std::unique_ptr<Backend> backend = make_reference_backend();
+  Engine engine;
+  std::map<RequestId, Outcome> outcomes;
+};
+
+}  // namespace turing

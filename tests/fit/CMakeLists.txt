@@ -1,0 +1,1 @@
+turing_test(fit turing_fit)

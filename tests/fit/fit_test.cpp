@@ -1,0 +1,73 @@
+#include <cmath>
+#include <limits>
+
+#include "engine/fake_engine.hpp"
+#include "fit/perplexity.hpp"
+#include "fit/speed.hpp"
+#include "support/errors.hpp"
+
+namespace turing {
+namespace {
+
+using testing::ElementsAre;
+
+// Gives token 0 the probability `p`, and token 1 the rest.
+FakeModel::Predict coin(float p) {
+  return [p](auto /*history*/, auto logits) {
+    std::fill(logits.begin(), logits.end(), -std::numeric_limits<float>::infinity());
+    logits[0] = 5 + std::log(p);
+    logits[1] = 5 + std::log(1 - p);
+  };
+}
+
+TEST(Chunks, CoverTheTextAndEachOpensTheSameWay) {
+  const Chunk text{1, 2, 3, 4, 5}, none, opening{9};
+  EXPECT_THAT(cut_chunks(text, opening, 3, 9), ElementsAre(Chunk{9, 1, 2}, Chunk{9, 3, 4}, Chunk{9, 5}));
+  EXPECT_THAT(cut_chunks(text, none, 2, 9), ElementsAre(Chunk{1, 2}, Chunk{3, 4}));
+  EXPECT_THAT(cut_chunks(text, none, 3, 1), ElementsAre(Chunk{1, 2, 3}));
+  EXPECT_FAILS(cut_chunks(opening, none, 3, 1), "too short");
+}
+
+TEST(Evaluation, MatchesTheClosedFormForTwoCoins) {
+  FakeEngine model, baseline;
+  baseline.model.predict = coin(0.8F);
+  model.model.predict = [](auto history, auto logits) {
+    coin(history.size() <= 10 ? 0.4F : 0.8F)(history, logits);
+  };
+  const Chunk chunks[] = {Chunk(41, 0), Chunk(41, 0)};
+  const Evaluation result = evaluate(model.engine, &baseline.engine, chunks, [](int) {});
+  EXPECT_EQ(result.tokens, 80);
+  EXPECT_NEAR(result.perplexity, std::pow(0.4, -0.25) * std::pow(0.8, -0.75), 1e-5);
+  EXPECT_NEAR(result.comparison->baseline_perplexity, 1.25, 1e-5);
+  EXPECT_NEAR(result.comparison->kl_divergence, (0.8 * std::log(0.8 / 0.4) + 0.2 * std::log(0.2 / 0.6)) / 4,
+              1e-6);
+  EXPECT_EQ(result.comparison->top1_agreement, 0.75);
+}
+
+TEST(Speed, EveryPrefillComputesItsWholePrompt) {
+  FakeEngine fake;
+  for (int repeat = 0; repeat < 2; ++repeat) time_prefill(fake.engine, FakeTokenizer::kSize, 20);
+  EXPECT_THAT(fake.model.step_rows, ElementsAre(16, 4, 16, 4));
+}
+
+TEST(Speed, EveryTimedStepDecodesAllSequences) {
+  for (const int sequences : {1, 2, 4, 16}) {
+    for (int depth = 0; depth < 50; ++depth) {
+      const DecodeLoad load{sequences, depth, 5};
+      const int context = load.context(16);
+      FakeEngine fake({16, sequences, sequences, context}, sequences * pages_for(context));
+      fake.model.predict = [](auto /*history*/, auto /*logits*/) {};
+      time_decode(fake.engine, FakeTokenizer::kSize, load);
+      EXPECT_THAT(std::span(fake.model.step_rows).last(5), testing::Each(sequences)) << depth;
+      EXPECT_TRUE(fake.engine.idle());
+    }
+  }
+}
+
+TEST(Speed, RefusesSequencesThatCannotRunTogether) {
+  FakeEngine fake;
+  EXPECT_FAILS(time_decode(fake.engine, FakeTokenizer::kSize, {4, 120, 5}), "memory holds 16");
+}
+
+}  // namespace
+}  // namespace turing

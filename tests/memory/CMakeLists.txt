@@ -1,0 +1,1 @@
+turing_test(memory turing_memory)
