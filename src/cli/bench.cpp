@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.hpp"
+#include "cli/commands.hpp"
+#include "cli/terminal.hpp"
+#include "fit/speed.hpp"
+
+namespace turing::cli {
+namespace {
+
+struct Speed {
+  std::vector<double> runs;  // tokens a second
+
+  double median() const {
+    std::vector<double> sorted = runs;
+    std::sort(sorted.begin(), sorted.end());
+    return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+  }
+};
+
+struct Measurements {
+  Speed prefill;  // no runs when skipped
+  std::vector<std::pair<DecodeLoad, Speed>> decode;
+  int64_t peak_memory;
+  int64_t kv_bytes;
+  Ceilings ceilings;
+};
+
+Speed repeat(const std::string& name, int repeats, FunctionRef<double()> time) {
+  Speed speed;
+  for (int run = 1; run <= repeats; ++run) {
+    show_status(fmt::format("{}: run {} of {}", name, run, repeats));
+    speed.runs.push_back(time());
+  }
+  return speed;
+}
+
+Measurements measure(Runtime& runtime, const BenchFlags& flags, const std::vector<DecodeLoad>& loads) {
+  Engine& engine = runtime.engine();
+  const int vocabulary = runtime.info().vocabulary;
+  Measurements result{};
+  time_prefill(engine, vocabulary, 1);  // wakes the threads or the device
+  if (flags.prompt_tokens > 0) {
+    result.prefill = repeat("prefill", flags.repeats,
+                            [&] { return time_prefill(engine, vocabulary, flags.prompt_tokens); });
+  }
+  for (const DecodeLoad& load : loads) {
+    result.decode.emplace_back(load, repeat(fmt::format("decode x{}", load.sequences), flags.repeats,
+                                            [&] { return time_decode(engine, vocabulary, load); }));
+  }
+  result.kv_bytes = engine.scheduler().pool().peak() * runtime.info().page_bytes;
+  result.peak_memory = peak_resident_memory();  // first, because measuring the ceilings takes memory too
+  show_status("measuring the ceilings");
+  result.ceilings = runtime.backend().measure_ceilings();
+  return result;
+}
+
+// Quantised weights, which take under 12 bits each, are multiplied as integers where the device does so.
+bool multiplies_integers(const ModelInfo& info, const Ceilings& ceilings) {
+  return ceilings.int8_operations_per_second > 0 && info.weight_bytes * 8 < info.parameters * 12;
+}
+
+// Counts the layers' matrix products alone.
+double prefill_share(const ModelInfo& info, const Ceilings& ceilings, const Speed& speed) {
+  const double ceiling = multiplies_integers(info, ceilings) ? ceilings.int8_operations_per_second
+                                                             : ceilings.float_operations_per_second;
+  return 2 * static_cast<double>(info.layer_parameters) * speed.median() / ceiling;
+}
+
+// A step reads the weights once, and each sequence's keys and values.
+double decode_share(const ModelInfo& info, const Ceilings& ceilings, const DecodeLoad& load,
+                    const Speed& speed) {
+  const double cache_bytes =
+      (load.depth + load.tokens / 2.0) * static_cast<double>(info.page_bytes) / kPageTokens;
+  const double token_bytes = static_cast<double>(info.step_bytes) / load.sequences + cache_bytes;
+  return token_bytes * speed.median() / ceilings.read_bytes_per_second;
+}
+
+void print_json(const Runtime& runtime, const BenchFlags& flags, const Measurements& result) {
+  const ModelInfo& info = runtime.info();
+  Json report{{"model", flags.model.name},
+              {"device", runtime.backend().describe()},
+              {"prefill", nullptr},
+              {"decode", Json::array()}};
+  if (!result.prefill.runs.empty()) {
+    report["prefill"] = {{"tokens", flags.prompt_tokens},
+                         {"tokens_per_second", result.prefill.median()},
+                         {"runs", result.prefill.runs},
+                         {"share_of_ceiling", prefill_share(info, result.ceilings, result.prefill)}};
+  }
+  for (const auto& [load, speed] : result.decode) {
+    report["decode"].push_back({{"sequences", load.sequences},
+                                {"depth", load.depth},
+                                {"tokens", load.tokens},
+                                {"tokens_per_second", speed.median()},
+                                {"runs", speed.runs},
+                                {"share_of_ceiling", decode_share(info, result.ceilings, load, speed)}});
+  }
+  report["ceilings"] = {{"read_bytes_per_second", result.ceilings.read_bytes_per_second},
+                        {"int8_operations_per_second", result.ceilings.int8_operations_per_second},
+                        {"float_operations_per_second", result.ceilings.float_operations_per_second}};
+  report["weight_bytes"] = info.weight_bytes;
+  report["kv_bytes"] = result.kv_bytes;
+  report["peak_memory_bytes"] = result.peak_memory;
+  print(report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
+}
+
+void print_table(const Runtime& runtime, const BenchFlags& flags, const Measurements& result) {
+  const ModelInfo& info = runtime.info();
+  const Ceilings& ceilings = result.ceilings;
+  const auto print_speed = [](const std::string& name, const Speed& speed, double share,
+                              const char* ceiling) {
+    print_field(name, fmt::format("{:.1f} tokens/s, {:.0f}% of the {} ceiling", speed.median(), 100 * share,
+                                  ceiling));
+  };
+  print_field("model", flags.model.name);
+  print_field("device", runtime.backend().describe());
+  if (!result.prefill.runs.empty()) {
+    print_speed(fmt::format("prefill {}", flags.prompt_tokens), result.prefill,
+                prefill_share(info, ceilings, result.prefill),
+                multiplies_integers(info, ceilings) ? "int8" : "float");
+  }
+  for (const auto& [load, speed] : result.decode) {
+    print_speed(fmt::format("decode {} x {}", load.sequences, load.tokens), speed,
+                decode_share(info, ceilings, load, speed), "read");
+  }
+  print_field("read ceiling", fmt::format("{:.1f} GB/s", ceilings.read_bytes_per_second / 1e9));
+  if (ceilings.int8_operations_per_second > 0) {
+    print_field("int8 ceiling", fmt::format("{:.0f} GOP/s", ceilings.int8_operations_per_second / 1e9));
+  }
+  print_field("float ceiling", fmt::format("{:.0f} GFLOP/s", ceilings.float_operations_per_second / 1e9));
+  print_field("weights", format_bytes(info.weight_bytes));
+  print_field("KV cache in use", format_bytes(result.kv_bytes));
+  print_field("peak host memory", format_bytes(result.peak_memory));
+}
+
+}  // namespace
+
+void bench(const BenchFlags& flags) {
+  RuntimeOptions options = flags.model.runtime;
+  options.context = std::max(flags.prompt_tokens, 1);
+  std::vector<DecodeLoad> loads;
+  for (const int sequences : flags.tokens > 0 ? flags.sequences : std::vector<int>{}) {
+    loads.push_back({sequences, flags.depth, flags.tokens});
+    options.context = std::max(options.context, loads.back().context(kStepRows));
+    options.sequences = std::max(options.sequences, sequences);
+  }
+  Runtime runtime(open_model(flags.model.name, flags.model.quant, download_progress()), options);
+  (flags.json ? print_json : print_table)(runtime, flags, measure(runtime, flags, loads));
+}
+
+}  // namespace turing::cli

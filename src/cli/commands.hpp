@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/runtime.hpp"
+
+// Each command and its flags. A command prints its result, or throws.
+namespace turing::cli {
+
+struct ModelFlags {
+  std::string name;
+  std::string quant;
+  RuntimeOptions runtime;
+};
+
+// What is absent comes from the model's own generation settings.
+struct ReplyFlags {
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  std::map<int64_t, float> logit_bias;
+  std::optional<uint64_t> seed;
+  std::optional<int> max_tokens;
+  std::vector<std::string> stop;
+  std::optional<int> logprobs;
+};
+
+struct RunFlags {
+  ModelFlags model;
+  std::optional<std::string> prompt;
+  std::optional<std::string> system;
+  bool raw = false;
+  ReplyFlags reply;
+};
+
+struct BenchFlags {
+  ModelFlags model;
+  int prompt_tokens = 512;
+  int tokens = 64;
+  std::vector<int> sequences{1, 4};
+  int depth = 0;
+  int repeats = 3;
+  bool json = false;
+};
+
+struct PerplexityFlags {
+  ModelFlags model;
+  std::string text;
+  std::optional<std::string> baseline;
+  int chunks = std::numeric_limits<int>::max();
+  bool json = false;
+};
+
+void run(const RunFlags& flags);
+void pull(const std::string& name);
+void list();
+void remove(const std::vector<std::string>& names);
+void show(const ModelFlags& flags);
+void bench(const BenchFlags& flags);
+void eval_perplexity(const PerplexityFlags& flags);
+
+}  // namespace turing::cli

@@ -1,0 +1,43 @@
+#include "cli/input.hpp"
+
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <string_view>
+
+#include "base/error.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace turing::cli {
+namespace {
+
+constexpr size_t kMaxTextBytes = 64'000'000;
+
+std::string read_text(std::FILE* stream, std::string_view origin) {
+  std::string text;
+  for (int byte = 0; (byte = getc_unlocked(stream)) != EOF;) {
+    if (byte == '\n' && text.ends_with('\r')) text.pop_back();
+    if (text.size() == kMaxTextBytes)
+      fail("{} has more than {} bytes, which is the limit", origin, kMaxTextBytes);
+    text += static_cast<char>(byte);
+  }
+  if (std::ferror(stream) != 0) fail("cannot read {}: {}", origin, std::strerror(errno));
+  if (text.find('\0') != std::string::npos)
+    fail("{} holds zero bytes, as UTF-16 and binary files do; save it as UTF-8", origin);
+  tokenizer::require_utf8(text, origin);
+  if (text.starts_with("\uFEFF")) text.erase(0, std::strlen("\uFEFF"));
+  return text;
+}
+
+}  // namespace
+
+std::string read_text_file(const std::string& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> stream(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!stream) fail("cannot open {}: {}", path, std::strerror(errno));
+  return read_text(stream.get(), path);
+}
+
+std::string read_standard_input() { return read_text(stdin, "the piped input"); }
+
+}  // namespace turing::cli

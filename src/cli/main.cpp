@@ -1,0 +1,223 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <exception>
+#include <new>
+
+#include "base/error.hpp"
+#include "cli/commands.hpp"
+#include "cli/terminal.hpp"
+
+namespace turing::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kMisuse = 2;
+constexpr int kMaxThreads = 1024;
+constexpr int kMaxTokens = 1 << 24;
+
+// CLI11's own conversions read 010 as octal, wrap -1 around and take an empty string for 0.
+template <class Number>
+Number parse_number(const std::string& flag, std::string_view text) {
+  Number number{};
+  if (text.starts_with('+')) text.remove_prefix(1);
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error == std::errc::result_out_of_range)
+    throw CLI::ValidationError(flag, fmt::format("{} is out of range", text));
+  if (error != std::errc() || end != text.end()) {
+    const char* kind = std::is_unsigned_v<Number> ? "a whole number from 0" : "a whole number";
+    throw CLI::ValidationError(
+        flag, fmt::format("'{}' is not {}", text, std::is_integral_v<Number> ? kind : "a number"));
+  }
+  return number;
+}
+
+int parse_count(const std::string& flag, std::string_view text, int least, int most) {
+  const int count = parse_number<int>(flag, text);
+  if (count < least || count > most)
+    throw CLI::ValidationError(flag, fmt::format("{} is not from {} to {}", count, least, most));
+  return count;
+}
+
+// A flag that may come many times, with one value each time.
+CLI::Option* add_repeated(CLI::App& command, const std::string& flag, const std::string& help,
+                          const std::function<void(const std::string&)>& take) {
+  return command.add_option(flag, help)->each(take)->take_all();
+}
+
+CLI::Option* add_text(CLI::App& command, const std::string& flag, std::optional<std::string>& text,
+                      const std::string& help) {
+  return command.add_option_function<std::string>(
+      flag, [&text](const std::string& value) { text = value; }, help);
+}
+
+template <class Number, class Target>
+void add_number(CLI::App& command, const std::string& flag, Target& target, const std::string& help) {
+  const auto take = [flag, &target](const std::string& text) { target = parse_number<Number>(flag, text); };
+  command.add_option_function<std::string>(flag, take, help)
+      ->type_name(std::is_integral_v<Number> ? "N" : "X");
+}
+
+void add_count(CLI::App& command, const std::string& flag, int& target, int least, int most,
+               const std::string& help) {
+  const auto take = [=, &target](const std::string& text) { target = parse_count(flag, text, least, most); };
+  command.add_option_function<std::string>(flag, take, help)->type_name("N");
+}
+
+void add_model(CLI::App& command, ModelFlags& flags) {
+  command.add_option("MODEL", flags.name, "A GGUF file, a Hugging Face folder or a hub id")->required();
+  command.add_option("--quant", flags.quant, "Quantise on load, such as Q4_K_M or Q8_0");
+}
+
+void add_device(CLI::App& command, RuntimeOptions& options) {
+  static const std::map<std::string, Device> kDevices{
+      {"auto", Device::kAuto}, {"cpu", Device::kCpu}, {"cuda", Device::kCuda}};
+  const auto take = [&options](const std::string& name) {
+    if (!kDevices.contains(name))
+      throw CLI::ValidationError("--device", "'" + name + "' is not auto, cpu or cuda");
+    options.device = kDevices.at(name);
+  };
+  command.add_option_function<std::string>("--device", take, "auto (default), cpu or cuda");
+  add_count(command, "--threads", options.threads, 1, kMaxThreads, "CPU threads (default: one per core)");
+  options.on_notice = tell;
+}
+
+void add_reply(CLI::App& command, ReplyFlags& flags) {
+  add_number<int>(command, "--max-tokens", flags.max_tokens, "End the reply after this many tokens");
+  add_repeated(command, "--stop", "End the reply before this text; repeatable",
+               [&flags](const std::string& stop) { flags.stop.push_back(stop); })
+      ->type_name("TEXT");
+  add_number<float>(command, "--temperature", flags.temperature, "0 always takes the likeliest token");
+  add_number<int>(command, "--top-k", flags.top_k, "Keep this many of the likeliest tokens; 0 for all");
+  add_number<float>(command, "--top-p", flags.top_p, "Keep the likeliest tokens that add up to this");
+  add_number<float>(command, "--min-p", flags.min_p, "Drop tokens under this share of the likeliest");
+  add_number<float>(command, "--repetition-penalty", flags.repetition_penalty,
+                    "Scales down tokens seen so far; 1 for none");
+  add_number<float>(command, "--presence-penalty", flags.presence_penalty,
+                    "Taken from each token that the reply holds");
+  add_number<float>(command, "--frequency-penalty", flags.frequency_penalty,
+                    "The same, for each time that it holds it");
+  add_repeated(command, "--logit-bias", "Add X to a token's logit; repeatable",
+               [&flags](const std::string& pair) {
+                 const size_t equals = pair.find('=');
+                 if (equals == std::string::npos) throw CLI::ValidationError("'" + pair + "' is not TOKEN=X");
+                 flags.logit_bias[parse_number<int64_t>("TOKEN", pair.substr(0, equals))] =
+                     parse_number<float>("X", pair.substr(equals + 1));
+               })
+      ->type_name("TOKEN=X");
+  add_number<uint64_t>(command, "--seed", flags.seed, "The same seed gives the same reply (default: random)");
+  add_number<int>(command, "--logprobs", flags.logprobs, "Print a JSON line per token, with N alternatives");
+}
+
+void add_run(CLI::App& app, RunFlags& flags) {
+  CLI::App& command = *app.add_subcommand("run", "Answer a prompt or piped input, or chat");
+  add_model(command, flags.model);
+  add_text(command, "PROMPT", flags.prompt, "Follows any piped input; with neither, a chat starts");
+  CLI::Option* raw = command.add_flag("--raw", flags.raw, "Continue the text, without the chat template");
+  add_text(command, "--system", flags.system, "The system message")->excludes(raw);
+  add_reply(command, flags.reply);
+  add_count(command, "--context", flags.model.runtime.context, 1, kMaxTokens,
+            "Tokens of context (default: the model's)");
+  add_device(command, flags.model.runtime);
+  command.callback([&flags] { run(flags); });
+}
+
+void add_bench(CLI::App& app, BenchFlags& flags) {
+  CLI::App& command = *app.add_subcommand("bench", "Measure speed and memory");
+  add_model(command, flags.model);
+  add_count(command, "--prompt-tokens", flags.prompt_tokens, 0, kMaxTokens,
+            "To prefill (default: 512); 0 skips it");
+  add_count(command, "--tokens", flags.tokens, 0, kMaxTokens,
+            "To decode per sequence (default: 64); 0 skips it");
+  const auto take_sequences = [&flags](const std::vector<std::string>& counts) {
+    flags.sequences.clear();
+    for (const auto& count : counts)
+      flags.sequences.push_back(parse_count("--sequences", count, 1, kMaxSequences));
+  };
+  command
+      .add_option_function<std::vector<std::string>>("--sequences", take_sequences,
+                                                     "To decode together (default: 1,4)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("N,N");
+  add_count(command, "--depth", flags.depth, 0, kMaxTokens,
+            "Tokens in the cache before decoding (default: 0)");
+  add_count(command, "--repeats", flags.repeats, 1, 1000, "Runs to take the median of (default: 3)");
+  command.add_flag("--json", flags.json, "Print JSON");
+  add_device(command, flags.model.runtime);
+  command.callback([&flags] { bench(flags); });
+}
+
+void add_eval(CLI::App& app, PerplexityFlags& flags) {
+  CLI::App& eval = *app.add_subcommand("eval", "Measure quality")->require_subcommand(1);
+  CLI::App& command =
+      *eval.add_subcommand("perplexity", "Perplexity on a text, and distance from a baseline");
+  add_model(command, flags.model);
+  command.add_option("--text", flags.text, "A UTF-8 text")->required()->type_name("FILE");
+  add_text(command, "--baseline", flags.baseline, "A model to compare with, run as stored")
+      ->type_name("MODEL");
+  add_count(command, "--context", flags.model.runtime.context, 2, kMaxTokens,
+            "Tokens in a chunk (default: 512)");
+  add_count(command, "--chunks", flags.chunks, 1, kMaxTokens, "Stop after this many chunks");
+  command.add_flag("--json", flags.json, "Print JSON");
+  add_device(command, flags.model.runtime);
+  command.callback([&flags] { eval_perplexity(flags); });
+}
+
+struct Flags {
+  RunFlags run;
+  BenchFlags bench;
+  PerplexityFlags perplexity;
+  ModelFlags show;
+  std::string pull;
+  std::vector<std::string> remove;
+};
+
+void add_commands(CLI::App& app, Flags& flags) {
+  add_run(app, flags.run);
+  app.add_subcommand("pull", "Download a model, or its newest revision")
+      ->callback([&flags] { pull(flags.pull); })
+      ->add_option("MODEL", flags.pull, "A hub id: org/repo or org/repo:Q4_K_M")
+      ->required();
+  app.add_subcommand("list", "List the downloaded models")->callback(list);
+  app.add_subcommand("rm", "Delete downloaded models")
+      ->callback([&flags] { remove(flags.remove); })
+      ->add_option("MODEL", flags.remove, "As `turing list` names it")
+      ->required();
+  add_model(*app.add_subcommand("show", "Describe a model")->callback([&flags] { show(flags.show); }),
+            flags.show);
+  add_bench(app, flags.bench);
+  add_eval(app, flags.perplexity);
+}
+
+int dispatch(int argc, char** argv) {
+  CLI::App app("Runs language models.", "turing");
+  app.set_version_flag("--version", "turing " TURING_VERSION);
+  app.require_subcommand(0, 1);
+  Flags flags;
+  add_commands(app, flags);
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) print(app.help());
+    return 0;
+  } catch (const CLI::Success& help_or_version) {
+    return app.exit(help_or_version);
+  } catch (const CLI::ParseError& error) {
+    tell(fmt::format("{} (see --help)", error.what()));
+    return kMisuse;
+  }
+}
+
+}  // namespace
+}  // namespace turing::cli
+
+int main(int argc, char** argv) {
+  using namespace turing::cli;
+  try {
+    return dispatch(argc, argv);
+  } catch (const std::bad_alloc&) {
+    tell("out of memory");
+  } catch (const std::exception& error) {
+    tell(error.what());
+  }
+  return kFailure;
+}

@@ -1,0 +1,149 @@
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.hpp"
+#include "cli/commands.hpp"
+#include "cli/input.hpp"
+#include "cli/line_editor.hpp"
+#include "cli/terminal.hpp"
+#include "text/tokenizer/utf8.hpp"
+
+namespace turing::cli {
+namespace {
+
+void apply(const ReplyFlags& flags, Request& request) {
+  const Sampling defaults = request.sampling;
+  request.sampling = {.logit_bias = flags.logit_bias,
+                      .repetition_penalty = flags.repetition_penalty.value_or(defaults.repetition_penalty),
+                      .presence_penalty = flags.presence_penalty,
+                      .frequency_penalty = flags.frequency_penalty,
+                      .temperature = flags.temperature.value_or(defaults.temperature),
+                      .top_k = flags.top_k.value_or(defaults.top_k),
+                      .top_p = flags.top_p.value_or(defaults.top_p),
+                      .min_p = flags.min_p.value_or(defaults.min_p),
+                      .seed = flags.seed};
+  request.max_tokens = flags.max_tokens;
+  request.stop = flags.stop;
+  request.logprobs = flags.logprobs;
+}
+
+// Piped input, then the PROMPT argument; absent when the user wants to chat.
+std::optional<std::string> gather_prompt(const std::optional<std::string>& argument) {
+  if (argument) tokenizer::require_utf8(*argument, "PROMPT");
+  if (isatty(STDIN_FILENO) != 0) return argument;
+  std::string prompt = read_standard_input();
+  if (prompt.ends_with('\n')) prompt.pop_back();
+  if (prompt.empty() && !argument) fail("there is no prompt: pass one, pipe one in, or chat from a terminal");
+  if (!prompt.empty() && argument) prompt += "\n\n";
+  return prompt + argument.value_or("");
+}
+
+std::string json_line(Token token, const std::string& text, const TokenScore& score,
+                      const Tokenizer& tokenizer) {
+  Json likeliest = Json::array();
+  for (const auto& [other, logprob] : score.likeliest) {
+    likeliest.push_back({{"token", other}, {"text", tokenizer.bytes(other)}, {"logprob", logprob}});
+  }
+  const Json line{{"token", token}, {"text", text}, {"logprob", score.logprob}, {"likeliest", likeliest}};
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+// The user's turns and the model's, or in raw mode one text after another.
+class Dialogue {
+ public:
+  Dialogue(Runtime& runtime, const RunFlags& flags) : runtime_(runtime), flags_(flags) { clear(); }
+
+  void clear() {
+    messages_ = Json::array();
+    if (flags_.system) messages_.push_back(message("system", *flags_.system));
+  }
+
+  // A turn that fails leaves no trace.
+  void answer(const std::string& text) {
+    const Prompter& prompter = runtime_.prompter();
+    if (flags_.raw || !prompter.can_chat()) {
+      print_reply(prompter.complete(text));
+      return;
+    }
+    Json messages = messages_;
+    messages.push_back(message("user", text));
+    const std::string reply = print_reply(prompter.chat({messages}));
+    messages.push_back(message("assistant", reply));
+    messages_ = std::move(messages);
+  }
+
+ private:
+  static Json message(const char* role, const std::string& content) {
+    return {{"role", role}, {"content", content}};
+  }
+
+  std::string print_reply(Request request) {
+    Engine& engine = runtime_.engine();
+    const RequestId id = engine.submit(std::move(request));
+    std::string reply;
+    while (true) {
+      if (LineEditor::interrupted()) engine.cancel(id);
+      for (const Event& event : engine.step()) {
+        const auto* sampled = event.as<Sampled>();
+        if (sampled == nullptr) {
+          if (!flags_.reply.logprobs && !reply.ends_with('\n')) print("\n");
+          report_end(event);
+          return reply;
+        }
+        const auto& [token, text, score] = *sampled;
+        print(score ? json_line(token, text, *score, runtime_.prompter().tokenizer()) : text);
+        reply += text;
+      }
+    }
+  }
+
+  void report_end(const Event& last) const {
+    if (const auto* failed = last.as<Failed>()) throw Error(failed->message);
+    if (last.as<Finished>()->reason != FinishReason::kContextFull) return;
+    tell(fmt::format("the reply was cut short: the context of {} tokens is full",
+                     runtime_.engine().limits().context));
+  }
+
+  Runtime& runtime_;
+  const RunFlags& flags_;
+  Json messages_;
+};
+
+void chat(Dialogue& dialogue) {
+  LineEditor editor;
+  tell("Ctrl-C stops a reply, /clear forgets the conversation, Ctrl-D leaves");
+  while (const std::optional<std::string> line = editor.read()) {
+    try {
+      if (*line == "/clear") {
+        dialogue.clear();
+      } else if (!line->empty()) {
+        dialogue.answer(*line);
+        print("\n");
+      }
+    } catch (const Error& error) {
+      tell(error.what());
+    }
+  }
+}
+
+}  // namespace
+
+void run(const RunFlags& flags) {
+  if (flags.system) tokenizer::require_utf8(*flags.system, "--system");
+  const std::optional<std::string> prompt = gather_prompt(flags.prompt);
+  ModelFiles files = open_model(flags.model.name, flags.model.quant, download_progress());
+  apply(flags.reply, files.defaults);
+  validate_settings(files.defaults, files.info.vocabulary);
+  const bool lacks_template = !flags.raw && files.text.chat_template.empty();
+  if (lacks_template && flags.system) fail("--system needs a chat template, and the model has none");
+
+  Runtime runtime(std::move(files), flags.model.runtime);
+  if (lacks_template) tell("the model has no chat template, so it continues the text as with --raw");
+  Dialogue dialogue(runtime, flags);
+  if (prompt) return dialogue.answer(*prompt);
+  chat(dialogue);
+}
+
+}  // namespace turing::cli

@@ -1,0 +1,35 @@
+#include <fmt/format.h>
+
+#include "cli/commands.hpp"
+#include "cli/terminal.hpp"
+
+namespace turing::cli {
+
+void show(const ModelFlags& flags) {
+  const ModelFiles files = open_model(flags.name, flags.quant, download_progress());
+  const ModelInfo& info = files.info;
+  const Sampling& sampling = files.defaults.sampling;
+  std::vector<std::string> end_tokens;
+  for (const Token token : files.defaults.end_tokens) {
+    end_tokens.push_back(fmt::format("{} {}", token, files.text.tokenizer->bytes(token)));
+  }
+
+  print_field("path", files.path.string());
+  print_field("format", files.checkpoint->describe());
+  print_field("family", info.family);
+  print_field("parameters", fmt::format("{:.1f} million", static_cast<double>(info.parameters) / 1e6));
+  print_field("weights", format_bytes(info.weight_bytes));
+  print_field("layers", fmt::format("{} of width {}", info.layers, info.width));
+  print_field("heads", fmt::format("{} query and {} key, of width {}", info.query_heads, info.key_heads,
+                                   info.head_width));
+  print_field("vocabulary", fmt::format("{} tokens", info.vocabulary));
+  print_field("context", fmt::format("{} tokens, with {} of cache when full", info.context,
+                                     format_bytes(pages_for(info.context) * info.page_bytes)));
+  print_field("chat template", files.text.chat_template.empty() ? "no" : "yes");
+  print_field("end tokens", end_tokens.empty() ? "none" : fmt::format("{}", fmt::join(end_tokens, ", ")));
+  print_field("sampling", fmt::format("temperature {}, top-k {}, top-p {}, min-p {}, repetition penalty {}",
+                                      sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+                                      sampling.repetition_penalty));
+}
+
+}  // namespace turing::cli

@@ -1,0 +1,36 @@
+#include "runtime/model_files.hpp"
+
+#include <set>
+
+#include "base/error.hpp"
+
+namespace turing {
+namespace {
+
+// For a model whose makers name none. At 1, an unfiltered small model soon loses its thread.
+constexpr float kDefaultTemperature = 0.7F;
+
+Request default_request(const GenerationSettings& settings, const TextAssets& text) {
+  std::set<Token> end_tokens(settings.end_tokens.begin(), settings.end_tokens.end());
+  end_tokens.insert(text.end_tokens.begin(), text.end_tokens.end());
+  return {.sampling = {.repetition_penalty = settings.repetition_penalty.value_or(1),
+                       .temperature = settings.temperature.value_or(kDefaultTemperature),
+                       .top_k = settings.top_k.value_or(0),
+                       .top_p = settings.top_p.value_or(1),
+                       .min_p = settings.min_p.value_or(0)},
+          .end_tokens = {end_tokens.begin(), end_tokens.end()}};
+}
+
+}  // namespace
+
+ModelFiles open_model(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress) {
+  ModelFiles files{hub::locate(name, on_progress)};
+  files.checkpoint = open_checkpoint(files.path, quant);
+  files.info = describe_model(*files.checkpoint);
+  const Metadata* gguf = files.checkpoint->gguf_metadata();
+  files.text = gguf != nullptr ? load_text_assets(*gguf) : load_text_assets(files.path);
+  files.defaults = default_request(files.checkpoint->generation_settings(), files.text);
+  return files;
+}
+
+}  // namespace turing

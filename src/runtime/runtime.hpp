@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+
+#include "engine/engine.hpp"
+#include "memory/budget.hpp"
+#include "runtime/model_files.hpp"
+#include "runtime/prompter.hpp"
+
+namespace turing {
+
+enum class Device : uint8_t { kAuto, kCpu, kCuda };
+
+struct RuntimeOptions {
+  Device device = Device::kAuto;  // auto takes the GPU when it works and the model fits
+  int threads = 0;                // 0 for every usable core
+  int context = 0;                // 0 for the model's own, or as much of it as fits
+  int sequences = 1;              // that run at once; more requests wait their turn
+  // Hears of choices that a user would not expect, a line at a time.
+  std::function<void(std::string_view)> on_notice = [](std::string_view) {};
+};
+
+inline constexpr int kStepRows = 512;
+inline constexpr int kMaxSequences = 256;
+
+// A model on a device, ready for requests: the library's public face.
+//
+//   Runtime runtime(open_model("HuggingFaceTB/SmolLM2-360M-Instruct"));
+//   runtime.engine().submit(runtime.prompter().complete("The capital of France is"));
+//   while (!runtime.engine().idle())
+//     for (const Event& event : runtime.engine().step())
+//       if (const auto* token = event.as<Sampled>()) std::cout << token->text;
+class Runtime {
+ public:
+  // A model that cannot fit is refused before any weights are read.
+  explicit Runtime(ModelFiles files, const RuntimeOptions& options = {});
+
+  const Prompter& prompter() const { return prompter_; }
+  Engine& engine() { return engine_; }
+  const ModelInfo& info() const { return model_->info(); }
+  Backend& backend() const { return *placement_.backend; }
+
+ private:
+  struct Placement {
+    std::unique_ptr<Backend> backend;
+    CachePlan cache;
+  };
+
+  static Placement place(const ModelInfo& info, const RuntimeOptions& options);
+
+  Placement placement_;
+  Prompter prompter_;
+  std::unique_ptr<Model> model_;
+  Engine engine_;
+};
+
+}  // namespace turing
