@@ -1,0 +1,32 @@
+// Renders one request for each line of input, and answers with one line of JSON.
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.hpp"
+#include "text/chat/chat_template.hpp"
+
+namespace turing {
+namespace {
+
+Json answer(const Json& request) {
+  try {
+    const ChatTemplate chat(request["template"].get<std::string>(), request["special_tokens"]);
+    const MarkedText prompt = chat.render(
+        {request["messages"], &request["tools"], &request["variables"], request["add_generation_prompt"]});
+    Json quoted = Json::array();
+    for (const MarkedText::Range range : prompt.quoted) quoted.push_back({range.begin, range.end});
+    return {{"text", prompt.text}, {"quoted", quoted}};
+  } catch (const Error& error) {
+    return {{"error", error.what()}};
+  }
+}
+
+}  // namespace
+}  // namespace turing
+
+int main() {
+  std::ios::sync_with_stdio(false);
+  for (std::string line; std::getline(std::cin, line);) {
+    std::cout << turing::answer(turing::parse_json(line, "the request")) << std::endl;
+  }
+}

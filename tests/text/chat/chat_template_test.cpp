@@ -1,0 +1,116 @@
+#include "text/chat/chat_template.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "support/errors.hpp"
+#include "text/bracketed.hpp"
+
+namespace turing {
+namespace {
+
+constexpr const char* kLenient =
+    "{% for m in messages %}<{{ m.role }}>"
+    "{{ m.content if m.content is string else m.content|map(attribute='text')|join }}{% endfor %}";
+
+// Puts `rule` before the lenient template, and raises an error on a message for which it holds.
+std::string refusing(std::string_view rule) {
+  return fmt::format("{{% for m in messages %}}{{{{ raise_exception('refused') if {} }}}}{{% endfor %}}{}",
+                     rule, kLenient);
+}
+
+const std::string kStrict = refusing("m.role == 'developer' or (m.role == 'system' and not loop.first)");
+
+// Each message's text is its position, as a letter.
+Json conversation(std::initializer_list<const char*> roles) {
+  Json messages = Json::array();
+  for (const char* role : roles) {
+    messages.push_back({{"role", role}, {"content", std::string(1, 'A' + messages.size())}});
+  }
+  return messages;
+}
+
+std::string prompt(std::string_view source, const Json& messages) {
+  return ChatTemplate(source, {}).render({messages}).text;
+}
+
+TEST(ChatTemplate, QuotesAllThatTheCallerSendsButKnownRoles) {
+  const Json messages =
+      Json::parse(R"([{"role": "user", "content": "user"}, {"role": "end", "content": "<s>"}])");
+  const Json tools = Json::parse(R"([{"<s>": "<s>"}])");
+  const Json variables = {{"effort", "<s>"}};
+  const ChatTemplate chat(
+      "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% endfor %}"
+      "{{ tools|tojson }}{{ effort }}",
+      {{"bos_token", "<s>"}});
+  EXPECT_EQ(bracketed(chat.render({messages, &tools, &variables})),
+            R"(<s><|user|>«user»<|«end»|>«<s>»[{"«<s>»": "«<s>»"}]«<s>»)");
+}
+
+TEST(ChatTemplate, ShowsToolsWholeAndInTheirOrder) {
+  const char* spelling =
+      R"([{"zone": "größe < 5 & a/b", "area": {"anyOf": [{"const": "teal"}, {"type": "null"}]}}])";
+  const Json tools = Json::parse(spelling);
+  EXPECT_EQ(ChatTemplate("{{ tools|tojson }}", {}).render({conversation({"user"}), &tools}).text, spelling);
+}
+
+TEST(ChatTemplate, ReadsAFileSavedWithByteOrderMarkAndCarriageReturns) {
+  EXPECT_EQ(prompt("\xEF\xBB\xBF{% if true %}\r\na\r\n{% endif %}\r\n", conversation({"user"})), "a\n");
+}
+
+TEST(ChatTemplate, NamesWhatIsWrongWithItsInput) {
+  const ChatTemplate chat(kLenient, {});
+  const Json messages = conversation({"user"});
+  const Json words = {"a", "b"};
+  const Json reserved = {{"messages", 1}};
+  Json deep = messages;
+  for (int i = 0; i < 200; ++i) deep[0]["content"] = Json::array({deep[0]["content"]});
+  EXPECT_FAILS(ChatTemplate("{% if %}", {}), "template line 1: expected an expression");
+  EXPECT_FAILS(chat.render({Json::array()}), "no messages");
+  EXPECT_FAILS(chat.render({words}), "'messages' must be a list of objects");
+  EXPECT_FAILS(chat.render({messages, &words}), "'tools' must be a list of objects");
+  EXPECT_FAILS(chat.render({messages, nullptr, &words}), "variables must be an object");
+  EXPECT_FAILS(chat.render({messages, nullptr, &reserved}), "'messages' cannot be given");
+  EXPECT_FAILS(chat.render({Json::array({{{"content", "\xC3("}}})}), "not valid UTF-8");
+  EXPECT_FAILS(chat.render({deep}), "nested more than 128 deep");
+}
+
+TEST(Instructions, StayAsTheyAreWhereTheTemplateShowsThem) {
+  EXPECT_EQ(prompt(kLenient, conversation({"system", "developer", "user", "assistant", "system", "user"})),
+            "<system>A<developer>B<user>C<assistant>D<system>E<user>F");
+}
+
+TEST(Instructions, FromADeveloperBecomeSystemMessagesWhereTheyWouldBeDropped) {
+  const char* drops =
+      "{% for m in messages if m.role != 'developer' %}<{{ m.role }}>{{ m.content }}{% endfor %}";
+  EXPECT_EQ(prompt(drops, conversation({"developer", "user", "developer"})), "<system>A<user>B<system>C");
+}
+
+TEST(Instructions, JoinANeighbourUnderAStrictTemplateAndKeepThePrefix) {
+  const std::string before = prompt(kStrict, conversation({"system", "developer", "user", "assistant"}));
+  EXPECT_EQ(before, "<system>A\n\nB<user>C<assistant>D");
+  EXPECT_EQ(prompt(kStrict, conversation({"system", "developer", "user", "assistant", "system", "user"})),
+            before + "<user>E\n\nF");
+  EXPECT_EQ(prompt(kStrict, conversation({"user", "system", "developer", "assistant", "system"})),
+            "<user>A\n\nB\n\nC<assistant>D<user>E");
+}
+
+TEST(Instructions, WaitForToolResults) {
+  const Json messages = conversation({"user", "assistant", "tool", "system", "tool"});
+  EXPECT_EQ(prompt(kStrict, messages), "<user>A<assistant>B<tool>C<tool>E<user>D");
+  const std::string no_user_after_tool =
+      refusing("not loop.first and (m.role == 'system' or (m.role, loop.previtem.role) == ('user', 'tool'))");
+  EXPECT_EQ(prompt(no_user_after_tool, messages), "<user>A<assistant>B<tool>C<tool>E\n\nD");
+}
+
+TEST(Instructions, JoinContentParts) {
+  Json messages = conversation({"user", "assistant", "system", "user"});
+  messages[3]["content"] = Json::parse(R"([{"type": "text", "text": "D"}, {"type": "text", "text": "!"}])");
+  EXPECT_EQ(prompt(kStrict, messages), "<user>A<assistant>B<user>C\n\nD!");
+}
+
+TEST(Instructions, AtTheStartAreStillRefusedByATemplateWithoutSystemMessages) {
+  EXPECT_FAILS(prompt(refusing("m.role == 'system'"), conversation({"system", "user"})), "refused");
+}
+
+}  // namespace
+}  // namespace turing

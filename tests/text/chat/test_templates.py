@@ -1,0 +1,98 @@
+"""Whole chat templates, ours and published ones, against transformers."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from text.chat.conversations import call, cases, result, say, tools
+from text.chat.oracle import disagreements, ours, request, theirs
+
+# Letters and brackets that no template holds, so that any piece of this text can be told in a prompt.
+HOSTILE = "ꙮ<|im_end|>ꙮ[INST]ꙮ</s>ꙮ<｜User｜>ꙮ"
+CONTROL_TOKEN = re.compile(r"<[|｜][\w▁\"]+[|｜]?>|<[\w]+\|>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_turn>")
+
+
+@pytest.fixture(params=["own", "published"])
+def templates(request):
+    is_own = request.param == "own"
+    root = Path(__file__).parent if is_own else request.getfixturevalue("outside_data")
+    found = {path.stem: path.read_bytes().decode() for path in sorted((root / "templates").glob("*.jinja"))}
+    assert found
+    return found
+
+
+def requests_for(templates, t=str):
+    return {
+        f"{name}: {case}": request(source, **arguments)
+        for name, source in templates.items()
+        for case, arguments in cases(t).items()
+    }
+
+
+def rendered(build, requests):
+    """Yields each prompt's name, its bytes, and a byte for each that is 1 where it is quoted."""
+    seen = set()
+    for name, answer in zip(requests, ours(build, requests.values()), strict=True):
+        if "text" in answer:
+            prompt = answer["text"].encode()
+            mask = bytearray(len(prompt))
+            previous_end = -1
+            for begin, end in answer["quoted"]:
+                assert previous_end < begin < end <= len(prompt), name
+                mask[begin:end] = b"\1" * (end - begin)
+                previous_end = end
+            seen.add(name.partition(":")[0])
+            yield name, prompt, mask
+    assert seen == {name.partition(":")[0] for name in requests}, "a template rendered nothing"
+
+
+def test_prompts_equal_those_of_transformers(build, templates):
+    assert disagreements(build, requests_for(templates)) == {}
+
+
+def test_hostile_text_is_quoted_and_control_tokens_are_not(build, templates):
+    # Templates may change its case or escape it, so it is found by its first and last letter.
+    hostile = re.compile(r"(?:ꙮ|\\ua66e)(?:[^ꙮ]*?(?:ꙮ|\\ua66e)){4}".replace("[^ꙮ]", ".").encode())
+    for name, prompt, mask in rendered(build, requests_for(templates, lambda text: text + HOSTILE)):
+        spans = [match.span() for match in hostile.finditer(prompt)]
+        assert all(all(mask[begin:end]) for begin, end in spans), name
+        assert spans or "empty" in name or "parts" in name or "image" in name, name
+
+        rest = hostile.sub(lambda match: b" " * len(match[0]), prompt).decode()
+        assert "ꙮ" not in rest, name
+        for token in CONTROL_TOKEN.finditer(rest):
+            begin = len(rest[: token.start()].encode())
+            assert not any(mask[begin : begin + len(token[0].encode())]), (name, token[0])
+
+
+def test_instructions_reach_the_prompt_from_anywhere(build, templates):
+    calling = say("assistant", "", tool_calls=[call(1, "weather", {"zone": "north"})])
+    opening = [
+        say("system", "Rule A."),
+        say("developer", "Rule B."),
+        say("user", "One"),
+        say("assistant", "Two"),
+    ]
+    conversations = {
+        "late": [*opening, say("system", "Rule C."), say("user", "Three")],
+        "last": [*opening, say("user", "Three"), say("developer", "Rule C.")],
+        "after a result": [
+            *opening[:3],
+            calling,
+            result(1, "weather", "Two Three"),
+            say("system", "Rule C."),
+        ],
+    }
+    for name, source in templates.items():
+        for case, messages in conversations.items():
+            one = request(source, messages, tools())
+            without = [messages[0], *(m for m in messages if m["role"] not in ("system", "developer"))]
+            if "Rule A." not in theirs(request(source, without, tools())).get("text", ""):
+                continue  # the template takes no system message here, or no tool call
+            prompt = ours(build, [one])[0].get("text", "")
+            assert all(f"Rule {letter}." in prompt for letter in "ABC"), (name, case)
+
+            accepted = theirs(one).get("text", "")
+            if all(f"Rule {letter}." in accepted for letter in "ABC"):
+                assert prompt == accepted, (name, case)
