@@ -1,0 +1,2 @@
+turing_test(tokenizer turing_tokenizer)
+turing_probe(tokenizer turing_tokenizer)
