@@ -6,6 +6,7 @@
 #include <cctype>
 
 #include "base/error.hpp"
+#include "text/tokenizer/unicode_versions.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::tokenizer {
@@ -13,7 +14,8 @@ namespace {
 
 class OnigurumaTranslator {
  public:
-  explicit OnigurumaTranslator(std::string_view source) : source_(source), rest_(source) {}
+  OnigurumaTranslator(std::string_view source, bool with_recent)
+      : source_(source), rest_(source), with_recent_(with_recent) {}
 
   std::string translate() {
     while (!rest_.empty()) {
@@ -34,19 +36,27 @@ class OnigurumaTranslator {
     const size_t brace = rest_.substr(2).starts_with('{') ? rest_.find('}') : rest_.npos;
     if (letter == 's' || letter == 'S') {  // PCRE2 still counts U+180E as a space
       write(2, letter == 's' ? "\\p{White_Space}" : "\\P{White_Space}");
+    } else if (letter == 'd' || letter == 'D') {
+      write(2, property("Nd", letter == 'D'));
     } else if (letter == 'u' && rest_.size() >= 6) {
       write(6, fmt::format("\\x{{{}}}", rest_.substr(2, 4)));
     } else if ((letter == 'p' || letter == 'P') && brace != rest_.npos) {
-      // Past the two letters of a category it is a script, which PCRE2 would widen to its extensions.
-      const std::string_view name = rest_.substr(3, brace - 3);
-      write(brace + 1, fmt::format("\\{}{{{}{}}}", letter, name.size() > 2 ? "sc:" : "", name));
+      write(brace + 1, property(rest_.substr(3, brace - 3), letter == 'P'));
     } else if (letter == 'x' && brace != rest_.npos) {
       copy(brace + 1);
-    } else if (std::isalnum(static_cast<uint8_t>(letter)) && !is_one_of(letter, "dDfnrtxAz")) {
+    } else if (std::isalnum(static_cast<uint8_t>(letter)) && !is_one_of(letter, "fnrtxAz")) {
       refuse(2);
     } else {
       copy(2);
     }
+  }
+
+  std::string property(std::string_view name, bool negated) const {
+    // Past the two letters of a category it is a script, which PCRE2 would widen to its extensions.
+    const std::string full_name = fmt::format("{}{}", name.size() > 2 ? "sc:" : "", name);
+    if (negated && in_class_) return fmt::format("\\P{{{}}}", full_name);
+    std::string members = fmt::format("\\p{{{}}}{}", full_name, with_recent_ ? recent_characters(name) : "");
+    return in_class_ ? members : fmt::format("[{}{}]", negated ? "^" : "", members);
   }
 
   void class_character() {
@@ -80,6 +90,7 @@ class OnigurumaTranslator {
   std::string_view source_;
   std::string_view rest_;
   std::string out_;
+  bool with_recent_;
   bool in_class_ = false;
 };
 
@@ -90,6 +101,17 @@ std::string describe(int error) {
 }
 
 PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
+
+std::shared_ptr<pcre2_code> compile(std::string_view source, bool with_recent) {
+  const std::string translated = OnigurumaTranslator(source, with_recent).translate();
+  int error = 0;
+  PCRE2_SIZE error_offset = 0;
+  pcre2_code* code = pcre2_compile(units(translated), translated.size(),
+                                   PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &error_offset, nullptr);
+  if (code == nullptr) fail("the pattern {} is not valid: {}", excerpt(source), describe(error));
+  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // where this fails, pcre2_match interprets
+  return {code, pcre2_code_free};
+}
 
 // Holds one match. Searches nest, so it is read before anything else is called.
 pcre2_match_data* match_data() {
@@ -110,17 +132,10 @@ Pattern Pattern::literal(std::string_view text) {
 Pattern Pattern::regex(std::string_view source) {
   constexpr size_t kMaxBytes = 16384;
   if (source.size() > kMaxBytes) fail("the pattern {} is longer than {} bytes", excerpt(source), kMaxBytes);
-  const std::string translated = OnigurumaTranslator(source).translate();
-  int error = 0;
-  PCRE2_SIZE error_offset = 0;
-  pcre2_code* code = pcre2_compile(units(translated), translated.size(),
-                                   PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &error_offset, nullptr);
-  if (code == nullptr) fail("the pattern {} is not valid: {}", excerpt(source), describe(error));
-  pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // where this fails, pcre2_match interprets
-
   Pattern pattern;
   pattern.source_ = source;
-  pattern.code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
+  pattern.code_ = compile(source, false);
+  pattern.recent_code_ = compile(source, true);
   return pattern;
 }
 
@@ -131,13 +146,13 @@ void Pattern::find_all(std::string_view text, FunctionRef<void(size_t, size_t)> 
     return;
   }
 
+  const pcre2_code* const code = has_recent_character(text) ? recent_code_.get() : code_.get();
   pcre2_match_data* const data = match_data();
   const PCRE2_SIZE* const bounds = pcre2_get_ovector_pointer(data);
   size_t offset = 0;
   size_t last_end = text.npos;
   while (offset < text.size()) {
-    const int status =
-        pcre2_match(code_.get(), units(text), text.size(), offset, PCRE2_NO_UTF_CHECK, data, nullptr);
+    const int status = pcre2_match(code, units(text), text.size(), offset, PCRE2_NO_UTF_CHECK, data, nullptr);
     if (status == PCRE2_ERROR_NOMATCH) return;
     if (status < 0) fail("the pattern {} gave up on this text: {}", excerpt(source_), describe(status));
 

@@ -22,8 +22,11 @@ class Pattern {
   void find_all(std::string_view text, FunctionRef<void(size_t, size_t)> found) const;
 
  private:
+  using Code = std::shared_ptr<const pcre2_real_code_8>;
+
   std::string source_;
-  std::shared_ptr<const pcre2_real_code_8> code_;  // null for a literal
+  Code code_;         // null for a literal
+  Code recent_code_;  // slower, and knows the categories of characters that are newer than PCRE2
 };
 
 }  // namespace turing::tokenizer

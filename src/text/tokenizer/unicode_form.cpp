@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "text/tokenizer/unicode_versions.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::tokenizer {
@@ -14,7 +15,7 @@ namespace {
 
 // Characters that never change and that nothing before them combines with. U+11A7 is one, but utf8proc 2.8
 // takes it for a final consonant and swallows it.
-bool is_boundary(char32_t code) { return code < 0x80 || code == 0x11A7; }
+bool is_boundary(char32_t code) { return code < 0x80 || code == 0x11A7 || is_too_new_to_normalize(code); }
 
 int combining_class(int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
