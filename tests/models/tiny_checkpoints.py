@@ -36,7 +36,12 @@ def rope(rope_type, **parameters):
 
 
 YARN = {"factor": 4.0, "original_max_position_embeddings": 64}
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+LLAMA3 = {
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 9}
 
 # A variant's name starts with its model_type.
@@ -60,7 +65,9 @@ GGUF_VARIANTS = {
 # GGUF has no way to say these.
 FOLDER_VARIANTS = {
     "llama-gelu": {"hidden_act": "gelu_pytorch_tanh"},
-    "llama-yarn_betas": rope("yarn", **YARN, beta_fast=4.0, beta_slow=0.5, truncate=False, attention_factor=0.8),
+    "llama-yarn_betas": rope(
+        "yarn", **YARN, beta_fast=4.0, beta_slow=0.5, truncate=False, attention_factor=0.8
+    ),
     "llama-yarn_mscale": rope("yarn", **YARN, mscale=2.0, mscale_all_dim=0.5),
     "qwen2-window": {**QWEN_WINDOW, "max_window_layers": 1},
     "qwen3-biases": {"head_dim": 32, "attention_bias": True},

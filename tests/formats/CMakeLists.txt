@@ -1,0 +1,2 @@
+turing_test(formats turing_formats)
+turing_probe(blocks turing_formats)

@@ -1,0 +1,101 @@
+"""Every family and variant, from both formats, against transformers."""
+
+import gguf
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from models.logits import mean_kl, our_logits, reference_logits
+from models.tiny_checkpoints import GGUF_VARIANTS, VARIANTS, build_model, random_tokens, write_gguf
+
+MAX_KL = 1e-4
+TOKENS = random_tokens(150)
+TEXT = (
+    "The lighthouse keeper counted 217 steps every evening. «Où est la clé ?», asked his niece, who had\n"
+    "come from Nantes to study the tides.\n\ndef period(length, g=9.81):\n    return 2 * pi * sqrt(length / g)\n"
+    "By morning the fog had lifted, and the ferry, three hours late, was finally tied up at the pier."
+)
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_folder(build, tmp_path, variant, backend):
+    model = build_model(variant)
+    model.save_pretrained(tmp_path)
+    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, tmp_path, TOKENS, backend)) < MAX_KL
+
+
+@pytest.mark.parametrize("variant", GGUF_VARIANTS)
+def test_gguf(build, tmp_path, variant):
+    model = build_model(variant)
+    path = write_gguf(model, tmp_path / "tiny.gguf")
+    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, path, TOKENS)) < MAX_KL
+
+
+@pytest.mark.parametrize(
+    ("variant", "mistake"),
+    [
+        ("llama", {"rms_norm_eps": 1e-5}),
+        ("llama-linear", VARIANTS["llama-yarn"]),
+        ("llama-llama3", {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}),
+        ("mistral-window", {"sliding_window": 12}),
+        ("qwen2-window", {"max_window_layers": 2}),
+        ("gpt2", {"layer_norm_epsilon": 1e-5}),
+    ],
+)
+def test_a_small_mistake_would_show(variant, mistake):
+    right, wrong = build_model(variant), build_model(variant, **mistake)
+    assert mean_kl(reference_logits(right, TOKENS), reference_logits(wrong, TOKENS)) > 10 * MAX_KL
+
+
+@pytest.mark.parametrize("variant", ["llama", "gpt2"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_sharded_16_bit_folder(build, tmp_path, variant, dtype):
+    model = build_model(variant)
+    for parameter in model.parameters():
+        parameter.data = parameter.data.to(dtype)
+    model.save_pretrained(tmp_path, max_shard_size="60KB")
+    assert len(list(tmp_path.glob("*.safetensors"))) > 2
+    assert mean_kl(reference_logits(model.float(), TOKENS), our_logits(build, tmp_path, TOKENS)) < MAX_KL
+
+
+def test_split_gguf(build, tmp_path):
+    model = build_model("llama-llama3")
+    first = write_gguf(model, tmp_path / "tiny.gguf", split_max_tensors=9, small_first_shard=True)
+    assert len(list(tmp_path.glob("*.gguf"))) > 2
+    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, first, TOKENS)) < MAX_KL
+
+
+@pytest.mark.parametrize("kind", ["F16", "BF16", "Q8_0", "Q5_0", "Q4_0"])
+def test_gguf_runs_as_stored(build, tmp_path, kind):
+    """The reference back end does not round activations, so only the file's own rounding is left."""
+    kind = gguf.GGMLQuantizationType[kind]
+    model = build_model("llama")
+    path = write_gguf(model, tmp_path / "tiny.gguf", kind)
+    for matrix in (parameter for parameter in model.parameters() if parameter.ndim == 2):
+        matrix.data = torch.tensor(gguf.dequantize(gguf.quantize(matrix.detach().numpy(), kind), kind))
+    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, path, TOKENS, "reference")) < MAX_KL
+
+
+@pytest.mark.parametrize(("variant", "changes"), [("llama-wide", {}), ("gpt2", {"n_embd": 256})])
+def test_quantising_on_load_loses_less_with_more_bits(build, tmp_path, variant, changes):
+    model = build_model(variant, **changes)
+    model.save_pretrained(tmp_path)
+    expected = reference_logits(model, TOKENS)
+    quants = ["f16", "BF16", "q8_0", "Q6_K", "Q5_0", "Q4_K_M", "Q4_K", "Q4_0"]
+    losses = [mean_kl(expected, our_logits(build, tmp_path, TOKENS, quant=quant)) for quant in quants]
+    assert losses == sorted(set(losses))
+    assert losses[0] < MAX_KL and losses[-1] < 0.25
+
+
+@pytest.mark.parametrize("repository", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_real_model(build, hub_folder, tmp_path, repository):
+    folder = hub_folder(repository)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokens = AutoTokenizer.from_pretrained(folder).encode(TEXT)
+    expected = reference_logits(model, tokens)
+    path = write_gguf(model, tmp_path / "real.gguf")
+    losses = [mean_kl(expected, our_logits(build, source, tokens)) for source in (folder, path)]
+    path.unlink()
+    print(f"{repository}: mean KL over {len(tokens)} tokens, from safetensors and GGUF: {losses}")
+    assert max(losses) < MAX_KL
