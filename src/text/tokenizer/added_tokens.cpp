@@ -91,8 +91,9 @@ const AddedTokenFinder::Entry* AddedTokenFinder::longest_at(const MarkedText& te
   std::span<const Entry> candidates = entries_;
   for (size_t depth = 0; !candidates.empty() && offset + depth < text.text.size(); ++depth) {
     const auto byte_of = [&](const Entry& entry) { return static_cast<uint8_t>(entry.spelling[depth]); };
-    candidates =
-        std::ranges::equal_range(candidates, static_cast<uint8_t>(text.text[offset + depth]), {}, byte_of);
+    const auto byte = static_cast<uint8_t>(text.text[offset + depth]);
+    candidates = {std::ranges::lower_bound(candidates, byte, {}, byte_of),
+                  std::ranges::upper_bound(candidates, byte, {}, byte_of)};
     while (!candidates.empty() && candidates.front().spelling.size() == depth + 1) {
       const Entry& entry = candidates.front();
       if (!entry.reserved || !touches_quoted(text, offset + entry.prefix_bytes, offset + depth + 1))
