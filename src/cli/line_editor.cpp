@@ -47,9 +47,10 @@ std::optional<std::string> LineEditor::read() {
   int length = 0;
   const char* typed = el_gets(editor_.get(), &length);
   catch_interrupts(SA_RESTART);
+  const bool dropped = pressed.exchange(false);
   if (typed == nullptr) {
     std::fputs("\n", stderr);
-    return pressed ? std::optional<std::string>("") : std::nullopt;
+    return dropped ? std::optional<std::string>("") : std::nullopt;
   }
   std::string line = typed;
   if (line.ends_with('\n')) line.pop_back();

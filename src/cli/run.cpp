@@ -60,43 +60,39 @@ class Dialogue {
     if (flags_.system) messages_.push_back(message("system", *flags_.system));
   }
 
-  // A turn that fails leaves no trace.
-  void answer(const std::string& text) {
+  // A turn that the template or the engine refuses leaves no trace.
+  RequestId ask(const std::string& text) {
     const Prompter& prompter = runtime_.prompter();
-    if (flags_.raw || !prompter.can_chat()) {
-      print_reply(prompter.complete(text));
-      return;
-    }
     Json messages = messages_;
     messages.push_back(message("user", text));
-    const std::string reply = print_reply(prompter.chat({messages}));
-    messages.push_back(message("assistant", reply));
+    const bool raw = flags_.raw || !prompter.can_chat();
+    const RequestId id = runtime_.engine().submit(raw ? prompter.complete(text) : prompter.chat({messages}));
     messages_ = std::move(messages);
+    return id;
+  }
+
+  void print_reply(RequestId id) {
+    Engine& engine = runtime_.engine();
+    std::string reply;
+    while (!engine.idle()) {
+      if (LineEditor::interrupted()) engine.cancel(id);
+      for (const Event& event : engine.step()) {
+        if (const auto* sampled = event.as<Sampled>()) {
+          const auto& [token, text, score] = *sampled;
+          print(score ? json_line(token, text, *score, runtime_.prompter().tokenizer()) : text);
+          reply += text;
+        } else {
+          if (!flags_.reply.logprobs && !reply.ends_with('\n')) print("\n");
+          report_end(event);
+        }
+      }
+    }
+    messages_.push_back(message("assistant", reply));
   }
 
  private:
   static Json message(const char* role, const std::string& content) {
     return {{"role", role}, {"content", content}};
-  }
-
-  std::string print_reply(Request request) {
-    Engine& engine = runtime_.engine();
-    const RequestId id = engine.submit(std::move(request));
-    std::string reply;
-    while (true) {
-      if (LineEditor::interrupted()) engine.cancel(id);
-      for (const Event& event : engine.step()) {
-        const auto* sampled = event.as<Sampled>();
-        if (sampled == nullptr) {
-          if (!flags_.reply.logprobs && !reply.ends_with('\n')) print("\n");
-          report_end(event);
-          return reply;
-        }
-        const auto& [token, text, score] = *sampled;
-        print(score ? json_line(token, text, *score, runtime_.prompter().tokenizer()) : text);
-        reply += text;
-      }
-    }
   }
 
   void report_end(const Event& last) const {
@@ -115,16 +111,17 @@ void chat(Dialogue& dialogue) {
   LineEditor editor;
   tell("Ctrl-C stops a reply, /clear forgets the conversation, Ctrl-D leaves");
   while (const std::optional<std::string> line = editor.read()) {
+    if (*line == "/clear") dialogue.clear();
+    if (*line == "/clear" || line->empty()) continue;
+    RequestId id = 0;
     try {
-      if (*line == "/clear") {
-        dialogue.clear();
-      } else if (!line->empty()) {
-        dialogue.answer(*line);
-        print("\n");
-      }
+      id = dialogue.ask(*line);
     } catch (const Error& error) {
       tell(error.what());
+      continue;
     }
+    dialogue.print_reply(id);
+    print("\n");
   }
 }
 
@@ -142,7 +139,7 @@ void run(const RunFlags& flags) {
   Runtime runtime(std::move(files), flags.model.runtime);
   if (lacks_template) tell("the model has no chat template, so it continues the text as with --raw");
   Dialogue dialogue(runtime, flags);
-  if (prompt) return dialogue.answer(*prompt);
+  if (prompt) return dialogue.print_reply(dialogue.ask(*prompt));
   chat(dialogue);
 }
 

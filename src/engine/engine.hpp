@@ -22,7 +22,8 @@ class Engine {
   // Frees the request's place at once; the next step reports it. Does nothing to one that is over.
   void cancel(RequestId id);
 
-  // Advances every running request, and returns what happened to them.
+  // Advances every running request, and returns what happened to them. Throws only when the device
+  // itself fails, which ends the engine's use.
   std::vector<Event> step();
   // True when every request's last event has been returned.
   bool idle() const { return replies_.empty() && events_.empty(); }

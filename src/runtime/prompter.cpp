@@ -2,8 +2,6 @@
 
 #include <utility>
 
-#include "base/error.hpp"
-
 namespace turing {
 namespace {
 
@@ -18,11 +16,17 @@ std::optional<ReasoningMarks> reasoning_marks(std::string_view source, std::stri
 }  // namespace
 
 Prompter::Prompter(TextAssets text, Request defaults)
-    : text_(std::move(text)), defaults_(std::move(defaults)) {
+    : text_(std::move(text)),
+      defaults_(std::move(defaults)),
+      template_(parse(text_.chat_template)),
+      tool_template_(text_.tool_chat_template.empty() ? template_ : parse(text_.tool_chat_template)) {}
+
+Prompter::Parsed Prompter::parse(const std::string& source) const {
+  if (source.empty()) return Error("the model has no chat template");
   try {
-    if (can_chat()) template_.emplace(text_.chat_template, text_.special_tokens);
+    return ChatTemplate(source, text_.special_tokens);
   } catch (const Error& error) {
-    why_no_template_ = error.what();  // such a model can still complete raw text
+    return error;
   }
 }
 
@@ -33,8 +37,9 @@ Request Prompter::complete(std::string_view text) const {
 }
 
 Request Prompter::chat(const Conversation& conversation) const {
-  if (!template_) throw Error(why_no_template_);
-  const MarkedText prompt = template_->render(conversation);
+  const Parsed& parsed = conversation.tools != nullptr ? tool_template_ : template_;
+  if (const auto* error = std::get_if<Error>(&parsed)) throw *error;
+  const MarkedText prompt = std::get<ChatTemplate>(parsed).render(conversation);
   Request request = defaults_;
   request.prompt = tokenizer().encode(prompt);
   request.new_text = conversation.add_generation_prompt;

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 
+#include "base/error.hpp"
 #include "engine/request.hpp"
 #include "text/chat/chat_template.hpp"
 #include "text/tokenizer/tokenizer.hpp"
@@ -25,10 +26,15 @@ class Prompter {
   Request chat(const Conversation& conversation) const;
 
  private:
+  // Parsed, or the reason why it cannot be: a model with a broken template can still complete text.
+  using Parsed = std::variant<ChatTemplate, Error>;
+
+  Parsed parse(const std::string& source) const;
+
   TextAssets text_;
   Request defaults_;
-  std::optional<ChatTemplate> template_;
-  std::string why_no_template_ = "the model has no chat template";
+  Parsed template_;
+  Parsed tool_template_;
 };
 
 }  // namespace turing

@@ -1,0 +1,377 @@
+"""The `turing` executable, as a user meets it, on real models and against transformers."""
+
+import json
+import os
+import pty
+import select
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import torch
+from hub.mock_hub import MockHub, folder_model
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GREEDY = ["--temperature", "0"]
+TEXT = (
+    "The lighthouse keeper rose before dawn, as he had for thirty years, and climbed the stairs to trim "
+    "the lamp.\nBelow him the sea was grey and restless. A café in the village (naïvely named Zürich) was "
+    "opening its shutters, and 12 boats were leaving the harbour one after another.\n\n"
+    "He wrote the weather in the log.\n"
+)
+
+
+@pytest.fixture(scope="module")
+def smol(hub_folder):
+    return hub_folder(SMOL)
+
+
+@pytest.fixture(scope="module")
+def reference(smol):
+    torch.set_num_threads(1)  # its threads spin, which is very slow on a machine that is busy
+    return AutoTokenizer.from_pretrained(smol), AutoModelForCausalLM.from_pretrained(
+        smol, dtype=torch.float32
+    )
+
+
+@pytest.fixture(scope="module")
+def turing(build):
+    def call(*args, stdin=b"", status=0, **environment):
+        command = [build / "turing", *args]
+        done = subprocess.run(command, input=stdin, capture_output=True, env=os.environ | environment)
+        assert done.returncode == status, done.stderr
+        return done.stdout.decode(), done.stderr.decode()
+
+    return call
+
+
+@pytest.fixture
+def altered(smol, tmp_path):
+    """A copy of the model with some keys of its JSON files changed."""
+
+    def alter(**files):
+        folder = tmp_path / "model"
+        folder.mkdir()
+        for file in smol.iterdir():
+            if file.stem in files:
+                (folder / file.name).write_text(json.dumps(json.loads(file.read_text()) | files[file.stem]))
+            else:
+                (folder / file.name).symlink_to(file)
+        return folder
+
+    return alter
+
+
+def greedy_reply(reference, messages, tokens, **settings):
+    tokenizer, model = reference
+    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
+    output = model.generate(**prompt, max_new_tokens=tokens, do_sample=False, **settings)
+    return tokenizer.decode(output[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True)
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def test_greedy_reply_equals_transformers(turing, reference):
+    question = "What is the capital of France?"
+    expected = greedy_reply(reference, [user(question)], 30)
+    assert "Paris" in expected
+    assert turing("run", SMOL, question, *GREEDY, "--max-tokens", "30", "--device", "cpu") == (
+        expected + "\n",
+        "",
+    )
+
+
+def test_piped_input_precedes_the_prompt_however_it_was_saved(turing, smol, reference):
+    messages = [{"role": "system", "content": "Be brief."}, user("Name: Zoë\nPet: a cat\n\nWho has a pet?")]
+    piped = "\ufeffName: Zoë\r\nPet: a cat\r\n".encode()
+    flags = [*GREEDY, "--max-tokens", "12", "--system", "Be brief.", "--repetition-penalty", "1.3"]
+    reply, _ = turing("run", smol, "Who has a pet?", *flags, stdin=piped)
+    assert reply.strip() == greedy_reply(reference, messages, 12, repetition_penalty=1.3).strip()
+
+
+def test_logprobs_are_the_models_own(turing, smol, reference):
+    tokenizer, model = reference
+    flags = ["--raw", "--max-tokens", "4", "--logprobs", "3", "--temperature", "2", "--logit-bias", "1000=50"]
+    lines = [json.loads(line) for line in turing("run", smol, "Once upon a", *flags)[0].splitlines()]
+    assert [line["token"] for line in lines] == [1000] * 4
+    tokens = tokenizer.encode("Once upon a") + [1000] * 3
+    with torch.no_grad():
+        expected = model(torch.tensor([tokens])).logits[0, -4:].log_softmax(-1)
+    for line, row in zip(lines, expected, strict=True):
+        assert line["logprob"] == pytest.approx(row[1000].item(), abs=0.05)
+        assert [other["logprob"] for other in line["likeliest"]] == pytest.approx(
+            row.topk(3).values.tolist(), abs=0.05
+        )
+
+
+def test_a_seed_fixes_the_reply_at_any_thread_count(turing, smol):
+    def story(seed, threads):
+        return turing(
+            "run",
+            smol,
+            "Tell a story.",
+            "--temperature",
+            "1.2",
+            "--max-tokens",
+            "12",
+            "--seed",
+            seed,
+            "--threads",
+            threads,
+        )
+
+    assert story("7", "1") == story("7", "2") != story("8", "2")
+
+
+def test_a_stop_string_cuts_the_reply(turing, smol):
+    assert (
+        turing("run", smol, "--raw", "--stop", "never", "--stop", ", 7", *GREEDY, stdin=b"1, 2, 3, 4,\n")[0]
+        == " 5, 6\n"
+    )
+
+
+def test_a_full_context_is_reported(turing, smol):
+    _, notice = turing("run", smol, "1, 2, 3, 4,", "--raw", "--context", "16", *GREEDY)
+    assert "context of 16 tokens is full" in notice
+
+
+def test_the_models_settings_and_every_end_token_apply(turing, altered):
+    settings = {"do_sample": True, "temperature": 5.0, "top_k": 1, "eos_token_id": [1000]}
+    folder = altered(generation_config=settings)
+    assert turing("run", folder, "1, 2, 3, 4,", "--raw", "--max-tokens", "3")[0] == " 5,\n"
+    for token in (1000, 2):  # the second is the tokenizer's
+        flags = ["--logit-bias", f"{token}=100", "--logprobs", "0", "--max-tokens", "3"]
+        line = json.loads(turing("run", folder, "Hi", *flags)[0])
+        assert (line["token"], line["text"]) == (token, "")
+
+
+def test_a_model_without_a_template_continues_the_text(turing, altered):
+    folder = altered(tokenizer_config={"chat_template": None})
+    reply, notice = turing("run", folder, "1, 2, 3, 4,", "--max-tokens", "3", *GREEDY)
+    assert reply == " 5,\n"
+    assert "no chat template" in notice
+    assert "--system needs a chat template" in turing("run", folder, "Hi", "--system", "x", status=1)[1]
+
+
+def test_a_broken_template_stops_chat_but_not_raw_text(turing, altered):
+    folder = altered(tokenizer_config={"chat_template": "{% if %}"})
+    assert "template" in turing("run", folder, "Hi", status=1)[1]
+    assert turing("run", folder, "1, 2, 3, 4,", "--raw", "--max-tokens", "3", *GREEDY)[0] == " 5,\n"
+
+
+def test_a_context_beyond_memory_is_shortened_or_refused(turing, altered):
+    folder = altered(config={"max_position_embeddings": 1 << 24})  # 387 GB of cache
+    assert "free memory holds a context of" in turing("run", folder, "Hi", "--max-tokens", "1")[1]
+    assert "is free" in turing("run", folder, "Hi", "--context", str(1 << 24), status=1)[1]
+
+
+@pytest.mark.parametrize(
+    ("args", "stdin", "status", "cause"),
+    [
+        (
+            ["run", SMOL, "--raw", "--context", "8"],
+            b"a" + b" a" * 19,
+            1,
+            "20 tokens, but the context holds 8",
+        ),
+        (["run", SMOL, "Hi", "--context", "9000"], b"", 1, "9000 tokens is more than the model's 8192"),
+        (["run", SMOL], b"", 1, "there is no prompt"),
+        (["run", SMOL, "", "--raw"], b"", 1, "the prompt is empty"),
+        (["run", SMOL], "café".encode("latin-1"), 1, "UTF-8"),
+        (["run", SMOL], "Hi".encode("utf-16"), 1, "UTF-16"),
+        (["run", SMOL, b"caf\xe9"], b"", 1, "PROMPT"),
+        (["run", SMOL, "Hi", "--top-p", "2"], b"", 1, "top_p is 2"),
+        (["run", SMOL, "Hi", "--temperature", "nan"], b"", 1, "temperature is nan"),
+        (["run", SMOL, "Hi", "--logit-bias", f"{2**40}=1"], b"", 1, f"logit_bias holds token {2**40}"),
+        (["run", SMOL, "Hi", "--quant", "Q9"], b"", 1, "Q9"),
+        (["run", SMOL, "Hi", "--logit-bias", "7"], b"", 2, "TOKEN=X"),
+        (["run", SMOL, "Hi", "--temperature", "0,7"], b"", 2, "'0,7' is not a number"),
+        (["run", SMOL, "Hi", "--seed", "-1"], b"", 2, "--seed"),
+        (["run", SMOL, "Hi", "--threads", "0"], b"", 2, "--threads"),
+        (["run", SMOL, "Hi", "--device", "tpu"], b"", 2, "auto, cpu or cuda"),
+        (["run", SMOL, "Hi", "--raw", "--system", "x"], b"", 2, "--raw"),
+        (["run", "./no\nsuch\x1b.gguf", "Hi"], b"", 1, "such"),
+        (["run"], b"", 2, "MODEL"),
+        (["walk"], b"", 2, "walk"),
+        (["bench", SMOL, "--sequences", "1,0"], b"", 2, "--sequences"),
+        (["eval", "perplexity", SMOL, "--text", "absent.txt"], b"", 1, "cannot open absent.txt"),
+        (["eval", "perplexity", SMOL, "--text", "."], b"", 1, "Is a directory"),
+        (["eval", "perplexity", SMOL, "--text", "/dev/stdin"], b"a", 1, "too short"),
+    ],
+)
+def test_a_failure_is_one_line_that_names_the_cause(turing, smol, args, stdin, status, cause):
+    output, message = turing(*args, stdin=stdin, status=status)
+    assert output == ""
+    assert cause in message
+    assert message.startswith("turing: ") and message[:-1].isprintable()
+
+
+def test_cuda_is_not_replaced_in_silence(turing, smol):
+    assert "CUDA" in turing("run", smol, "Hi", "--device", "cuda", status=1, CUDA_VISIBLE_DEVICES="")[1]
+
+
+class Terminal:
+    """`turing` on a pseudo-terminal of its own."""
+
+    def __init__(self, build, *args):
+        self.master, slave = pty.openpty()
+        command = ["setsid", "--ctty", "--wait", build / "turing", *args]
+        environment = os.environ | {"TERM": "xterm", "LC_ALL": "C"}
+        self.process = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, env=environment)
+        os.close(slave)
+        self.unread = b""
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.master)
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def read(self, seconds):
+        ready = select.select([self.master], [], [], seconds)[0]
+        if ready:
+            self.unread += os.read(self.master, 4096).replace(b"\r", b"")
+        return ready
+
+    def read_until(self, mark):
+        while mark.encode() not in self.unread:
+            assert self.read(120), self.unread
+        before, _, self.unread = self.unread.partition(mark.encode())
+        return before.decode()
+
+    def ask(self, keys):
+        self.type(keys + "\r")
+        self.read_until("\n")
+        return self.read_until("\n> ").strip()
+
+
+def test_chat_edits_utf8_and_remembers_the_conversation(build, smol, reference):
+    messages = [user("My name is Zoë.")]
+    first = greedy_reply(reference, messages, 12)
+    messages += [{"role": "assistant", "content": first}, user("What is my name?")]
+    with Terminal(build, "run", smol, *GREEDY, "--max-tokens", "12") as terminal:
+        terminal.read_until("> ")
+        assert terminal.ask("My name is Zoë語\x7f.") == first.strip()
+        assert terminal.ask("What is my name?") == greedy_reply(reference, messages, 12).strip()
+        terminal.type("/clear\r")
+        terminal.read_until("\n> ")
+        assert terminal.ask("My name is Zoë.") == first.strip()
+        terminal.type("\x04")
+        assert terminal.process.wait(60) == 0
+
+
+def test_ctrl_c_stops_the_reply_and_not_the_chat(build, smol, reference):
+    endless = f"{reference[0].encode(' moon')[0]}=100"
+    with Terminal(build, "run", smol, "--logit-bias", endless, "--context", "1000") as terminal:
+        terminal.read_until("> ")
+        assert "but the context holds 1000" in terminal.ask("1" * 1000)
+        for _ in range(2):
+            terminal.type("Go.\r")
+            terminal.read_until(" moon moon")
+            terminal.type("\x03")
+            assert "is full" not in terminal.read_until("\n> ")
+        terminal.type("Never mind")
+        terminal.read_until("mind")
+        for _ in range(20):  # the editor notices Ctrl-C only while it waits for a key
+            terminal.type("\x03")
+            terminal.read(0.5)
+            if b"> " in terminal.unread:
+                break
+        assert "moon" not in terminal.read_until("> ")
+        terminal.type("\x04")
+        assert terminal.process.wait(60) == 0
+
+
+def test_a_model_cannot_drive_the_terminal(build, turing, smol, reference):
+    (escape,) = reference[0].encode("\x1b")
+    args = ["run", smol, "Hi", "--logit-bias", f"{escape}=100", "--max-tokens", "2"]
+    with Terminal(build, *args) as terminal:
+        assert terminal.read_until("\n") == "␛␛"
+    assert turing(*args)[0] == "\x1b\x1b\n"
+
+
+def test_perplexity_equals_transformers(turing, smol, reference, tmp_path):
+    tokenizer, model = reference
+    file = tmp_path / "text.txt"
+    file.write_text(TEXT * 2, encoding="utf-8-sig", newline="\r\n")
+    chunks = torch.tensor([tokenizer.encode(TEXT * 2)]).split(100, dim=1)
+    with torch.no_grad():
+        surprise = sum(model(chunk, labels=chunk).loss.item() * (chunk.numel() - 1) for chunk in chunks)
+    tokens = sum(chunk.numel() - 1 for chunk in chunks)
+
+    result = json.loads(turing("eval", "perplexity", smol, "--text", file, "--context", "100", "--json")[0])
+    assert (result["chunks"], result["tokens"]) == (len(chunks), tokens)
+    assert result["perplexity"] == pytest.approx(torch.tensor(surprise / tokens).exp().item(), rel=2e-3)
+
+
+def test_divergence_from_a_baseline_equals_transformers(turing, smol, reference, altered, tmp_path):
+    tokenizer, baseline = reference
+    folder = altered(config={"rope_theta": 20000.0})
+    chunk = torch.tensor([tokenizer.encode(TEXT)[:70]])
+    with torch.no_grad():
+        p = baseline(chunk).logits[0, :-1].log_softmax(-1)
+        q = (
+            AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)(chunk)
+            .logits[0, :-1]
+            .log_softmax(-1)
+        )
+
+    flags = ["--text", "/dev/stdin", "--baseline", smol, "--context", "70", "--chunks", "1", "--json"]
+    result = json.loads(turing("eval", "perplexity", folder, *flags, stdin=TEXT.encode())[0])
+    assert result["kl_divergence"] == pytest.approx((p.exp() * (p - q)).sum(-1).mean().item(), rel=0.01)
+    agreement = (p.argmax(-1) == q.argmax(-1)).float().mean().item()
+    assert result["top1_agreement"] == pytest.approx(agreement, abs=0.015)
+
+
+def test_bench_reports_speed_and_memory(turing, smol):
+    flags = [
+        "--prompt-tokens",
+        "40",
+        "--tokens",
+        "2",
+        "--sequences",
+        "1,3",
+        "--depth",
+        "31",
+        "--repeats",
+        "2",
+    ]
+    result = json.loads(turing("bench", smol, *flags, "--device", "cpu", "--json")[0])
+    assert [decode["sequences"] for decode in result["decode"]] == [1, 3]
+    for speed in (result["prefill"], *result["decode"]):
+        assert speed["tokens_per_second"] == pytest.approx(sum(speed["runs"]) / 2)
+        assert speed["share_of_ceiling"] > 0
+    assert result["kv_bytes"] == 3 * 64 * (30 * 2 * 3 * 64 * 2)  # two pages for each sequence
+    file_bytes = (smol / "model.safetensors").stat().st_size
+    assert file_bytes < result["peak_memory_bytes"] < 1.1 * file_bytes + result["kv_bytes"] + 100e6
+
+
+def test_show_describes_the_model(turing, smol):
+    fields = {line[:21].strip(): line[21:] for line in turing("show", smol)[0].splitlines()}
+    assert fields["parameters"] == "134.5 million"
+    assert fields["layers"] == "30 of width 576"
+    assert fields["end tokens"] == "2 <|im_end|>"
+
+
+def test_pull_list_and_rm(turing, tmp_path):
+    with closing(MockHub()) as hub:
+        hub.publish("org/repo", folder_model())
+        places = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_CACHE": str(tmp_path / "hub")}
+        places |= {"HF_TOKEN": "", "HF_HUB_OFFLINE": "0", "no_proxy": "127.0.0.1"}
+        path, progress = turing("pull", "org/repo", **places)
+        assert "org/absent" in turing("pull", "org/absent", status=1, **places)[1]
+    assert Path(path.strip(), "model.safetensors").read_bytes() == folder_model()["model.safetensors"]
+    assert "downloading model.safetensors (50 kB)" in progress
+    assert turing("list", **places)[0].split()[:3] == ["org/repo", "50", "kB"]
+    assert turing("rm", "org/repo", **places)[0] == "removed org/repo and freed 50 kB\n"
+    assert turing("list", **places)[0] == ""
+    assert "org/repo" in turing("rm", "org/repo", status=1, **places)[1]

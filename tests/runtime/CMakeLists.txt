@@ -1,0 +1,1 @@
+turing_test(runtime turing_runtime)
