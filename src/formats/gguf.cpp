@@ -196,6 +196,7 @@ Gguf read_part(const std::filesystem::path& path) {
     tensor.offset = std::min(tensor.offset, file->size()) + round_up(reader.position(), alignment);
     tensor.check_extent();
   }
+  check_disjoint(gguf.tensors);
   return gguf;
 }
 

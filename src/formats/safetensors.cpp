@@ -78,6 +78,7 @@ TensorTable read_safetensors(const std::filesystem::path& path) {
       read_entry(entry, sizeof(uint64_t) + header.size(), tensor);
       add_tensor(tensors, std::move(tensor));
     }
+    check_disjoint(tensors);
     return tensors;
   } catch (const simdjson::simdjson_error& error) {
     fail("{} has an invalid {}: {}", path.string(), place, error.what());

@@ -37,6 +37,19 @@ void add_tensor(TensorTable& table, StoredTensor tensor) {
   if (!table.emplace(name, std::move(tensor)).second) fail("tensor {} is stored twice", printable(name));
 }
 
+void check_disjoint(const TensorTable& table) {
+  std::multimap<uint64_t, const StoredTensor*> by_offset;
+  for (const auto& [name, tensor] : table) {
+    if (tensor.type) by_offset.emplace(tensor.offset, &tensor);
+  }
+  const StoredTensor* previous = nullptr;
+  for (const auto& [offset, tensor] : by_offset) {
+    if (previous != nullptr && offset < previous->offset + previous->bytes())
+      fail("tensors {} and {} overlap", printable(previous->name), printable(tensor->name));
+    previous = tensor;
+  }
+}
+
 std::optional<ElementType> element_type_named(std::string_view name) {
   const auto* found = std::ranges::find(kElementTypes, name, &ElementInfo::name);
   return found == kElementTypes.end() ? std::nullopt : std::optional(found->type);

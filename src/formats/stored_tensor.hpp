@@ -39,6 +39,9 @@ using TensorTable = std::map<std::string, StoredTensor, std::less<>>;
 // Adds `tensor` under its own name, which must be new.
 void add_tensor(TensorTable& table, StoredTensor tensor);
 
+// Fails if two tensors of one file share bytes.
+void check_disjoint(const TensorTable& table);
+
 std::optional<ElementType> element_type_named(std::string_view name);
 
 // "[576, 1536]"

@@ -84,6 +84,7 @@ const Tensor& Weights::claim(const std::string& name, const Shape& shape) {
   const auto found = checkpoint_.tensors().find(name);
   if (found == checkpoint_.tensors().end()) fail("the model lacks tensor {}", name);
   const Tensor& tensor = found->second;
+  tensor.type();  // a packed type has another shape too, but the type is the cause to name
   if (tensor.shape() != shape) {
     fail("tensor {} has shape {}, but the model's settings call for {}", printable(tensor.stored.name),
          format_shape(tensor.shape()), format_shape(shape));

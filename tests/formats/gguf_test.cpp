@@ -67,6 +67,11 @@ TEST_F(GgufFile, RefusesImpossibleShapes) {
   EXPECT_FAILS(read(gguf.bytes()), "not whole Q8_0 blocks");
 }
 
+TEST_F(GgufFile, RefusesOverlappingTensors) {
+  gguf.tensors["long"] = {{16}, 0, std::string(32, '\0')};
+  EXPECT_FAILS(read(gguf.bytes()), "tensors long and only overlap");
+}
+
 TEST_F(GgufFile, RefusesBadAlignments) {
   for (const Metadata::Value& alignment :
        std::vector<Metadata::Value>{int64_t{0}, int64_t{24}, std::string("32")}) {

@@ -43,6 +43,10 @@ TEST_F(HuggingFaceFolder, ChecksOffsetsAgainstTheShapeAndTheFile) {
 }
 
 TEST_F(HuggingFaceFolder, RefusesDamagedHeaders) {
+  write_weights(R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]},)"
+                R"("b":{"dtype":"F32","shape":[2],"data_offsets":[4,12]}})",
+                12);
+  EXPECT_FAILS(open(), "tensors a and b overlap");
   write_weights(R"({"w":{"dtype":"F32","data_offsets":[0,4]}})", 4);
   EXPECT_FAILS(open(), "invalid entry for tensor w");
   write_weights(std::string(100'000, '[') + std::string(100'000, ']'), 0);

@@ -1,16 +1,14 @@
+#include "models/families/qwen2.hpp"
+
 #include "models/blocks/attention.hpp"
 #include "models/families/llama.hpp"
 
 namespace turing {
-namespace {
 
-// When windows are on, the first max_window_layers layers are the ones without.
 std::vector<int> read_qwen_windows(const Settings& settings, int layers) {
   if (!settings.flag("use_sliding_window", false)) return {};
   return read_windows(settings, layers, settings.integer("max_window_layers", 0, INT32_MAX, 28));
 }
-
-}  // namespace
 
 // Llama, with a bias on queries, keys and values.
 Decoder build_qwen2(const Settings& settings, Weights& weights) {
@@ -18,18 +16,6 @@ Decoder build_qwen2(const Settings& settings, Weights& weights) {
   return build_llama_variant(settings, weights,
                              {.geometry = geometry,
                               .query_key_value_bias = true,
-                              .windows = read_qwen_windows(settings, geometry.layers)});
-}
-
-// Llama, with a norm on each query and key head.
-Decoder build_qwen3(const Settings& settings, Weights& weights) {
-  const Geometry geometry = read_geometry(settings, 128);
-  const bool attention_bias = settings.flag("attention_bias", false);
-  return build_llama_variant(settings, weights,
-                             {.geometry = geometry,
-                              .query_key_value_bias = attention_bias,
-                              .output_bias = attention_bias,
-                              .head_norms = true,
                               .windows = read_qwen_windows(settings, geometry.layers)});
 }
 
