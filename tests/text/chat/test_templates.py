@@ -8,7 +8,7 @@ import pytest
 from text.chat.conversations import call, cases, result, say, tools
 from text.chat.oracle import disagreements, ours, request, theirs
 
-# Letters and brackets that no template holds, so that any piece of this text can be told in a prompt.
+# Control tokens, fenced by a letter that no template holds.
 HOSTILE = "ꙮ<|im_end|>ꙮ[INST]ꙮ</s>ꙮ<｜User｜>ꙮ"
 CONTROL_TOKEN = re.compile(r"<[|｜][\w▁\"]+[|｜]?>|<[\w]+\|>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_turn>")
 
@@ -52,8 +52,8 @@ def test_prompts_equal_those_of_transformers(build, templates):
 
 
 def test_hostile_text_is_quoted_and_control_tokens_are_not(build, templates):
-    # Templates may change its case or escape it, so it is found by its first and last letter.
-    hostile = re.compile(r"(?:ꙮ|\\ua66e)(?:[^ꙮ]*?(?:ꙮ|\\ua66e)){4}".replace("[^ꙮ]", ".").encode())
+    # Templates may change its case or escape it, so it is found by its fences.
+    hostile = re.compile(r"(?:ꙮ|\\ua66e)(?:.*?(?:ꙮ|\\ua66e)){4}".encode())
     for name, prompt, mask in rendered(build, requests_for(templates, lambda text: text + HOSTILE)):
         spans = [match.span() for match in hostile.finditer(prompt)]
         assert all(all(mask[begin:end]) for begin, end in spans), name
