@@ -4,7 +4,6 @@ import re
 from pathlib import Path
 
 import pytest
-
 from text.chat.conversations import call, cases, result, say, tools
 from text.chat.oracle import disagreements, ours, request, theirs
 

@@ -4,7 +4,6 @@ import random
 from pathlib import Path
 
 import pytest
-
 from text.chat.oracle import disagreements, ours, request
 
 VARIABLES = {
