@@ -10,6 +10,10 @@
 // vector type, and is compiled for each instruction set.
 namespace turing::cpu {
 
+// Panels that a lone token's product reads side by side. On many processors one sequential read does
+// not fill a core's share of the memory's bandwidth, and several distant ones do.
+inline constexpr int kStreams = 4;
+
 // Consecutive panels of a matrix times some rows of input.
 struct ProductTask {
   ElementType type;

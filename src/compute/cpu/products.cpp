@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "compute/cpu/packed_matrix.hpp"
 
 namespace turing::cpu {
 namespace {
@@ -11,7 +10,9 @@ namespace {
 // A run of tokens whose input stays in the second-level cache while panels stream past it.
 constexpr int kInputBytes = 384 << 10;
 constexpr int kMinTokenRun = 48;  // fewer would make the weights' stream the limit
-constexpr int kTasksPerThread = 4;
+constexpr int kWholeTiles = 24;    // tokens that every instruction set's tiles divide
+constexpr int kMaxPanelRun = 32;  // with a long token run, more would push the outputs out of the cache
+constexpr size_t kMinPieceBytes = 32 << 10;
 
 // Rows are a cache line longer than they need be, or a tile's rows would all fall in one cache set.
 size_t float_stride(int columns) { return round_up(columns, kSliceColumns) + 16; }
@@ -59,19 +60,27 @@ void Products::prepare(Rows input, const Norm* norm, std::span<const Projection>
   });
 }
 
-// Calls `body(tokens, panels)` on pieces that cover the output. Pieces never split a sum.
+// Calls `body(tokens, panels)` on pieces that cover the output. Pieces never split a sum. They shrink
+// towards the end, so that streams are long and yet the threads finish together.
 template <class Body>
-void Products::share_out(int tokens, int panels, const Matrix& matrix, const Body& body) {
+void Products::share_out(int tokens, int panels, const PackedMatrix& matrix, const Body& body) {
   const int longest_run = std::max<int>(kMinTokenRun, kInputBytes / input_row_bytes(matrix));
-  const int token_run = round_up(divide_up(tokens, divide_up(tokens, longest_run)), 24);  // whole tiles
-  const int panel_run =
-      round_up(divide_up(panels, workers_.pool.size() * kTasksPerThread), tokens == 1 ? 4 : 1);
-  const int across = divide_up(panels, panel_run);
-  workers_.pool.run(divide_up(tokens, token_run) * across, [&](int task, int) {
-    const int token = task / across * token_run, panel = task % across * panel_run;
-    body(Range{token, std::min(token_run, tokens - token)},
-         Range{panel, std::min(panel_run, panels - panel)});
-  });
+  const int token_run = round_up(divide_up(tokens, divide_up(tokens, longest_run)), kWholeTiles);
+  const int most = tokens > kWholeTiles ? kMaxPanelRun : panels;
+  const int fewest = static_cast<int>(divide_up(kMinPieceBytes, matrix.panel_bytes));
+
+  pieces_.clear();
+  int left = divide_up(tokens, token_run) * panels;
+  for (int token = 0; token < tokens; token += token_run) {
+    for (int panel = 0, count = 0; panel < panels; panel += count, left -= count) {
+      count = std::max(fewest, std::min(most, left / (2 * workers_.pool.size())));
+      if (count > kStreams) count -= count % kStreams;
+      count = std::min(count, panels - panel);
+      pieces_.push_back({{token, std::min(token_run, tokens - token)}, {panel, count}});
+    }
+  }
+  workers_.pool.run(static_cast<int>(pieces_.size()),
+                    [&](int task, int) { body(pieces_[task].tokens, pieces_[task].panels); });
 }
 
 void Products::multiply(const Projection& projection, Range tokens, Range panels, Write write) const {
@@ -99,7 +108,7 @@ void Products::project(Rows input, const Norm* norm, std::span<const Projection>
   // The matrices are shared out as if they were stacked.
   int stacked = 0;
   for (const Projection& projection : projections) stacked += packed(projection.linear).panels;
-  share_out(input.count, stacked, *projections[0].linear.matrix, [&](Range tokens, Range panels) {
+  share_out(input.count, stacked, packed(projections[0].linear), [&](Range tokens, Range panels) {
     for (const Projection& projection : projections) {
       const int own = packed(projection.linear).panels;
       const int begin = std::max(panels.first, 0), end = std::min(panels.first + panels.count, own);
@@ -113,7 +122,7 @@ void Products::project_gated(const GatedArgs& args) {
   if (args.output.count == 0) return;
   const Projection both[] = {{args.gate, args.output}, {args.up, args.scratch}};
   prepare(args.input.rows, &args.input.norm, both);
-  share_out(args.output.count, packed(args.gate).panels, *args.gate.matrix, [&](Range tokens, Range panels) {
+  share_out(args.output.count, packed(args.gate).panels, packed(args.gate), [&](Range tokens, Range panels) {
     for (const Projection& projection : both) multiply(projection, tokens, panels, Write::kReplace);
     const int first = panels.first * kPanelRows;
     const int count = std::min(panels.count * kPanelRows, args.output.width - first);

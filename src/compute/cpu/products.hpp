@@ -1,8 +1,10 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "base/platform.hpp"
+#include "compute/cpu/packed_matrix.hpp"
 #include "compute/cpu/workers.hpp"
 
 namespace turing::cpu {
@@ -25,14 +27,19 @@ class Products {
     int first;
     int count;
   };
+  struct Piece {
+    Range tokens;
+    Range panels;
+  };
 
   void prepare(Rows input, const Norm* norm, std::span<const Projection> readers);
   template <class Body>
-  void share_out(int tokens, int panels, const Matrix& matrix, const Body& body);
+  void share_out(int tokens, int panels, const PackedMatrix& matrix, const Body& body);
   void multiply(const Projection& projection, Range tokens, Range panels, Write write) const;
   float* thread_row(int thread) const { return thread_rows_.as<float>() + thread * row_capacity_; }
 
   Workers& workers_;
+  std::vector<Piece> pieces_;
   int row_limit_ = 0;
   size_t row_capacity_ = 0;
   VirtualMemory thread_rows_;

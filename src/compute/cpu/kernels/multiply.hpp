@@ -10,9 +10,7 @@ namespace turing::cpu {
 namespace {
 
 inline constexpr int kTilesAcross = kPanelRows / kTileWidth;
-// One sequential read does not fill a core's share of the memory's bandwidth; several distant ones do.
-inline constexpr int kStreams = 4;
-// How far ahead to fetch: one of those streams into the first-level cache, a lone one into the second.
+// How far ahead to fetch: one of several streams into the first-level cache, a lone one into the second.
 inline constexpr size_t kStreamAhead = 1536, kLoneAhead = 4096;
 
 // Adds one slice of weights, unpacked once, to the totals of all the tokens.
