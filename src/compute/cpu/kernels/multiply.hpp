@@ -97,9 +97,11 @@ __attribute__((noinline)) void multiply_tile(const ProductTask& task, const Tile
           __builtin_prefetch(ahead + s * stream_bytes + line, 0, Streams > 1 ? 3 : 2);
         }
         const auto& block = *reinterpret_cast<const Block*>(panel + s * stream_bytes);
-#pragma GCC unroll 1
+        TURING_UNROLL
         for (int across = 0; across < kTilesAcross; ++across) {
           const int row = across * kTileWidth;
+          // Otherwise the compiler keeps one tile's broadcast inputs for the next, on the stack.
+          asm volatile("" : "+r"(input));
           if constexpr (Format::kQuantised) {
             add_quantised_slice<Format>(totals[s][across], block, slice, row, input, stride);
           } else {
