@@ -10,7 +10,7 @@ namespace {
 // A run of tokens whose input stays in the second-level cache while panels stream past it.
 constexpr int kInputBytes = 384 << 10;
 constexpr int kMinTokenRun = 48;  // fewer would make the weights' stream the limit
-constexpr int kWholeTiles = 24;    // tokens that every instruction set's tiles divide
+constexpr int kWholeTiles = 24;   // tokens that every instruction set's tiles divide
 constexpr int kMaxPanelRun = 32;  // with a long token run, more would push the outputs out of the cache
 constexpr size_t kMinPieceBytes = 32 << 10;
 

@@ -1,0 +1,1 @@
+turing_test(base turing_base)
