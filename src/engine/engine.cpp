@@ -21,7 +21,7 @@ RequestId Engine::submit(Request request) {
   const RequestId id = next_id_++;
   const int first_output = request.score_prompt ? 0 : static_cast<int>(request.prompt.size()) - 1;
   scheduler_.add(id, request.prompt, first_output, request.use_cache);
-  replies_.try_emplace(id, std::move(request), tokenizer_, limits_.context);
+  replies_.emplace(id, Reply(std::move(request), tokenizer_, limits_.context));
   return id;
 }
 

@@ -12,9 +12,9 @@
 
 // Clones are chosen before the thread sanitizer has started, which it does not survive.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
-#define TURING_VECTORISED __attribute__((target_clones("avx2", "default"), flatten))
+#define TURING_VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
-#define TURING_VECTORISED __attribute__((flatten))
+#define TURING_VECTORISED
 #endif
 
 namespace turing {
