@@ -15,7 +15,8 @@ float number(const BlockQ5_0& block, int i) { return to_float(block.scale) * (bl
 float number(const BlockQ4_0& block, int i) { return to_float(block.scale) * (block.code(i) - 8); }
 
 float number(const BlockQ6_K& block, int i) {
-  return to_float(block.scale) * block.part_scales[i / 16] * (block.code(i) - 32);
+  const int8_t part_scale = block.part_scales[i / 16];
+  return to_float(block.scale) * part_scale * (block.code(i) - 32);
 }
 
 float number(const BlockQ4_K& block, int i) {

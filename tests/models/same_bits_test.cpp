@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <cmath>
-#include <cstring>
 #include <random>
 
 #include "compute/cpu/cpu_backend.hpp"
@@ -43,9 +43,10 @@ class SameBits : public testing::TestWithParam<std::tuple<ElementInfo, int>> {
                               int stride = 1) {
     const int width = kModel.vocabulary;
     for (int position = stride - 1; position < std::ssize(expected) / width; position += stride) {
-      if (std::memcmp(&expected[position * width], &actual.at(position / stride * width),
-                      width * sizeof(float)) != 0)
-        return position;
+      const auto bits = [](float logit) { return std::bit_cast<uint32_t>(logit); };
+      const std::span want(&expected[position * width], width),
+          got(&actual.at(position / stride * width), width);
+      if (!std::ranges::equal(want, got, {}, bits, bits)) return position;
     }
     return -1;
   }

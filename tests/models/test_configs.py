@@ -5,11 +5,10 @@ import struct
 import numpy as np
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
-
 from models.logits import Refused, mean_kl, our_logits, reference_logits
 from models.tiny_checkpoints import LLAMA3, YARN, build_model, edit_json, random_tokens, write_gguf
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 TOKENS = random_tokens(80)
 

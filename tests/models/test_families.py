@@ -3,16 +3,16 @@
 import gguf
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
 from models.logits import mean_kl, our_logits, reference_logits
 from models.tiny_checkpoints import GGUF_VARIANTS, VARIANTS, build_model, random_tokens, write_gguf
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MAX_KL = 1e-4
 TOKENS = random_tokens(150)
 TEXT = (
     "The lighthouse keeper counted 217 steps every evening. «Où est la clé ?», asked his niece, who had\n"
-    "come from Nantes to study the tides.\n\ndef period(length, g=9.81):\n    return 2 * pi * sqrt(length / g)\n"
+    "come from Nantes to study the tides.\n\n"
+    "def period(length, g=9.81):\n    return 2 * pi * sqrt(length / g)\n"
     "By morning the fog had lifted, and the ferry, three hours late, was finally tied up at the pier."
 )
 

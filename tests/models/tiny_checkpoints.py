@@ -108,7 +108,7 @@ def edit_json(path, remove=(), **changes):
 
 
 def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, **writer_options):
-    """Writes `model` in llama.cpp's conventions, without a vocabulary; returns the file, or the first part."""
+    """Writes `model` in llama.cpp's conventions, without a vocabulary; returns the (first) file."""
     config = model.config
     architecture = "llama" if config.model_type == "mistral" else config.model_type
     writer = gguf.GGUFWriter(path, architecture, **writer_options)
