@@ -1,2 +1,5 @@
 add_executable(kernel_bench kernels.cpp)
 target_link_libraries(kernel_bench PRIVATE turing_cpu turing_test_support)
+
+add_executable(gpu_bench gpu.cpp)
+target_link_libraries(gpu_bench PRIVATE turing_models turing_cuda_loader turing_test_support)

@@ -1,0 +1,185 @@
+// Times whole steps of a Llama of random weights on the GPU, and prints one line of JSON.
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <fstream>
+#include <map>
+#include <vector>
+
+#include "compute/cuda/cuda_backend.hpp"
+#include "formats/checkpoint.hpp"
+#include "models/model.hpp"
+#include "support/random_weights.hpp"
+#include "support/temporary_folder.hpp"
+
+namespace {
+
+using namespace turing;
+
+struct Llama {
+  int64_t layers, width, hidden, head_width;
+};
+
+const std::map<std::string, Llama> kLlamas{{"1B", {16, 2048, 8192, 64}}, {"8B", {32, 4096, 14336, 128}}};
+constexpr int64_t kVocabulary = 128256, kQueryHeads = 32, kKeyHeads = 8;
+constexpr int kSequences = 32, kShortContext = 512, kLongContext = 8192, kChunk = 2048;
+
+// Tensors of one type all start at the same random bytes of one file; each gets its own copy on the device.
+class RandomTensors {
+ public:
+  explicit RandomTensors(int64_t width) : width_(width) {}
+
+  Tensor take(ElementType type, Shape shape) {
+    auto& file = files_[type];
+    if (file == nullptr) file = write(type);
+    return {{"random", std::move(shape), std::string(info(type).name), type, file}};
+  }
+
+ private:
+  std::shared_ptr<const File> write(ElementType type) const {
+    const std::filesystem::path path = folder_.path() / info(type).name;
+    std::ofstream out(path, std::ios::binary);
+    if (type == ElementType::kF32) {  // the norms
+      const std::vector<float> ones(width_, 1);
+      out.write(reinterpret_cast<const char*>(ones.data()), width_ * sizeof(float));
+    } else {
+      const MatrixSource source = random_matrix(type, 501, width_, 1);
+      std::vector<char> bytes(source.bytes());
+      source.read(0, source.rows, reinterpret_cast<std::byte*>(bytes.data()));
+      for (int row = 0; row < kVocabulary; row += source.rows) out.write(bytes.data(), source.bytes());
+    }
+    out.close();
+    return std::make_shared<File>(path);
+  }
+
+  int64_t width_;
+  TemporaryFolder folder_;
+  std::map<ElementType, std::shared_ptr<const File>> files_;
+};
+
+Checkpoint random_checkpoint(const Llama& llama, const QuantMix& mix) {
+  const auto [layers, width, hidden, head_width] = llama;
+  CheckpointContents contents{"random", Settings("random")};
+  contents.settings.set("model_type", std::string("llama"));
+  for (const auto& [key, value] : {std::pair{"vocab_size", kVocabulary},
+                                   {"max_position_embeddings", kLongContext},
+                                   {"num_hidden_layers", layers},
+                                   {"hidden_size", width},
+                                   {"intermediate_size", hidden},
+                                   {"num_attention_heads", kQueryHeads},
+                                   {"num_key_value_heads", kKeyHeads}}) {
+    contents.settings.set(key, value);
+  }
+  RandomTensors random(width);
+  const auto add = [&](const std::string& name, ElementType type, Shape shape) {
+    contents.tensors.emplace(name + ".weight", random.take(type, std::move(shape)));
+  };
+  add("model.embed_tokens", mix.ordinary, {kVocabulary, width});
+  add("model.norm", ElementType::kF32, {width});
+  add("lm_head", mix.head, {kVocabulary, width});
+  for (int layer = 0; layer < layers; ++layer) {
+    const std::string at = fmt::format("model.layers.{}.", layer);
+    const ElementType finer =
+        layer_sensitivity(layer, layers) == Sensitivity::kHigh ? mix.high : mix.ordinary;
+    add(at + "input_layernorm", ElementType::kF32, {width});
+    add(at + "self_attn.q_proj", mix.ordinary, {width, width});
+    add(at + "self_attn.k_proj", mix.ordinary, {kKeyHeads * head_width, width});
+    add(at + "self_attn.v_proj", finer, {kKeyHeads * head_width, width});
+    add(at + "self_attn.o_proj", mix.ordinary, {width, width});
+    add(at + "post_attention_layernorm", ElementType::kF32, {width});
+    add(at + "mlp.gate_proj", mix.ordinary, {hidden, width});
+    add(at + "mlp.up_proj", mix.ordinary, {hidden, width});
+    add(at + "mlp.down_proj", finer, {width, hidden});
+  }
+  return {std::move(contents), nullptr};
+}
+
+double milliseconds(FunctionRef<void()> work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
+
+// The last `count` positions before `end` of each sequence, and the logits of the last of them.
+class Step {
+ public:
+  Step(int sequences, int count, int end) {
+    for (int sequence = 0; sequence < sequences; ++sequence) {
+      // Only the first sequence grows long, so its pages come last.
+      const int first_page = (kSequences - 1 - sequence) * kShortContext / kPageTokens;
+      const auto page = [&](int position) { return first_page + position / kPageTokens; };
+      sequences_.push_back({static_cast<int>(tokens_.size()), count, static_cast<int>(pages_.size())});
+      for (int position = 0; position < end; position += kPageTokens) pages_.push_back(page(position));
+      for (int position = end - count; position < end; ++position) {
+        tokens_.push_back((position * 7919 + sequence * 31) % kVocabulary);
+        positions_.push_back(position);
+        slots_.push_back(page(position) * kPageTokens + position % kPageTokens);
+      }
+      outputs_.push_back(static_cast<int>(tokens_.size()) - 1);
+    }
+  }
+
+  Batch batch() const { return {tokens_, positions_, slots_, sequences_, pages_, outputs_}; }
+
+ private:
+  std::vector<int32_t> tokens_, positions_, slots_, pages_, outputs_;
+  std::vector<SequenceRows> sequences_;
+};
+
+void run(const std::string& size, const std::string& quant) {
+  const Checkpoint checkpoint = random_checkpoint(kLlamas.at(size), find_quant_mix(quant));
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Model> model;
+  const double starting = milliseconds([&] { backend = make_cuda_backend(); });
+  const double loading = milliseconds([&] { model = load_model(checkpoint, *backend); });
+  const Ceilings ceilings = backend->measure_ceilings();
+  model->reserve({kChunk, kSequences, kSequences, kLongContext},
+                 (kSequences * kShortContext + kLongContext) / kPageTokens);
+  fmt::print(
+      R"({{"device": "{}", "model": "{} {}", "step_bytes": {}, "read_ceiling": {:.4g}, "float_ceiling": {:.4g}, )"
+      R"("start_ms": {:.0f}, "load_ms": {:.0f})",
+      backend->describe(), size, quant, model->info().step_bytes, ceilings.read_bytes_per_second,
+      ceilings.float_operations_per_second, starting, loading);
+
+  // The median on the host's clock, until the logits are on the device, or with `fetch` on the host.
+  std::vector<float> logits(kSequences * kVocabulary);
+  const auto time = [&](const std::string& name, const Step& step, bool fetch = false) {
+    std::vector<double> times(step.batch().rows() > kSequences ? 7 : 31);
+    for (double& time : times) {
+      time = milliseconds([&] {
+        const Rows rows = model->forward(step.batch());
+        backend->download(std::span(logits).first(fetch ? rows.size() : 1), rows.data);
+      });
+    }
+    if (!std::isnormal(logits[0])) fail("{} gave the logit {}", name, logits[0]);
+    std::ranges::sort(times);
+    fmt::print(R"(, "{}": {:.3f})", name, times[times.size() / 2]);
+  };
+  const auto fill = [&](int sequences, int context) {
+    const int count = kChunk / sequences;
+    for (int end = count; end <= context; end += count) model->forward(Step(sequences, count, end).batch());
+  };
+
+  for (const int tokens : {128, 512, kChunk}) time(fmt::format("prefill_{}", tokens), {1, tokens, tokens});
+  fill(1, kLongContext);
+  time("decode_1_long", {1, 1, kLongContext});
+  time("prefill_512_long", {1, 512, kLongContext});
+  fill(kSequences, kShortContext);
+  for (const int sequences : {1, 16})
+    time(fmt::format("fetched_{}", sequences), {sequences, 1, kShortContext}, true);
+  for (const int sequences : {kSequences, 16, 8, 1})
+    time(fmt::format("decode_{}", sequences), {sequences, 1, kShortContext});
+  fmt::print("}}\n");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    if (argc != 3 || !kLlamas.contains(argv[1])) fail("usage: gpu_bench 1B|8B QUANT");
+    run(argv[1], argv[2]);
+  } catch (const Error& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,248 @@
+#include "compute/cuda/gpu_backend.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+#include "compute/cuda/stepper.hpp"
+#include "compute/cuda/uploader.hpp"
+
+namespace turing::cuda {
+namespace {
+
+constexpr size_t kWorkspaceBytes = 32 << 20;
+
+struct DeviceBuffer final : Buffer {
+  DeviceMemory memory;
+  float* data() const override { return memory.as<float>().data(); }
+};
+
+struct DevicePages final : KvPages {
+  using KvPages::KvPages;
+  DeviceMemory memory;
+};
+
+Pages pages_of(const KvPages& cache) {
+  return {static_cast<const DevicePages&>(cache).memory.as<uint16_t>().data(), cache.shape.heads,
+          cache.shape.head_width};
+}
+
+const Tiles& tiles_of(const Matrix& matrix) { return static_cast<const TiledMatrix&>(matrix).tiles; }
+
+Factor factor_of(const Linear& linear, Rows output) {
+  return {tiles_of(*linear.matrix), linear.bias, output.data};
+}
+
+class GpuBackend final : public Backend {
+ public:
+  std::string describe() const override { return device_.name + ", CUDA"; }
+
+  int64_t free_memory() const override {
+    size_t free = 0, total = 0;
+    check(cudaMemGetInfo(&free, &total));
+    return static_cast<int64_t>(free);
+  }
+
+  Ceilings measure_ceilings() override {
+    constexpr int64_t kMebibyte = 1 << 20;
+    const int64_t bytes = std::min<int64_t>(free_memory() / 2 / kMebibyte, 2048) * kMebibyte;
+    const DeviceMemory memory = device_.allocate(bytes);
+    double operations = 0;
+    const double reading = fastest([&] { read_all(device_, memory.as<uint4>()); });
+    const double multiplying =
+        fastest([&] { operations = multiply_in_registers(device_, memory.as<float>().data()); });
+    return {bytes / reading, 0, operations / multiplying};
+  }
+
+  std::unique_ptr<Buffer> allocate(size_t floats) override {
+    auto buffer = std::make_unique<DeviceBuffer>();
+    buffer->memory = device_.allocate(floats * sizeof(float));
+    return buffer;
+  }
+
+  std::unique_ptr<Matrix> load(const MatrixSource& source) override {
+    if (!uploader_) uploader_.emplace(device_);
+    auto matrix = uploader_->upload(source);
+    most_chunks_ = std::max(most_chunks_, matrix->tiles.chunks);
+    return matrix;
+  }
+
+  std::unique_ptr<KvPages> allocate_pages(KvShape shape) override {
+    if (std::ranges::count(kHeadWidths, shape.head_width) == 0) {
+      fail("the CUDA back end has no attention for heads of width {}, only for {}", shape.head_width,
+           fmt::join(kHeadWidths, ", "));
+    }
+    auto pages = std::make_unique<DevicePages>(shape);
+    pages->memory =
+        device_.allocate(2 * sizeof(uint16_t) * kPageTokens * shape.head_width * shape.heads * shape.pages);
+    return pages;
+  }
+
+  void reserve(const StepLimits& limits) override {
+    uploader_.reset();
+    const size_t tokens = round_up(limits.rows, kFragmentTokens);
+    fragments_ = device_.allocate(tokens * most_chunks_ * kChunkColumns * sizeof(uint16_t));
+    scales_ = device_.allocate(tokens * sizeof(float));
+    workspace_ = device_.allocate(kWorkspaceBytes);
+  }
+
+  void upload(float* to, std::span<const float> from) override {
+    check(cudaMemcpyAsync(to, from.data(), from.size_bytes(), cudaMemcpyHostToDevice, writer().stream));
+    device_.wait();
+  }
+
+  void download(std::span<float> to, const float* from) override {
+    check(cudaMemcpyAsync(to.data(), from, to.size_bytes(), cudaMemcpyDeviceToHost, device_.stream));
+    device_.wait();
+  }
+
+  void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) override {
+    in_fragments_ = {};
+    stepper_.step(batch, forward);
+  }
+
+  void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) override {
+    cuda::embed(writer(), output, tiles_of(table), indices.data(), write);
+  }
+
+  void gather(Rows output, Rows input, std::span<const int32_t> indices) override {
+    cuda::gather(writer(), output, input, indices.data());
+  }
+
+  void normalize(Rows output, Rows input, const Norm& norm) override {
+    cuda::normalize(writer(), output, input, norm);
+  }
+
+  void activate(Rows rows, Activation activation, const float* factors) override {
+    cuda::activate(writer(), rows, activation, factors);
+  }
+
+  void multiply(Rows output, Rows input, const Linear& linear, Write write) override {
+    const bool ready = input.data == in_fragments_.data && input.count == in_fragments_.count &&
+                       input.width == in_fragments_.width;
+    run({.input = ready ? fragments_for(input) : convert(input, {}),
+         .factors = {factor_of(linear, output)},
+         .write = write});
+  }
+
+  // Neighbours of one type share a launch.
+  void project(const NormedRows& input, std::span<const Projection> projections) override {
+    const Fragments fragments = convert(input.rows, input.norm);
+    for (auto next = projections.begin(); next != projections.end();) {
+      Product product{.input = fragments};
+      const ElementType type = next->linear.matrix->type;
+      for (Factor& factor : product.factors) {
+        if (next == projections.end() || next->linear.matrix->type != type) break;
+        factor = factor_of(next->linear, next->output);
+        ++next;
+      }
+      run(product);
+    }
+  }
+
+  void project_gated(const GatedArgs& args) override {
+    if (args.gate.matrix->type != args.up.matrix->type) return Backend::project_gated(args);
+    run({.input = convert(args.input.rows, args.input.norm),
+         .factors = {factor_of(args.gate, args.output), factor_of(args.up, {})},
+         .gated = true,
+         .activation = args.activation});
+  }
+
+  void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) override {
+    run({.queries = rows, .head_width = head_width, .rotary = rotary}, batch);
+  }
+
+  void store(KvPages& cache, Rows keys, Rows values, const Batch& batch) override {
+    place({.keys = keys, .values = values, .cache = cache}, batch);
+  }
+
+  void place(const PlaceArgs& args, const Batch& batch) override {
+    const auto or_none = []<class Stage>(const Stage* stage) { return stage != nullptr ? *stage : Stage{}; };
+    run({args.queries, args.keys, args.values, args.cache.shape.head_width, or_none(args.query_norm),
+         or_none(args.key_norm), or_none(args.rotary), pages_of(args.cache)},
+        batch);
+  }
+
+  void attend(const AttendArgs& args, const Batch& batch) override {
+    const Attention attention{args.output, args.queries,           pages_of(args.cache), args.scale,
+                              args.window, batch.positions.data(), batch.pages.data()};
+    const AttentionPlan& plan = stepper_.plan();
+    // A product comes next, and is spared a kernel if its input is ready.
+    const int width = args.output.width;
+    const bool converts =
+        batch.rows() <= kNarrowTokens && width % kChunkColumns == 0 && width <= most_chunks_ * kChunkColumns;
+    attend_runs(writer(), attention, plan.runs);
+    attend_lone(writer(), attention,
+                {plan.lone_rows, plan.splits, workspace_.as<float>(),
+                 converts ? fragments_for(args.output) : Fragments{}});
+    if (converts) in_fragments_ = args.output;
+  }
+
+ private:
+  // The device, for work that may change any rows.
+  const Device& writer() {
+    in_fragments_ = {};
+    return device_;
+  }
+
+  Fragments fragments_for(Rows rows) const {
+    const Fragments fragments{fragments_.as<uint4>().data(), scales_.as<float>().data(), rows.count,
+                              divide_up(rows.width, kChunkColumns)};
+    invariant(rows.count <= std::ssize(scales_.as<float>()) && fragments.chunks <= most_chunks_,
+              "a product is within the limits that were reserved");
+    return fragments;
+  }
+
+  Fragments convert(Rows rows, const Norm& norm) {
+    const Fragments fragments = fragments_for(rows);
+    make_fragments(writer(), fragments, rows, norm);
+    return fragments;
+  }
+
+  void run(const Product& product) {
+    if (product.input.tokens == 0) return;
+    (product.input.tokens <= kNarrowTokens ? multiply_narrow : multiply_wide)(writer(), product);
+  }
+
+  void run(Placement placement, const Batch& batch) {
+    placement.positions = batch.positions.data();
+    placement.slots = batch.slots.data();
+    cuda::place(writer(), placement, std::max(placement.queries.count, placement.keys.count));
+  }
+
+  // In seconds, of a few tries.
+  double fastest(FunctionRef<void()> enqueue) const {
+    const Event start = make_event(), end = make_event();
+    float best = std::numeric_limits<float>::max();
+    for (int attempt = 0; attempt < 10; ++attempt) {
+      check(cudaEventRecord(start.get(), device_.stream));
+      enqueue();
+      check(cudaEventRecord(end.get(), device_.stream));
+      device_.wait();
+      float milliseconds = 0;
+      check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()));
+      best = std::min(best, milliseconds);
+    }
+    return best / 1e3;
+  }
+
+  Device device_;
+  Stepper stepper_{device_};
+  std::optional<Uploader> uploader_;  // while loading
+  int most_chunks_ = 0;
+  DeviceMemory fragments_;
+  DeviceMemory scales_;
+  DeviceMemory workspace_;
+  Rows in_fragments_;  // the rows that `fragments_` are known to equal
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_gpu_backend() { return std::make_unique<GpuBackend>(); }
+
+}  // namespace turing::cuda

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/element_type.hpp"
+#include "compute/batch.hpp"
+#include "compute/cuda/device.hpp"
+#include "compute/operands.hpp"
+
+// What the host can enqueue. Every pointer is in the device's memory.
+namespace turing::cuda {
+
+// Weights lie in tiles of 16 rows and a chunk of columns. A warp multiplies a panel: two rows of tiles.
+inline constexpr int kTileRows = 16;
+inline constexpr int kPanelRows = 2 * kTileRows;
+inline constexpr int kChunkColumns = 128;
+
+// [row / 16][chunk] tiles, padded with zeros to whole panels and chunks.
+struct Tiles {
+  void* data;
+  ElementType type;
+  int rows;
+  int chunks;
+};
+
+size_t tile_bytes(ElementType type);
+
+// Packs `rows` rows, as a file stores them, from `first_row` on, which is the first of a tile. Sets
+// `overflow` when a float is beyond the range of 16 bits.
+void repack(const Device& device, const Tiles& tiles, const std::byte* stored, int first_row, int rows,
+            int columns, int* overflow);
+void embed(const Device& device, Rows output, const Tiles& table, const int32_t* indices, Write write);
+
+// A product's input: 16-bit floats in the order that tensor cores read them. Each token is divided by a
+// power of two that brings it into their range.
+struct Fragments {
+  uint4* data;    // room for whole blocks of `kFragmentTokens`
+  float* scales;  // [tokens] those powers of two
+  int tokens;
+  int chunks;
+};
+
+inline constexpr int kFragmentTokens = 128;
+
+// Normalises on the way, unless `norm` has no weight.
+void make_fragments(const Device& device, const Fragments& output, Rows input, const Norm& norm);
+void normalize(const Device& device, Rows output, Rows input, const Norm& norm);
+void gather(const Device& device, Rows output, Rows input, const int32_t* indices);
+void activate(const Device& device, Rows rows, Activation activation, const float* factors);
+
+struct Factor {
+  Tiles tiles;
+  const float* bias;
+  float* output;
+};
+
+// One input times up to three matrices of one type, or, when `gated`, activation(first) * second.
+struct Product {
+  static constexpr int kMaxFactors = 3;
+
+  Fragments input;
+  Factor factors[kMaxFactors];  // those not in use have no rows
+  Write write;
+  bool gated;
+  Activation activation;
+};
+
+// Up to this many rows, a step gives each the bits that it would get alone.
+inline constexpr int kNarrowTokens = 32;
+
+void multiply_narrow(const Device& device, const Product& product);
+void multiply_wide(const Device& device, const Product& product);
+
+// [page][head][keys, values][kPageTokens * head_width] 16-bit floats, always finite; see pages.cuh.
+struct Pages {
+  uint16_t* data;
+  int heads;
+  int head_width;
+};
+
+// Each stage is optional: rows of no width, norms without weights, no pairs, pages without data.
+struct Placement {
+  Rows queries;
+  Rows keys;
+  Rows values;
+  int head_width;
+  Norm query_norm;
+  Norm key_norm;
+  Rotary rotary;
+  Pages pages;
+  const int32_t* positions;
+  const int32_t* slots;
+};
+
+void place(const Device& device, const Placement& placement, int rows);
+
+struct Attention {
+  Rows output;
+  Rows queries;
+  Pages pages;
+  float scale;
+  int window;
+  const int32_t* positions;
+  const int32_t* page_tables;
+};
+
+inline constexpr int kHeadWidths[] = {16, 32, 64, 80, 96, 128};
+
+// A lone row's positions are cut into spans, and split s takes spans s, s + kMaxSplits and so on: where
+// the cuts fall depends on nothing else in the step.
+inline constexpr int kSpanTokens = 4 * kPageTokens;
+inline constexpr int kMaxSplits = 32;
+
+struct LoneRows {
+  std::span<const SequenceRows> rows;  // of one row each
+  int splits;                          // enough for the furthest position
+  std::span<float> workspace;
+  Fragments fragments;  // when it has data, gets a copy of the output
+};
+
+void attend_lone(const Device& device, const Attention& attention, const LoneRows& lone);
+
+// Each run is at most `kRunRows` consecutive rows of one sequence.
+inline constexpr int kRunRows = 64;
+void attend_runs(const Device& device, const Attention& attention, std::span<const SequenceRows> runs);
+
+// Loads for measuring ceilings. The second returns its number of operations.
+void read_all(const Device& device, std::span<uint4> memory);
+double multiply_in_registers(const Device& device, float* sink);
+
+}  // namespace turing::cuda

@@ -1,0 +1,9 @@
+#include "compute/cuda/gpu_backend.hpp"
+#include "compute/cuda/self_check.hpp"
+
+// The module's one entry. The caller owns the result.
+extern "C" turing::Backend* turing_cuda_backend() {
+  using namespace turing::cuda;
+  self_check(*make_gpu_backend());
+  return make_gpu_backend().release();
+}

@@ -1,0 +1,103 @@
+#include "compute/cuda/self_check.hpp"
+
+#include <cmath>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#include "base/error.hpp"
+#include "compute/reference/reference_backend.hpp"
+#include "formats/encode.hpp"
+
+namespace turing::cuda {
+namespace {
+
+constexpr int kWidth = 256;
+constexpr int kHeadWidth = 128;
+constexpr int kMatrixRows = 32;
+constexpr int kPrompt = 36;
+constexpr int kContext = kPrompt + 2;  // the second token that is decoded goes through a graph
+constexpr double kTolerance = 0.01;
+
+using Floats = std::vector<float>;
+
+Floats noise(size_t count, float magnitude) {
+  std::minstd_rand random(count);
+  std::uniform_real_distribution<float> uniform(-magnitude, magnitude);
+  Floats values(count);
+  for (float& value : values) value = uniform(random);
+  return values;
+}
+
+std::unique_ptr<Matrix> load_noise(Backend& backend, ElementType type, int rows) {
+  const Floats values = noise(static_cast<size_t>(rows) * kWidth, 0.1F);
+  return backend.load({type, rows, kWidth, [&](int first, int count, std::byte* out) {
+                         encode(type, std::span(values).subspan(first * kWidth, count * kWidth), out);
+                       }});
+}
+
+// For each step and element type, that product's output.
+std::vector<Floats> run_layer(Backend& backend) {
+  std::vector<std::unique_ptr<Buffer>> buffers;
+  const auto array = [&](size_t count) {
+    float* data = buffers.emplace_back(backend.allocate(count))->data();
+    backend.upload(data, noise(count, 1));
+    return data;
+  };
+  const auto table = load_noise(backend, ElementType::kF16, kContext);
+  std::vector<std::unique_ptr<Matrix>> matrices;
+  for (const ElementInfo& element : kElementTypes)
+    matrices.push_back(load_noise(backend, element.type, kMatrixRows));
+  const auto cache = backend.allocate_pages({kWidth / kHeadWidth, kHeadWidth, 2});
+  const Norm norm{.weight = array(kWidth), .epsilon = 1e-5F};
+  const Rotary rotary{array(kHeadWidth / 2), kHeadWidth / 2};
+  float* activations = array(4 * kPrompt * kWidth);
+  float* outputs = array(matrices.size() * kPrompt * kMatrixRows);
+  backend.reserve({kPrompt, 1, 0, kContext});
+
+  const auto forward = [&](const Batch& batch) {
+    const auto part = [&](int index) {
+      return Rows{activations + index * kPrompt * kWidth, batch.rows(), kWidth};
+    };
+    for (const int index : {0, 1, 2}) backend.embed(part(index), *table, batch.tokens, Write::kReplace);
+    backend.place({part(0), part(1), part(2), *cache, &norm, &norm, &rotary}, batch);
+    backend.attend({part(3), part(0), *cache, 0.05F}, batch);
+    for (size_t i = 0; i < matrices.size(); ++i) {
+      const Projection one[] = {
+          {{matrices[i].get()}, {outputs + i * kPrompt * kMatrixRows, batch.rows(), kMatrixRows}}};
+      backend.project({part(3), norm, part(1)}, one);
+    }
+  };
+
+  std::vector<Floats> results;
+  std::vector<int32_t> counting(kContext);
+  std::iota(counting.begin(), counting.end(), 0);
+  for (int first = 0, rows = kPrompt; first < kContext; first += rows, rows = 1) {
+    const auto own = std::span(counting).subspan(first, rows);
+    const SequenceRows sequence[] = {{0, rows, 0}};
+    backend.step({own, own, own, sequence, std::span(counting).first(2), {}}, forward);
+    for (size_t i = 0; i < matrices.size(); ++i) {
+      backend.download(results.emplace_back(rows * kMatrixRows), outputs + i * kPrompt * kMatrixRows);
+    }
+  }
+  return results;
+}
+
+}  // namespace
+
+void self_check(Backend& backend) {
+  const std::vector<Floats> expected = run_layer(*make_reference_backend()), actual = run_layer(backend);
+  for (size_t i = 0; i < expected.size(); ++i) {
+    double errors = 0, squares = 0;
+    for (size_t j = 0; j < expected[i].size(); ++j) {
+      errors += std::pow(actual[i][j] - expected[i][j], 2);
+      squares += std::pow(expected[i][j], 2);
+    }
+    const double error = std::sqrt(errors / squares);
+    if (error <= kTolerance) continue;
+    fail("{} failed its self-check: a layer of {} weights is off by {:.1f}%", backend.describe(),
+         kElementTypes[i % kElementTypes.size()].name, 100 * error);
+  }
+}
+
+}  // namespace turing::cuda

@@ -1,0 +1,89 @@
+#include "compute/cuda/stepper.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace turing::cuda {
+namespace {
+
+constexpr size_t kMaxGraphs = 256;
+// Beside a prompt, a sequence with more rows than this is worth a pass of its own over its pages.
+constexpr int kMaxLoneRows = 4;
+
+}  // namespace
+
+void Stepper::step(const Batch& batch, FunctionRef<void(const Batch&)> forward) {
+  const Batch staged = stage(batch);
+  if (!plan_.runs.empty()) return forward(staged);
+
+  const Shape shape{batch.tokens.size(), batch.sequences.size(), batch.outputs.size(),
+                    static_cast<size_t>(plan_.splits)};
+  if (graphs_.size() == kMaxGraphs && !graphs_.contains(shape)) graphs_.clear();
+  const auto [entry, is_new] = graphs_.try_emplace(shape);
+  if (is_new) return forward(staged);
+  if (entry->second == nullptr) entry->second = capture([&] { forward(staged); });
+  check(cudaGraphLaunch(entry->second.get(), device_.stream));
+}
+
+Batch Stepper::stage(const Batch& batch) {
+  lone_rows_.clear();
+  runs_.clear();
+  int furthest = 0;
+  for (const auto& [first_row, row_count, first_page] : batch.sequences) {
+    const bool lone = batch.rows() <= kNarrowTokens || row_count <= kMaxLoneRows;
+    const int length = lone ? 1 : kRunRows;
+    for (int done = 0; done < row_count; done += length) {
+      (lone ? lone_rows_ : runs_)
+          .push_back({first_row + done, std::min(length, row_count - done), first_page});
+    }
+    if (lone) furthest = std::max(furthest, batch.positions[first_row + row_count - 1]);
+  }
+  plan_.splits = std::min<int>(std::bit_ceil<unsigned>(furthest / kSpanTokens + 1), kMaxSplits);
+
+  // Each row has three integers, and at most an output, a sequence and a run.
+  const size_t most =
+      batch.rows() * (4 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + batch.pages.size_bytes();
+  if (most > staged_.as<std::byte>().size()) {
+    device_.wait();
+    graphs_.clear();  // they hold the old addresses
+    staged_ = device_.allocate(std::max<size_t>(2 * most, 1 << 20));
+  }
+
+  std::byte* base = staged_.as<std::byte>().data();
+  bytes_.clear();
+  const auto append = [&]<class T>(std::span<const T> values) {
+    const std::span there(reinterpret_cast<const T*>(base + bytes_.size()), values.size());
+    bytes_.insert(bytes_.end(), std::as_bytes(values).begin(), std::as_bytes(values).end());
+    return there;
+  };
+  // The pages come last, so that the shape alone decides where everything starts.
+  Batch staged{.tokens = append(batch.tokens),
+               .positions = append(batch.positions),
+               .slots = append(batch.slots),
+               .sequences = append(batch.sequences),
+               .outputs = append(batch.outputs)};
+  plan_.lone_rows = append(std::span<const SequenceRows>(lone_rows_));
+  plan_.runs = append(std::span<const SequenceRows>(runs_));
+  staged.pages = append(batch.pages);
+  // From pageable memory, the call has read its source when it returns.
+  check(cudaMemcpyAsync(base, bytes_.data(), bytes_.size(), cudaMemcpyHostToDevice, device_.stream));
+  return staged;
+}
+
+Stepper::Graph Stepper::capture(FunctionRef<void()> enqueue) const {
+  cudaGraph_t captured = nullptr;
+  check(cudaStreamBeginCapture(device_.stream, cudaStreamCaptureModeThreadLocal));
+  try {
+    enqueue();
+  } catch (...) {
+    if (cudaStreamEndCapture(device_.stream, &captured) == cudaSuccess) cudaGraphDestroy(captured);
+    throw;
+  }
+  check(cudaStreamEndCapture(device_.stream, &captured));
+  const Owned<cudaGraph_t, cudaGraphDestroy> owner(captured);
+  cudaGraphExec_t graph = nullptr;
+  check(cudaGraphInstantiate(&graph, captured, 0));
+  return Graph(graph);
+}
+
+}  // namespace turing::cuda

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <vector>
+
+#include "base/function_ref.hpp"
+#include "compute/cuda/kernels/kernels.hpp"
+
+namespace turing::cuda {
+
+// Which kernel attends for which rows of a step. The spans are in the device's memory.
+struct AttentionPlan {
+  std::span<const SequenceRows> lone_rows;
+  std::span<const SequenceRows> runs;
+  int splits = 0;
+};
+
+// Sends a step's integers to the device in one copy. A step of lone rows whose shape has come before
+// is captured as a graph, and from then on replayed.
+class Stepper {
+ public:
+  explicit Stepper(const Device& device) : device_(device) {}
+
+  void step(const Batch& batch, FunctionRef<void(const Batch&)> forward);
+  // Of the step in progress.
+  const AttentionPlan& plan() const { return plan_; }
+
+ private:
+  using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+  using Shape = std::array<size_t, 4>;  // rows, sequences, outputs, splits
+
+  Batch stage(const Batch& batch);
+  Graph capture(FunctionRef<void()> enqueue) const;
+
+  const Device& device_;
+  std::vector<SequenceRows> lone_rows_;
+  std::vector<SequenceRows> runs_;
+  std::vector<std::byte> bytes_;
+  DeviceMemory staged_;
+  AttentionPlan plan_;
+  std::map<Shape, Graph> graphs_;  // null after a shape's first step
+};
+
+}  // namespace turing::cuda

@@ -1,0 +1,205 @@
+#include "compute/cuda/cuda_backend.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "compute/cuda/gpu_backend.hpp"
+#include "compute/cuda/self_check.hpp"
+#include "compute/cuda/uploader.hpp"
+#include "compute/operation_suite.hpp"
+#include "compute/rig.hpp"
+#include "support/errors.hpp"
+#include "support/random_weights.hpp"
+
+namespace turing {
+namespace {
+
+using Floats = std::vector<float>;
+
+// Only the lack of a module or of a GPU skips: a GPU that fails its self-check fails the tests.
+std::unique_ptr<Backend> gpu_or_null() {
+  try {
+    return make_cuda_backend();
+  } catch (const Error& error) {
+    if (testing::Value(error.what(), testing::ContainsRegex("no CUDA module|no NVIDIA"))) return nullptr;
+    throw;
+  }
+}
+
+constexpr float kHalves = 4e-3F;
+
+BackendCase emulated(int capability) {
+  const auto make = [=] {
+    emulator::capability = capability;
+    return cuda::make_gpu_backend();
+  };
+  return {fmt::format("emulated_sm{}", capability), make, kHalves, kHalves, cuda::kNarrowTokens};
+}
+
+BackendCase gpu() { return {"gpu", gpu_or_null, kHalves, kHalves, cuda::kNarrowTokens}; }
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Operations, testing::Values(emulated(75), gpu()),
+                         testing::PrintToStringParamName());
+
+// What the shared suite's shapes do not reach.
+class Kernels : public Operations {};
+INSTANTIATE_TEST_SUITE_P(Cuda, Kernels, testing::Values(emulated(75), emulated(90), gpu()),
+                         testing::PrintToStringParamName());
+
+// Warps go round their ring more than once, and unevenly; blocks of tokens are whole and ragged.
+TEST_P(Kernels, MultiplyLongRowsAndManyTokens) {
+  for (const ElementType type : {ElementType::kF16, ElementType::kQ4_K}) {
+    for (const auto& [tokens, rows, columns] :
+         {std::array{3, 40, 9472}, {27, 300, 1280}, {150, 1100, 256}, {35, 20, 768}}) {
+      SCOPED_TRACE(fmt::format("{}, {} tokens", info(type).name, tokens));
+      expect_as_reference(kHalves, [&, tokens = tokens, rows = rows, columns = columns](Rig& rig) {
+        const Linear linear = rig.random_linear(type, rows, columns, 1, true);
+        const Rows input = rig.random_rows(tokens, columns, 2), output = rig.random_rows(tokens, rows, 3);
+        rig.step({{0, 0, tokens}}, [&](const Batch&) { rig->multiply(output, input, linear, Write::kAdd); });
+        return rig.read(output);
+      });
+    }
+  }
+}
+
+TEST_P(Kernels, MultiplyInputsOutsideTheRangeOfHalves) {
+  for (const float magnitude : {1e-12F, 1e7F, 1e30F}) {
+    for (const bool normed : {false, true}) {
+      expect_as_reference(kHalves, [&](Rig& rig) {
+        const Projection one[] = {
+            {rig.random_linear(ElementType::kF16, 40, 70, 1), rig.random_rows(3, 40, 2)}};
+        const NormedRows input{rig.random_rows(3, 70, 3, normed ? 1 : magnitude),
+                               {rig.random_rows(1, 70, 4, magnitude).data},
+                               rig.random_rows(3, 70, 5)};
+        rig.step({{0, 0, 3}}, [&](const Batch&) {
+          normed ? rig->project(input, one)
+                 : rig->multiply(one[0].output, input.rows, one[0].linear, Write::kReplace);
+        });
+        return rig.read(one[0].output);
+      });
+    }
+  }
+}
+
+TEST_P(Kernels, ProjectMatricesOfOneTypeTogether) {
+  for (const int tokens : {2, 40}) {
+    expect_as_reference(kHalves, [&](Rig& rig) {
+      const NormedRows input{rig.random_rows(tokens, 96, 1), rig.random_norm(96, 2, true),
+                             rig.random_rows(tokens, 96, 3)};
+      const Rows all = rig.random_rows(tokens, 200, 4);
+      std::vector<Projection> projections;
+      float* next = all.data;
+      for (const int rows : {70, 9, 32, 89}) {
+        projections.push_back(
+            {rig.random_linear(ElementType::kQ5_0, rows, 96, rows, true), {next, tokens, rows}});
+        next += tokens * rows;
+      }
+      rig.step({{0, 0, tokens}}, [&](const Batch&) { rig->project(input, projections); });
+      return rig.read(all);
+    });
+  }
+}
+
+// A layer's attention and the product after it, over steps that repeat their shape and so are replayed.
+Floats attend_and_multiply(Rig& rig, int heads, int width, bool changed_between) {
+  const Linear table = rig.random_linear(ElementType::kF16, 50, heads * width, 1);
+  const Linear linear = rig.random_linear(ElementType::kQ8_0, 32, heads * width, 2);
+  const Rows keys = rig.random_rows(130, width, 3), values = rig.random_rows(130, width, 4);
+  float* queries = rig.random_rows(130, heads * width, 5).data;
+  float* attended = rig.random_rows(130, heads * width, 6).data;
+  const Rows output = rig.random_rows(130, 32, 7, 0.01F);
+  KvPages& cache = rig.pages(1, width);
+  const auto forward = [&](const Batch& batch) {
+    const Rows query_rows{queries, batch.rows(), heads * width},
+        attended_rows{attended, batch.rows(), heads * width};
+    rig->store(cache, {keys.data, batch.rows(), width}, {values.data, batch.rows(), width}, batch);
+    if (batch.rows() > 100) return;
+    rig->embed(query_rows, *table.matrix, batch.tokens, Write::kReplace);
+    rig->attend({attended_rows, query_rows, cache, 8}, batch);
+    if (changed_between) rig->activate(attended_rows, Activation::kSilu, nullptr);
+    rig->multiply({output.data, batch.rows(), 32}, attended_rows, linear, Write::kAdd);
+  };
+  rig.step({{0, 0, 123}}, forward);
+  rig.step({{0, 123, 1}, {1, 0, 34}}, forward);
+  for (int i = 0; i < 7; ++i) rig.step({{0, 124 + i, 1}, {1, 34 + i, 1}}, forward);
+  return rig.read({output.data, 35, 32});
+}
+
+TEST_P(Kernels, AttendAtEveryHeadWidth) {
+  for (const int width : cuda::kHeadWidths) {
+    SCOPED_TRACE(width);
+    expect_as_reference(
+        2 * kHalves, [&](Rig& rig) { return attend_and_multiply(rig, width == 64 ? 10 : 2, width, false); });
+  }
+}
+
+TEST_P(Kernels, MultiplySeesAChangeAfterAttention) {
+  expect_as_reference(2 * kHalves, [](Rig& rig) { return attend_and_multiply(rig, 2, 64, true); });
+}
+
+// Far enough for a split to take a second span, and for the window to leave whole splits empty.
+TEST_P(Kernels, AttendOverALongContext) {
+  constexpr int kContext = cuda::kMaxSplits * cuda::kSpanTokens + 300, kPages = kContext / kPageTokens + 1;
+  for (const int window : {0, 700}) {
+    expect_as_reference(kHalves, [&](Rig& rig) {
+      const auto cache = rig->allocate_pages({1, 16, kPages});
+      const Rows keys = rig.random_rows(kContext, 16, 1), values = rig.random_rows(kContext, 16, 2);
+      const Rows queries = rig.random_rows(1, 32, 3), output = rig.random_rows(1, 32, 4);
+      rig->reserve({kContext, 1, 0, kContext});
+      std::vector<int32_t> counting(kContext);
+      std::iota(counting.begin(), counting.end(), 0);
+      const auto pages = std::span(counting).first(kPages), last = std::span(counting).last(1);
+      const SequenceRows all[] = {{0, kContext, 0}}, one[] = {{0, 1, 0}};
+      rig->step({counting, counting, counting, all, pages, {}},
+                [&](const Batch& batch) { rig->store(*cache, keys, values, batch); });
+      rig->step({last, last, last, one, pages, {}}, [&](const Batch& batch) {
+        rig->attend({output, queries, *cache, 2, window}, batch);
+      });
+      return rig.read(output);
+    });
+  }
+}
+
+TEST_P(Kernels, RefusesWhatItCannotRun) {
+  const auto backend = GetParam().make();
+  EXPECT_FAILS(backend->allocate_pages({2, 72, 1}), "heads of width 72");
+  EXPECT_FAILS(backend->allocate(size_t{1} << 40), "no room for another");
+  const float large = 1e5F;
+  const auto read = [&](int, int, std::byte* out) { std::memcpy(out, &large, sizeof large); };
+  EXPECT_FAILS(backend->load({ElementType::kF32, 1, 1, read}), "weights beyond 65504");
+  EXPECT_NE(backend->load(random_matrix(ElementType::kF32, 1, 1, 1)), nullptr);
+}
+
+TEST_P(Kernels, ReplaysFromTheThirdStepOfAShape) {
+  Rig rig(GetParam().make());
+  const Rows rows = rig.random_rows(1, 8, 1);
+  int calls = 0;
+  const auto forward = [&](const Batch&) {
+    rig->activate(rows, Activation::kSilu, nullptr);
+    if (++calls == 2) fail("once");
+  };
+  rig.step({{0, 0, 1}}, forward);
+  EXPECT_FAILS(rig.step({{0, 1, 1}}, forward), "once");
+  for (int position = 1; position < 6; ++position) rig.step({{0, position, 1}}, forward);
+  EXPECT_EQ(calls, 3);
+}
+
+TEST(Uploader, GivesTheSameTilesInPiecesOfAnySize) {
+  const cuda::Device device;
+  const MatrixSource source = random_matrix(ElementType::kQ4_K, 75, 512, 1);
+  const auto whole = cuda::Uploader(device).upload(source);
+  const auto pieces = cuda::Uploader(device, 7 * source.row_bytes() + 5).upload(source);
+  EXPECT_TRUE(std::ranges::equal(whole->memory.as<char>(), pieces->memory.as<char>()));
+  EXPECT_FAILS(cuda::Uploader(device, 100).upload(source), "512 columns is too wide");
+}
+
+TEST(SelfCheck, PassesRightKernels) { EXPECT_NO_THROW(cuda::self_check(*cuda::make_gpu_backend())); }
+
+TEST(SelfCheck, CatchesAWrongTensorCore) {
+  emulator::faulty_lane = 5;
+  EXPECT_FAILS(cuda::self_check(*cuda::make_gpu_backend()), "Emulated GPU, CUDA failed its self-check");
+  emulator::faulty_lane = -1;
+}
+
+}  // namespace
+}  // namespace turing
