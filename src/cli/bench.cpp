@@ -66,7 +66,7 @@ bool multiplies_integers(const ModelInfo& info, const Ceilings& ceilings) {
 double prefill_share(const ModelInfo& info, const Ceilings& ceilings, const Speed& speed) {
   const double ceiling = multiplies_integers(info, ceilings) ? ceilings.int8_operations_per_second
                                                              : ceilings.float_operations_per_second;
-  return 2 * static_cast<double>(info.layer_parameters) * speed.median() / ceiling;
+  return 2 * static_cast<double>(info.prefill_weights) * speed.median() / ceiling;
 }
 
 // A step reads the weights once, and each sequence's keys and values.

@@ -33,6 +33,8 @@ class Matrix {
   Matrix(ElementType type, int rows, int columns) : type(type), rows(rows), columns(columns) {}
   virtual ~Matrix() = default;
 
+  int64_t size() const { return int64_t{rows} * columns; }
+
   const ElementType type;
   const int rows;
   const int columns;

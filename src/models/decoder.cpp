@@ -43,16 +43,15 @@ class DecoderModel final : public Model {
     backend_.embed(x, *decoder_.vocabulary.embedding, batch.tokens, Write::kReplace);
     if (decoder_.positions != nullptr) backend_.embed(x, *decoder_.positions, batch.positions, Write::kAdd);
 
-    // Once no later block looks across tokens, only the rows whose logits are wanted matter.
-    const auto& blocks = decoder_.blocks;
-    const auto mixes = [](const auto& block) { return block->mixes_tokens(); };
-    const auto tail = std::find_if(blocks.rbegin(), blocks.rend(), mixes).base();
-    for (const auto& block : std::span(blocks.begin(), tail)) block->add_to(x, backend_, batch, scratch);
+    const auto body = decoder_.blocks_for_every_row();
+    for (const auto& block : body) block->add_to(x, backend_, batch, scratch);
     if (logits.count == 0) return;
 
     const Rows wanted = scratch.take(logits.count, info_.width);
     backend_.gather(wanted, x, batch.outputs);
-    for (const auto& block : std::span(tail, blocks.end())) block->add_to(wanted, backend_, batch, scratch);
+    for (const auto& block : std::span(decoder_.blocks).subspan(body.size())) {
+      block->add_to(wanted, backend_, batch, scratch);
+    }
     const Projection head[] = {{{decoder_.vocabulary.head}, logits}};
     backend_.project({wanted, decoder_.final_norm, scratch.take(wanted.count, wanted.width)}, head);
   }
@@ -83,6 +82,11 @@ class DecoderModel final : public Model {
 };
 
 }  // namespace
+
+std::span<const std::unique_ptr<Block>> Decoder::blocks_for_every_row() const {
+  const auto mixes = [](const auto& block) { return block->mixes_tokens(); };
+  return {blocks.begin(), std::find_if(blocks.rbegin(), blocks.rend(), mixes).base()};
+}
 
 std::unique_ptr<Model> make_decoder_model(Decoder decoder, WeightStore weights, ModelInfo info,
                                           Backend& backend) {

@@ -17,6 +17,9 @@ struct Decoder {
   std::vector<std::unique_ptr<Block>> blocks;
   Norm final_norm;
 
+  // The blocks up to the last that looks across tokens. After it, only rows whose logits are wanted matter.
+  std::span<const std::unique_ptr<Block>> blocks_for_every_row() const;
+
   template <class Kind>
   void add(const typename Kind::Parts& parts) {
     blocks.push_back(std::make_unique<Kind>(parts));

@@ -40,6 +40,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend) {
                  .key_heads = geometry.key_heads,
                  .head_width = geometry.head_width};
   for (const auto& block : decoder.blocks) info.page_bytes += block->page_bytes();
+  for (const auto& block : decoder.blocks_for_every_row()) info.prefill_weights += block->row_weights();
   WeightStore store = weights.finish(info);
   return {std::move(decoder), std::move(info), std::move(store)};
 }

@@ -21,10 +21,10 @@ struct ModelInfo {
   int key_heads = 0;
   int head_width = 0;
   int64_t parameters = 0;
-  int64_t weight_bytes = 0;      // as loaded
-  int64_t step_bytes = 0;        // of those, what every decoding step reads
-  int64_t layer_parameters = 0;  // weights that every token is multiplied by; the output head is not one
-  int64_t page_bytes = 0;        // one page of keys and values, over all layers
+  int64_t weight_bytes = 0;     // as loaded
+  int64_t step_bytes = 0;       // of those, what every decoding step reads
+  int64_t prefill_weights = 0;  // those that every token of a prompt is multiplied by
+  int64_t page_bytes = 0;       // one page of keys and values, over all layers
 };
 
 // Weights and state on one back end, which must outlive it.

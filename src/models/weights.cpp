@@ -3,8 +3,7 @@
 namespace turing {
 namespace {
 
-int64_t elements(const Matrix& matrix) { return int64_t{matrix.rows} * matrix.columns; }
-int64_t bytes(const Matrix& matrix) { return stored_bytes(matrix.type, elements(matrix)); }
+int64_t bytes(const Matrix& matrix) { return stored_bytes(matrix.type, matrix.size()); }
 
 }  // namespace
 
@@ -20,7 +19,6 @@ std::vector<Linear> Weights::fused_linears(const std::string& module, int parts,
   std::vector<Linear> linears;
   for (int first = 0; first < rows; first += spec.outputs) {
     const Matrix* matrix = load(slice_rows(whole, first, spec.outputs), tensor, spec.sensitivity);
-    layer_parameters_ += elements(*matrix);
     linears.push_back({matrix, bias == nullptr ? nullptr : bias + first});
   }
   return linears;
@@ -74,7 +72,6 @@ WeightStore Weights::finish(ModelInfo& info) {
            info.family);
   }
   info.parameters = parameters_;
-  info.layer_parameters = layer_parameters_;
   info.weight_bytes = bytes_;
   info.step_bytes = bytes_ - lookup_bytes_;
   return std::move(store_);
@@ -108,7 +105,7 @@ const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Se
                                 ? std::make_unique<Matrix>(type, stored.rows, stored.columns)
                                 : backend_->load(convert(stored, type, printable(tensor.stored.name))));
   const Matrix& matrix = *store_.matrices.back();
-  parameters_ += elements(matrix);
+  parameters_ += matrix.size();
   bytes_ += bytes(matrix);
   return &matrix;
 }

@@ -59,7 +59,6 @@ class Weights {
   std::set<std::string> claimed_;
   WeightStore store_;
   int64_t parameters_ = 0;
-  int64_t layer_parameters_ = 0;
   int64_t bytes_ = 0;
   int64_t lookup_bytes_ = 0;  // of tables, from which a step reads only a row for each token
 };

@@ -40,7 +40,7 @@ TEST_F(Loading, MeasuresAModel) {
   EXPECT_EQ(std::tuple(untied.vocabulary, untied.context, untied.layers, untied.width),
             std::tuple(301, 1024, 2, 64));
   EXPECT_EQ(std::tuple(untied.query_heads, untied.key_heads, untied.head_width), std::tuple(4, 2, 64));
-  EXPECT_EQ(untied.layer_parameters, kInLayers);
+  EXPECT_EQ(untied.prefill_weights, kInLayers - 3 * 96 * 64);  // without the last MLP
   EXPECT_EQ(untied.parameters, kInLayers + 2 * kTable + kNorms);
   EXPECT_EQ(untied.weight_bytes, 2 * (kInLayers + 2 * kTable) + 4 * kNorms);
   EXPECT_EQ(untied.step_bytes, untied.weight_bytes - 2 * kTable);

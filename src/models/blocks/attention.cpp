@@ -33,6 +33,10 @@ int Attention::scratch_width() const {
          2 * Scratch::footprint(key_width());
 }
 
+int64_t Attention::row_weights() const {
+  return 2 * (parts_.query.matrix->size() + parts_.key.matrix->size());
+}
+
 int64_t Attention::page_bytes() const { return int64_t{2} * kPageTokens * key_width() * sizeof(Half); }
 
 void Attention::allocate_state(Backend& backend, int pages) {

@@ -28,6 +28,7 @@ class Attention final : public Block {
   explicit Attention(const Parts& parts) : parts_(parts) {}
 
   int scratch_width() const override;
+  int64_t row_weights() const override;
   bool mixes_tokens() const override { return true; }
   int64_t page_bytes() const override;
   void allocate_state(Backend& backend, int pages) override;

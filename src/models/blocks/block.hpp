@@ -33,6 +33,8 @@ class Block {
 
   // The footprints of all that `add_to` takes.
   virtual int scratch_width() const = 0;
+  // Weights that each row is multiplied by.
+  virtual int64_t row_weights() const = 0;
   // A block that does not may be given only some of the batch's rows.
   virtual bool mixes_tokens() const { return false; }
   virtual int64_t page_bytes() const { return 0; }

@@ -16,6 +16,8 @@ int Mlp::scratch_width() const {
   return Scratch::footprint(parts_.up.matrix->columns) + Scratch::footprint(parts_.up.matrix->rows);
 }
 
+int64_t Mlp::row_weights() const { return 2 * parts_.up.matrix->size(); }
+
 void GatedMlp::add_to(Rows x, Backend& backend, const Batch&, Scratch scratch) {
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
   const Rows hidden = scratch.take(x.count, parts_.up.matrix->rows);
@@ -28,6 +30,8 @@ void GatedMlp::add_to(Rows x, Backend& backend, const Batch&, Scratch scratch) {
 int GatedMlp::scratch_width() const {
   return Scratch::footprint(parts_.up.matrix->columns) + 2 * Scratch::footprint(parts_.up.matrix->rows);
 }
+
+int64_t GatedMlp::row_weights() const { return 3 * parts_.up.matrix->size(); }
 
 Activation read_activation(const Settings& settings, std::string_view fallback) {
   const std::string name = settings.text("hidden_act", fallback);

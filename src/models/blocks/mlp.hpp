@@ -18,6 +18,7 @@ class Mlp final : public Block {
   explicit Mlp(const Parts& parts) : parts_(parts) {}
 
   int scratch_width() const override;
+  int64_t row_weights() const override;
   void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
@@ -38,6 +39,7 @@ class GatedMlp final : public Block {
   explicit GatedMlp(const Parts& parts) : parts_(parts) {}
 
   int scratch_width() const override;
+  int64_t row_weights() const override;
   void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
