@@ -20,13 +20,14 @@ int64_t StoredTensor::elements() const {
 int64_t StoredTensor::bytes() const {
   const int64_t count = elements();
   const int64_t row = shape.empty() ? 1 : shape.back();
-  if (row % info(type.value()).block_size != 0)
+  const int block_size = type ? info(*type).block_size : rare_type->block_size;
+  if (row % block_size != 0)
     fail("tensor {} has rows of {}, which are not whole {} blocks", printable(name), row, type_name);
-  return stored_bytes(*type, count);
+  return count / block_size * (type ? info(*type).block_bytes : rare_type->block_bytes);
 }
 
 void StoredTensor::check_extent() const {
-  const uint64_t length = type ? bytes() : 0;
+  const uint64_t length = is_readable() ? bytes() : 0;
   if (offset > file->size() || length > file->size() - offset)
     fail("{} is truncated: it ends before tensor {} does", file->path().string(), printable(name));
 }
@@ -40,7 +41,7 @@ void add_tensor(TensorTable& table, StoredTensor tensor) {
 void check_disjoint(const TensorTable& table) {
   std::multimap<uint64_t, const StoredTensor*> by_offset;
   for (const auto& [name, tensor] : table) {
-    if (tensor.type) by_offset.emplace(tensor.offset, &tensor);
+    if (tensor.is_readable()) by_offset.emplace(tensor.offset, &tensor);
   }
   const StoredTensor* previous = nullptr;
   for (const auto& [offset, tensor] : by_offset) {

@@ -9,6 +9,7 @@
 
 #include "base/element_type.hpp"
 #include "base/file.hpp"
+#include "formats/rare_types.hpp"
 
 namespace turing {
 
@@ -22,11 +23,14 @@ struct StoredTensor {
   std::string name;  // as its file spells it
   Shape shape;
   std::string type_name;
-  std::optional<ElementType> type;  // absent when Turing cannot read it: an error only if it is needed
+  // With neither of these Turing cannot read it: an error only if it is needed.
+  std::optional<ElementType> type;
+  const RareType* rare_type = nullptr;
   std::shared_ptr<const File> file;
   uint64_t offset = 0;
 
-  // Both fail on a shape that no file could hold; `bytes` needs a `type`.
+  bool is_readable() const { return type || rare_type != nullptr; }
+  // Both fail on a shape that no file could hold; `bytes` is for readable tensors.
   int64_t elements() const;
   int64_t bytes() const;
 

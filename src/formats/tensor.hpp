@@ -14,7 +14,7 @@ struct Tensor {
   int interleaved_head_width = 0;  // when not 0, each head's rotary pairs are stored as neighbours
 
   Shape shape() const;
-  // Fails, naming the type, unless Turing can read it.
+  // As it is read. Fails, naming the stored type, unless Turing can read it.
   ElementType type() const;
 
   // A vector is a matrix of one column. The caller has checked `shape()` against sizes that fit an int.

@@ -12,11 +12,11 @@
 namespace turing::hub {
 namespace {
 
-// File types whose every tensor is of an ElementType, the best default first. A name that gives only
+// File types that the loader can read, the best default first. A name that gives only
 // the bits, or no type at all, is left for the loader to judge.
-constexpr std::array<std::string_view, 17> kRunnableTypes{
-    kDefaultGgufType, "Q4_K", "Q4_K_L", "Q4_0", "Q8_0", "Q6_K", "Q6_K_L", "Q5_0", "BF16", "F16",
-    "FP16",           "F32",  "FP32",   "Q4",   "Q8",   "Q6",   ""};
+constexpr std::array<std::string_view, 18> kRunnableTypes{
+    kDefaultGgufType, "Q4_K", "Q4_K_L", "Q4_0", "Q8_0", "Q6_K", "Q6_K_L", "Q5_0", "Q4_K_S",
+    "BF16",           "F16",  "FP16",   "F32",  "FP32", "Q4",   "Q8",     "Q6",   ""};
 
 constexpr std::string_view kExtension = ".GGUF";
 constexpr std::string_view kPartPattern = "-#####-OF-#####";

@@ -1,9 +1,10 @@
 """Every family and variant, from both formats, against transformers."""
 
 import gguf
+import numpy as np
 import pytest
 import torch
-from models.logits import mean_kl, our_logits, reference_logits
+from models.logits import Refused, mean_kl, our_logits, reference_logits
 from models.tiny_checkpoints import GGUF_VARIANTS, VARIANTS, build_model, random_tokens, write_gguf
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -75,6 +76,32 @@ def test_gguf_runs_as_stored(build, tmp_path, kind):
     for matrix in (parameter for parameter in model.parameters() if parameter.ndim == 2):
         matrix.data = torch.tensor(gguf.dequantize(gguf.quantize(matrix.detach().numpy(), kind), kind))
     assert mean_kl(reference_logits(model, TOKENS), our_logits(build, path, TOKENS, "reference")) < MAX_KL
+
+
+def store_random_blocks(model, ending, kind):
+    """Gives the parameters whose names have `ending` the numbers of random blocks, and returns the blocks."""
+    random, kind, blocks = np.random.default_rng(0), gguf.GGMLQuantizationType[kind], {}
+    block_size, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    for name, parameter in model.named_parameters():
+        if name.endswith(ending):
+            stored = random.integers(256, size=(parameter.numel() // block_size, block_bytes), dtype=np.uint8)
+            scales = (2e-4, 3e-3) if block_size == 256 else (0.01, -0.1)
+            stored[:, :4] = np.array(scales, np.float16).view(np.uint8)
+            blocks[name] = kind, stored.reshape(len(parameter), -1)
+            parameter.data = torch.tensor(gguf.dequantize(blocks[name][1], kind))
+    return blocks
+
+
+@pytest.mark.parametrize("kind", ["Q4_1", "Q5_1", "Q5_K"])
+def test_a_few_matrices_may_have_a_type_without_kernels(build, tmp_path, kind):
+    model = build_model("llama-wide")
+    few = store_random_blocks(model, "layers.0.self_attn.v_proj.weight", kind)
+    path = write_gguf(model, tmp_path / "few.gguf", blocks=few)
+    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, path, TOKENS)) < MAX_KL
+
+    many = store_random_blocks(model, ("up_proj.weight", "gate_proj.weight"), kind)
+    with pytest.raises(Refused, match=f"element type {kind}, which is not supported"):
+        our_logits(build, write_gguf(model, tmp_path / "many.gguf", blocks=many), TOKENS)
 
 
 @pytest.mark.parametrize(("variant", "changes"), [("llama-wide", {}), ("gpt2", {"n_embd": 256})])

@@ -107,8 +107,11 @@ def edit_json(path, remove=(), **changes):
     path.write_text(json.dumps(settings | changes))
 
 
-def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, **writer_options):
-    """Writes `model` in llama.cpp's conventions, without a vocabulary; returns the (first) file."""
+def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, blocks=None, **writer_options):
+    """Writes `model` in llama.cpp's conventions, without a vocabulary; returns the (first) file.
+
+    `blocks` maps some parameters' names to the (type, bytes) to store for them.
+    """
     config = model.config
     architecture = "llama" if config.model_type == "mistral" else config.model_type
     writer = gguf.GGUFWriter(path, architecture, **writer_options)
@@ -134,7 +137,7 @@ def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, **writer_
             values = values.reshape(-1, 2, config.head_dim // 2, *values.shape[1:]).swapaxes(1, 2)
             values = values.reshape(parameter.shape)
         kind = matrix_type if values.ndim == 2 else gguf.GGMLQuantizationType.F32
-        stored = gguf.quantize(np.ascontiguousarray(values), kind)
+        kind, stored = (blocks or {}).get(name, (kind, gguf.quantize(np.ascontiguousarray(values), kind)))
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), stored, raw_dtype=kind)
 
     writer.write_header_to_file()
