@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/file.hpp"
+#include "base/text.hpp"
 #include "formats/settings.hpp"
-#include "formats/stored_tensor.hpp"
 
 namespace turing {
 namespace {

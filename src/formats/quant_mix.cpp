@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "base/error.hpp"
-#include "formats/stored_tensor.hpp"
+#include "base/text.hpp"
 
 namespace turing {
 namespace {

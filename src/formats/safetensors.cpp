@@ -47,8 +47,7 @@ void read_entry(simdjson::dom::element entry, uint64_t data_start, StoredTensor&
 
 // Shard names to the tensors that each should hold.
 std::map<std::string, std::set<std::string>> read_index(const std::filesystem::path& path) {
-  std::string text = read_file(path, kMaxHeaderBytes);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  const std::string text(without_byte_order_mark(read_file(path, kMaxHeaderBytes)));
   try {
     simdjson::dom::parser parser;
     const simdjson::dom::object weight_map = parser.parse(text)["weight_map"];

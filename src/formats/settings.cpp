@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "formats/stored_tensor.hpp"
+#include "base/text.hpp"
 
 namespace turing {
 namespace {

@@ -62,12 +62,4 @@ std::string format_shape(const Shape& shape) {
   return "[" + sizes + "]";
 }
 
-std::string printable(std::string_view text) {
-  constexpr size_t kMaxLength = 120;
-  std::string shown(text.substr(0, kMaxLength));
-  std::replace_if(
-      shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return text.size() > kMaxLength ? shown + "..." : shown;
-}
-
 }  // namespace turing

@@ -9,6 +9,7 @@
 
 #include "base/element_type.hpp"
 #include "base/file.hpp"
+#include "base/text.hpp"
 #include "formats/rare_types.hpp"
 
 namespace turing {
@@ -50,8 +51,5 @@ std::optional<ElementType> element_type_named(std::string_view name);
 
 // "[576, 1536]"
 std::string format_shape(const Shape& shape);
-
-// Text from a file, made fit for a one-line message.
-std::string printable(std::string_view text);
 
 }  // namespace turing

@@ -39,8 +39,8 @@ std::string access_token() {
   std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   const fs::path file = path_setting({"HF_TOKEN_PATH"}, "token");
   if (token.empty() && fs::is_regular_file(file)) token = read_file(file, kMaxTokenFileBytes);
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF", kBlank = " \t\r\n";
-  if (token.starts_with(kByteOrderMark)) token.erase(0, kByteOrderMark.size());
+  constexpr std::string_view kBlank = " \t\r\n";
+  token = without_byte_order_mark(token);
   token.erase(0, token.find_first_not_of(kBlank));
   token.erase(token.find_last_not_of(kBlank) + 1);
   if (std::any_of(token.begin(), token.end(), is_control))

@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/text.hpp"
+
 // How the hub spells things. Whatever becomes part of a file name passes one of these checks first.
 namespace turing::hub {
 
@@ -31,13 +33,6 @@ inline bool is_confined(std::string_view path) {
 inline std::string upper(std::string_view text) {
   std::string result(text);
   for (char& c : result) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
-  return result;
-}
-
-// Outside text, made fit for a one-line message.
-inline std::string printable(std::string_view text) {
-  std::string result(text.substr(0, 200));
-  std::replace_if(result.begin(), result.end(), is_control, '?');
   return result;
 }
 

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "text/chat/instructions.hpp"
 #include "text/jinja/template.hpp"
-#include "text/jinja/unicode.hpp"
 #include "text/jinja/value.hpp"
 
 namespace turing {
@@ -16,8 +16,6 @@ using jinja::Dict;
 using jinja::List;
 using jinja::Value;
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-
 // Templates build control tokens from these, as in '<|' + message.role + '|>'.
 constexpr std::string_view kKnownRoles[] = {"system",   "developer", "user",  "assistant",  "tool",
                                             "function", "ipython",   "model", "observation"};
@@ -26,7 +24,7 @@ constexpr std::string_view kKnownRoles[] = {"system",   "developer", "user",  "a
 constexpr const char* kReasoningNames[] = {"reasoning_content", "thinking", "reasoning"};
 
 Value string_value(std::string_view text, bool quoted) {
-  if (!jinja::is_utf8(text)) fail("the conversation holds text that is not valid UTF-8");
+  if (!is_utf8(text)) fail("the conversation holds text that is not valid UTF-8");
   return jinja::Text(text, quoted);
 }
 
@@ -114,8 +112,7 @@ Dict variables_of(const Conversation& conversation,
 
 ChatTemplate::ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens)
     : special_tokens_(std::move(special_tokens)) {
-  if (source.starts_with(kByteOrderMark)) source.remove_prefix(kByteOrderMark.size());
-  template_ = std::make_shared<const jinja::Template>(source);
+  template_ = std::make_shared<const jinja::Template>(without_byte_order_mark(source));
 }
 
 MarkedText ChatTemplate::render(const Conversation& conversation) const {

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "text/jinja/budget.hpp"
 #include "text/jinja/unicode.hpp"
 

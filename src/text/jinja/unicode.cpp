@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "text/jinja/budget.hpp"
 
 namespace turing::jinja {
@@ -19,11 +20,6 @@ bool is_in(char32_t code, utf8proc_category_t first, utf8proc_category_t last) {
   return category >= first && category <= last;
 }
 
-utf8proc_ssize_t decode(std::string_view text, size_t offset, utf8proc_int32_t& code) {
-  return utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()) + offset,
-                          text.size() - offset, &code);
-}
-
 // utf8proc maps case one to one. The characters with a longer capital are those that fold to several.
 std::u32string expand_for_capitals(char32_t code) {
   utf8proc_int32_t folded[4];
@@ -34,22 +30,12 @@ std::u32string expand_for_capitals(char32_t code) {
 
 }  // namespace
 
-bool is_utf8(std::string_view text) {
-  for (size_t offset = 0; offset < text.size();) {
-    utf8proc_int32_t code;
-    const auto size = (text[offset] & 0x80) == 0 ? 1 : decode(text, offset, code);
-    if (size < 0) return false;
-    offset += size;
-  }
-  return true;
-}
-
 Character character_at(std::string_view text, size_t offset) {
   Budget::spend(1);
-  utf8proc_int32_t code;
-  const auto size = decode(text, offset, code);
-  if (size <= 0) fail("a string is not valid UTF-8");
-  return {static_cast<char32_t>(code), static_cast<size_t>(size)};
+  if (offset >= text.size()) fail("a string ends too soon");
+  const auto [code, size, state] = turing::character_at(text, offset);
+  if (state != turing::Character::State::kValid) fail("a string is not valid UTF-8");
+  return {code, static_cast<size_t>(size)};
 }
 
 Character character_before(std::string_view text, size_t offset) {

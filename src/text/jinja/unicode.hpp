@@ -11,7 +11,6 @@ struct Character {
   size_t size;  // in bytes
 };
 
-bool is_utf8(std::string_view text);
 Character character_at(std::string_view text, size_t offset);
 Character character_before(std::string_view text, size_t offset);
 size_t count_characters(std::string_view text);

@@ -2,12 +2,10 @@
 
 #include <utility>
 
-#include "text/tokenizer/utf8.hpp"
+#include "base/text.hpp"
 
 namespace turing {
 namespace {
-
-using tokenizer::Character;
 
 constexpr std::string_view kReplacement = "\uFFFD";
 
@@ -25,7 +23,7 @@ std::string Detokenizer::push(Token token) {
   std::string text;
   size_t offset = 0;
   while (offset < unfinished_.size()) {
-    const Character character = tokenizer::character_at(unfinished_, offset);
+    const Character character = character_at(unfinished_, offset);
     if (character.state == Character::State::kUnfinished) break;
     if (character.state == Character::State::kValid) {
       text.append(unfinished_, offset, character.size);

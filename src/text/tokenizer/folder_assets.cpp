@@ -25,11 +25,9 @@ bool is_present(const fs::path& path) {
 
 std::string read_template_file(const fs::path& path) {
   constexpr uint64_t kMaxBytes = 4 << 20;
-  constexpr std::string_view kByteOrderMark = "\uFEFF";
-  std::string source = read_file(path, kMaxBytes);
+  const std::string source = read_file(path, kMaxBytes);
   require_utf8(source, path.string());
-  if (source.starts_with(kByteOrderMark)) source.erase(0, kByteOrderMark.size());
-  return replace_all(source, "\r\n", "\n");
+  return replace_all(without_byte_order_mark(source), "\r\n", "\n");
 }
 
 class FolderReader {

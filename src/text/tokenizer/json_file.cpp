@@ -76,14 +76,13 @@ void blunt_long_integers(std::span<char> text) {
 // The text and the parser's index are freed on return, before the reader allocates anything.
 simdjson::dom::document parse_file(const std::filesystem::path& path) {
   constexpr uint64_t kMaxBytes = 128 << 20;
-  constexpr std::string_view kByteOrderMark = "\uFEFF";
   const File file(path);
   if (file.size() > kMaxBytes)
     fail("{} has {} bytes; the limit is {}", path.string(), file.size(), kMaxBytes);
   std::string padded(file.size() + simdjson::SIMDJSON_PADDING, '\0');
   std::span<char> text(padded.data(), file.size());
   file.read(0, std::as_writable_bytes(text));
-  if (padded.starts_with(kByteOrderMark)) text = text.subspan(kByteOrderMark.size());
+  text = text.last(without_byte_order_mark({text.data(), text.size()}).size());
 
   simdjson::dom::document document;
   simdjson::dom::parser parser;

@@ -8,26 +8,6 @@ namespace turing::tokenizer {
 
 using enum Character::State;
 
-Character multibyte_character(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0xC2 || lead > 0xF4) return {0, 1, kInvalid};
-  const int size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-
-  // The second byte's range rules out overlong forms, surrogates and codes past U+10FFFF.
-  uint8_t lowest = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
-  uint8_t highest = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
-  char32_t code = lead & (0x7F >> size);
-  for (int i = 1; i < size; ++i) {
-    if (static_cast<size_t>(i) == text.size()) return {0, i, kUnfinished};
-    const auto byte = static_cast<uint8_t>(text[i]);
-    if (byte < lowest || byte > highest) return {0, i, kInvalid};
-    code = code << 6 | (byte & 0x3F);
-    lowest = 0x80;
-    highest = 0xBF;
-  }
-  return {code, size, kValid};
-}
-
 Character character_before(std::string_view text, size_t offset) {
   size_t begin = offset - 1;
   while ((text[begin] & 0xC0) == 0x80) --begin;
@@ -35,11 +15,7 @@ Character character_before(std::string_view text, size_t offset) {
 }
 
 void require_utf8(std::string_view text, std::string_view what) {
-  for (size_t offset = 0; offset < text.size();) {
-    const Character character = character_at(text, offset);
-    if (character.state != kValid) fail("{} is not valid UTF-8 at byte {}", what, offset);
-    offset += character.size;
-  }
+  if (!is_utf8(text)) fail("{} is not valid UTF-8 at byte {}", what, utf8_length(text));
 }
 
 void append_utf8(char32_t code, std::string& text) {

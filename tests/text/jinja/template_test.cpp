@@ -4,6 +4,7 @@
 #include <random>
 #include <thread>
 
+#include "base/text.hpp"
 #include "support/errors.hpp"
 #include "text/bracketed.hpp"
 #include "text/jinja/unicode.hpp"
