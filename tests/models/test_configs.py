@@ -51,6 +51,13 @@ def test_every_spelling_of_rope_scaling(folder, kind, scaling):
         assert np.array_equal(older, newest)
 
 
+def test_attn_factor_is_ignored_as_in_transformers(folder):
+    qwen = folder("qwen3-yarn")
+    scaling = {"rope_type": "yarn", **YARN, "attn_factor": 0.5}
+    logits = qwen.logits(["rope_parameters"], rope_theta=500.0, rope_scaling=scaling)
+    qwen.assert_agrees_with_transformers(logits)
+
+
 def test_every_tied_form_agrees(folder, build, tmp_path):
     llama = folder("llama-tied")
     tensors = llama.tensors()

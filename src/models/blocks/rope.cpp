@@ -92,10 +92,11 @@ Rope read_rope(const Settings& settings, const Geometry& geometry) {
   } else {
     settings.refuse(key("rope_type"), "but only default, linear, llama3 and yarn are supported");
   }
-  settings.allow_only(key(""),
-                      {"rope_type", "rope_theta", "partial_rotary_factor", "factor", "finetuned",
-                       "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast",
-                       "beta_slow", "truncate", "attention_factor", "mscale", "mscale_all_dim"});
+  // transformers and llama.cpp ignore attn_factor, which DeepSeek-R1-0528-Qwen3-8B has.
+  settings.allow_only(
+      key(""), {"rope_type", "rope_theta", "partial_rotary_factor", "factor", "finetuned",
+                "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast",
+                "beta_slow", "truncate", "attention_factor", "mscale", "mscale_all_dim", "attn_factor"});
 
   const std::vector<double> divisors = settings.numbers("rope_frequency_divisors");
   const auto is_usable = [](double divisor) { return divisor >= kLeast; };
