@@ -38,6 +38,11 @@ struct Sampled {
   std::optional<TokenScore> score;
 };
 
+// All that a model which embeds or ranks says of a prompt.
+struct Pooled {
+  std::vector<float> values;
+};
+
 enum class FinishReason : uint8_t { kEndToken, kStopString, kMaxTokens, kContextFull, kCancelled };
 
 struct Usage {
@@ -54,12 +59,13 @@ struct Finished {
 
 struct Failed {
   std::string message;
+  bool shed = false;  // to make room for a higher lane, so it may be tried again
 };
 
 // A request's events come in this order, and the last is always one `Finished` or one `Failed`.
 struct Event {
   RequestId request;
-  std::variant<Scored, Sampled, Finished, Failed> what;
+  std::variant<Scored, Sampled, Pooled, Finished, Failed> what;
 
   template <class Kind>
   const Kind* as() const {

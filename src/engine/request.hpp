@@ -1,20 +1,23 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/token.hpp"
 
 namespace turing {
 
 // In the order in which they apply. Each default changes nothing.
 struct Sampling {
-  std::map<int64_t, float> logit_bias;  // by token; wide, so that no caller has to narrow a user's number
-  float repetition_penalty = 1;         // over the prompt and the reply
-  float presence_penalty = 0;           // these two over the reply alone
+  std::map<int64_t, float> logit_bias;   // by token; wide, so that no caller has to narrow a user's number
+  float repetition_penalty = 1;          // over the prompt and the reply
+  std::optional<int> repetition_window;  // that penalty sees only this many of the last tokens
+  float presence_penalty = 0;            // these two over the reply alone
   float frequency_penalty = 0;
   float temperature = 1;  // 0 takes the likeliest token
   int top_k = 0;
@@ -29,10 +32,16 @@ struct ReasoningMarks {
   std::string close;
 };
 
+// In the order of their priority.
+enum class Lane : uint8_t { kInteractive, kBatch, kBackground };
+inline constexpr std::array kLaneNames{"interactive", "batch", "background"};
+
 struct Request {
   std::vector<Token> prompt;
+  int second_text = 0;  // for a model that ranks: the position where the pair's second text starts
   Sampling sampling;
   std::optional<int> max_tokens;  // absent to go on until the context is full
+  int min_tokens = 0;             // no end token is chosen, and no stop string counts, before this many
   std::vector<Token> end_tokens;
   std::vector<std::string> stop;
   std::optional<ReasoningMarks> reasoning;
@@ -40,6 +49,18 @@ struct Request {
   std::optional<int> logprobs;  // scores each token, with this many of the likeliest beside it
   bool score_prompt = false;    // asks for a `Scored` event for every token of the prompt but the first
   bool use_cache = true;        // may resume from an earlier request's pages, and leaves its own
+  std::string cache_scope;      // only requests of one scope share pages
+  Lane lane = Lane::kInteractive;
+};
+
+// A request that no amount of waiting would fit.
+class TooLong : public Error {
+ public:
+  TooLong(const std::string& message, int64_t tokens, int limit)
+      : Error(message), tokens(tokens), limit(limit) {}
+
+  int64_t tokens;
+  int limit;
 };
 
 inline constexpr int kMaxLogprobs = 100;

@@ -11,8 +11,12 @@ namespace turing {
 
 class Checkpoint;
 
+// A model that does not generate reads each sequence whole, in one step, and gives one row for it.
+enum class Task : uint8_t { kGenerate, kEmbed, kRank };
+
 struct ModelInfo {
   std::string family;
+  Task task = Task::kGenerate;
   int vocabulary = 0;
   int context = 0;  // the most positions that the model supports
   int layers = 0;
