@@ -8,16 +8,22 @@
 namespace turing {
 
 Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
-               int pages)
+               int pages, const SchedulerOptions& options)
     : tokenizer_(tokenizer),
       vocabulary_(model.info().vocabulary),
       limits_(limits),
+      options_(options),
+      device_(backend.describe()),
       scheduler_(limits, pages),
       runner_(model, backend, limits, pages) {}
 
-RequestId Engine::submit(Request request) {
+void Engine::validate(const Request& request) const {
   validate_prompt(request, vocabulary_, limits_.context);
   validate_settings(request, vocabulary_);
+}
+
+RequestId Engine::submit(Request request) {
+  validate(request);
   const RequestId id = next_id_++;
   const int first_output = request.score_prompt ? 0 : static_cast<int>(request.prompt.size()) - 1;
   scheduler_.add(id, request.prompt, first_output, request.use_cache);

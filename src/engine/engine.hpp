@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/event.hpp"
+#include "engine/load.hpp"
 #include "engine/reply.hpp"
 #include "engine/request.hpp"
 #include "engine/runner.hpp"
@@ -15,8 +16,11 @@ namespace turing {
 class Engine {
  public:
   // Borrows the model, its back end and the tokenizer, and has the model reserve `pages` of cache.
-  Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits, int pages);
+  Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits, int pages,
+         const SchedulerOptions& options = {});
 
+  // Fails as `submit` would. Any thread may call it at any time.
+  void validate(const Request& request) const;
   // A bad request fails here, and disturbs no other.
   RequestId submit(Request request);
   // Frees the request's place at once; the next step reports it. Does nothing to one that is over.
@@ -29,6 +33,9 @@ class Engine {
   bool idle() const { return replies_.empty() && events_.empty(); }
 
   const StepLimits& limits() const { return limits_; }
+  const SchedulerOptions& options() const { return options_; }
+  const std::string& device() const { return device_; }
+  EngineLoad load() const { return scheduler_.load(); }
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
@@ -39,6 +46,8 @@ class Engine {
   const Tokenizer& tokenizer_;
   int vocabulary_;
   StepLimits limits_;
+  SchedulerOptions options_;
+  std::string device_;
   Scheduler scheduler_;
   Runner runner_;
   Logits scratch_;

@@ -52,7 +52,9 @@ void check_stops(const std::vector<std::string>& stops) {
 void validate_prompt(const Request& request, int vocabulary, int context) {
   if (request.prompt.empty()) fail("the prompt is empty");
   if (std::ssize(request.prompt) > context) {
-    fail("the prompt has {} tokens, but the context holds {}", request.prompt.size(), context);
+    throw TooLong(
+        fmt::format("the prompt has {} tokens, but the context holds {}", request.prompt.size(), context),
+        std::ssize(request.prompt), context);
   }
   for (const Token token : request.prompt) check_token("the prompt", token, vocabulary);
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "engine/load.hpp"
 #include "engine/step_plan.hpp"
 #include "memory/page_pool.hpp"
 #include "memory/prefix_cache.hpp"
@@ -30,6 +31,14 @@ class Scheduler {
   StepPlan plan();
 
   int cached_tokens(RequestId id) const { return sequences_.at(id).cached; }
+  bool has_started(RequestId id) const { return sequences_.at(id).computed > 0; }
+  EngineLoad load() const {
+    return {{static_cast<int>(running_.size())},
+            {static_cast<int>(waiting_.size())},
+            pool_.size(),
+            held_pages(),
+            cache_.pages()};
+  }
   const PagePool& pool() const { return pool_; }
   // Pages that running sequences hold; the rest of those in use give way when they are needed.
   int held_pages() const { return pool_.used() - cache_.pages(); }

@@ -17,24 +17,37 @@ constexpr int64_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
 // Activations, logits, the vocabulary and the back end's scratch, which all grow with the model.
 int64_t working_bytes(int64_t weight_bytes) { return 100'000'000 + weight_bytes / 10; }
 
+int least_context(const MemoryDemand& demand) {
+  return demand.context > 0 ? demand.context : std::min(demand.model_context, kLeastContext);
+}
+
 }  // namespace
+
+int64_t bytes_with(const MemoryDemand& demand, int pages) {
+  return demand.weight_bytes + working_bytes(demand.weight_bytes) + pages * demand.page_bytes;
+}
+
+int64_t least_bytes(const MemoryDemand& demand) {
+  return bytes_with(demand, pages_for(least_context(demand)));
+}
 
 CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
   if (demand.context > demand.model_context) {
     fail("a context of {} tokens is more than the model's {}", demand.context, demand.model_context);
   }
-  const int64_t fixed_bytes = demand.weight_bytes + working_bytes(demand.weight_bytes);
-  const int64_t room = std::min((free_bytes - fixed_bytes) / demand.page_bytes, kMaxPages);
-  const int least = demand.context > 0 ? demand.context : std::min(demand.model_context, kLeastContext);
-  if (room < pages_for(least)) {
-    fail("the model needs {} of memory ({} of weights, {} for a context of {} tokens), but {} is free",
-         format_bytes(fixed_bytes + pages_for(least) * demand.page_bytes), format_bytes(demand.weight_bytes),
-         format_bytes(pages_for(least) * demand.page_bytes), least, format_bytes(free_bytes));
+  if (free_bytes < least_bytes(demand)) {
+    const int least = least_context(demand);
+    throw OutOfMemory(fmt::format(
+        "the model needs {} of memory ({} of weights, {} for a context of {} tokens), but {} is free",
+        format_bytes(least_bytes(demand)), format_bytes(demand.weight_bytes),
+        format_bytes(pages_for(least) * demand.page_bytes), least, format_bytes(free_bytes)));
   }
+  const int64_t room = std::min((free_bytes - bytes_with(demand, 0)) / demand.page_bytes, kMaxPages);
   const int64_t context =
       demand.context > 0 ? demand.context : std::min<int64_t>(demand.model_context, room * kPageTokens);
-  const int64_t pages = std::min(room, int64_t{pages_for(context)} * demand.sequences);
-  return {static_cast<int>(context), static_cast<int>(pages)};
+  const int64_t one = pages_for(context);
+  const auto share = static_cast<int64_t>(static_cast<double>(room) * demand.cache_share);
+  return {static_cast<int>(context), static_cast<int>(std::clamp(share, one, one * demand.sequences))};
 }
 
 std::string format_bytes(int64_t bytes) {

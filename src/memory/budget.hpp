@@ -3,7 +3,14 @@
 #include <cstdint>
 #include <string>
 
+#include "base/error.hpp"
+
 namespace turing {
+
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
 
 struct MemoryDemand {
   int64_t weight_bytes;
@@ -11,6 +18,7 @@ struct MemoryDemand {
   int model_context;
   int context = 0;  // 0 for the model's own, or as much of it as fits
   int sequences = 1;
+  double cache_share = 1;  // of what the weights leave; one full context may take more
 };
 
 struct CachePlan {
@@ -18,7 +26,12 @@ struct CachePlan {
   int pages;  // a full context for every sequence where memory allows, and always for one
 };
 
-// Fails, with the figures, when the weights or a context that was asked for do not fit.
+// The weights, the working memory and `pages` of cache.
+int64_t bytes_with(const MemoryDemand& demand, int pages);
+// What `plan_cache` needs to succeed.
+int64_t least_bytes(const MemoryDemand& demand);
+
+// Throws `OutOfMemory`, with the figures, when the weights or a context that was asked for do not fit.
 CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes);
 
 // For people: "270 MB", "1.24 GB".

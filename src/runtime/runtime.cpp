@@ -27,14 +27,33 @@ StepLimits step_limits(int sequences, int context) {
           .context = context};
 }
 
+MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
+  return {info.weight_bytes, info.page_bytes,   info.context,
+          options.context,   options.sequences, options.cache_share};
+}
+
+void validate(const RuntimeOptions& options) {
+  if (options.sequences < 1 || options.sequences > kMaxSequences) {
+    fail("sequences is {}, but must be from 1 to {}", options.sequences, kMaxSequences);
+  }
+  if (!(options.cache_share >= 0 && options.cache_share <= 1)) {
+    fail("cache_share is {}, but must be from 0 to 1", options.cache_share);
+  }
+}
+
 }  // namespace
+
+int64_t least_bytes(const ModelInfo& info, int context) {
+  return least_bytes(demand_of(info, {.context = context}));
+}
 
 Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
     : placement_(place(files.info, options)),
       prompter_(std::move(files.text), std::move(files.defaults)),
       model_(load_model(*files.checkpoint, backend())),
       engine_(*model_, backend(), prompter_.tokenizer(),
-              step_limits(options.sequences, placement_.cache.context), placement_.cache.pages) {
+              step_limits(options.sequences, placement_.cache.context), placement_.cache.pages,
+              options.scheduling) {
   if (options.context == 0 && placement_.cache.context < info().context) {
     options.on_notice(fmt::format("free memory holds a context of {} tokens, not the model's {}",
                                   placement_.cache.context, info().context));
@@ -42,14 +61,12 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
 }
 
 Runtime::Placement Runtime::place(const ModelInfo& info, const RuntimeOptions& options) {
-  if (options.sequences < 1 || options.sequences > kMaxSequences) {
-    fail("sequences is {}, but must be from 1 to {}", options.sequences, kMaxSequences);
-  }
+  validate(options);
   const auto place_on = [&](std::unique_ptr<Backend> backend) {
-    const MemoryDemand demand{info.weight_bytes, info.page_bytes, info.context, options.context,
-                              options.sequences};
-    const CachePlan cache = plan_cache(demand, backend->free_memory());
-    return Placement{std::move(backend), cache};
+    const MemoryDemand demand = demand_of(info, options);
+    const int64_t free = backend->free_memory();
+    const CachePlan cache = plan_cache(demand, options.memory > 0 ? std::min(options.memory, free) : free);
+    return Placement{std::move(backend), cache, bytes_with(demand, cache.pages)};
   };
   const auto place_on_cpu = [&] {
     return place_on(make_cpu_backend(options.threads > 0 ? options.threads : usable_cores()));

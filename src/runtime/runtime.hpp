@@ -19,12 +19,18 @@ struct RuntimeOptions {
   int threads = 0;                // 0 for every usable core
   int context = 0;                // 0 for the model's own, or as much of it as fits
   int sequences = 1;              // that run at once; more requests wait their turn
+  int64_t memory = 0;             // bytes for weights, scratch and cache; 0 for what is free
+  double cache_share = 1;         // of what the weights leave; one full context may take more
+  SchedulerOptions scheduling;
   // Hears of choices that a user would not expect, a line at a time.
   std::function<void(std::string_view)> on_notice = [](std::string_view) {};
 };
 
 inline constexpr int kStepRows = 512;
 inline constexpr int kMaxSequences = 256;
+
+// The least `RuntimeOptions::memory` that loads the model with this `RuntimeOptions::context`.
+int64_t least_bytes(const ModelInfo& info, int context);
 
 // A model on a device, ready for requests: the library's public face.
 //
@@ -35,18 +41,21 @@ inline constexpr int kMaxSequences = 256;
 //       if (const auto* token = event.as<Sampled>()) std::cout << token->text;
 class Runtime {
  public:
-  // A model that cannot fit is refused before any weights are read.
+  // A model that cannot fit throws `OutOfMemory` before any weights are read.
   explicit Runtime(ModelFiles files, const RuntimeOptions& options = {});
 
   const Prompter& prompter() const { return prompter_; }
   Engine& engine() { return engine_; }
   const ModelInfo& info() const { return model_->info(); }
   Backend& backend() const { return *placement_.backend; }
+  // The most that the weights, the scratch and a full cache take.
+  int64_t reserved_bytes() const { return placement_.bytes; }
 
  private:
   struct Placement {
     std::unique_ptr<Backend> backend;
     CachePlan cache;
+    int64_t bytes;
   };
 
   static Placement place(const ModelInfo& info, const RuntimeOptions& options);

@@ -91,33 +91,42 @@ class FakeModel final : public Model {
 
 // All that one request's events said.
 struct Outcome {
+  bool over() const { return finished || !failure.empty(); }
+
+  void hear(const Event& event) {
+    invariant(!over(), "no event follows a request's last");
+    if (const auto* scored = event.as<Scored>()) logprobs.push_back(scored->score.logprob);
+    if (const auto* row = event.as<Pooled>()) pooled = row->values;
+    if (const auto* last = event.as<Finished>()) finished = *last;
+    if (const auto* failed = event.as<Failed>()) {
+      failure = failed->message;
+      shed = failed->shed;
+    }
+    if (const auto* sampled = event.as<Sampled>()) {
+      tokens.push_back(sampled->token);
+      pieces.push_back(sampled->text);
+      text += sampled->text;
+      if (sampled->score) logprobs.push_back(sampled->score->logprob);
+    }
+  }
+
   std::vector<Token> tokens;
   std::vector<std::string> pieces;
   std::string text;
   std::vector<float> logprobs;  // of the prompt's tokens, when scored, and then of the reply's
   std::optional<Finished> finished;
+  std::vector<float> pooled;
   std::string failure;
+  bool shed = false;
 };
 
 struct FakeEngine {
   explicit FakeEngine(const StepLimits& limits = {.rows = 16, .sequences = 4, .outputs = 8, .context = 128},
-                      int pages = 16)
-      : engine(model, *backend, tokenizer, limits, pages) {}
+                      int pages = 16, const SchedulerOptions& options = {})
+      : engine(model, *backend, tokenizer, limits, pages, options) {}
 
   void step() {
-    for (const Event& event : engine.step()) {
-      Outcome& outcome = outcomes[event.request];
-      invariant(!outcome.finished && outcome.failure.empty(), "no event follows a request's last");
-      if (const auto* scored = event.as<Scored>()) outcome.logprobs.push_back(scored->score.logprob);
-      if (const auto* finished = event.as<Finished>()) outcome.finished = *finished;
-      if (const auto* failed = event.as<Failed>()) outcome.failure = failed->message;
-      if (const auto* sampled = event.as<Sampled>()) {
-        outcome.tokens.push_back(sampled->token);
-        outcome.pieces.push_back(sampled->text);
-        outcome.text += sampled->text;
-        if (sampled->score) outcome.logprobs.push_back(sampled->score->logprob);
-      }
-    }
+    for (const Event& event : engine.step()) outcomes[event.request].hear(event);
   }
 
   void drain() {

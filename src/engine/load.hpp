@@ -1,0 +1,22 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace turing {
+
+struct SchedulerOptions {
+  int max_queue = 256;             // submissions that may wait in an `EngineThread`
+  double inter_token_seconds = 0;  // the interactive lane's target; 0 derives it from measured steps
+};
+
+struct EngineLoad {
+  std::array<int, 3> running{};  // requests, by `Lane`
+  std::array<int, 3> waiting{};
+  int pages = 0;
+  int held_pages = 0;    // by requests
+  int cached_pages = 0;  // by the prefix cache alone, which gives them up when they are needed
+  int64_t preemptions = 0;
+};
+
+}  // namespace turing
