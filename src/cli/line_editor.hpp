@@ -15,7 +15,8 @@ class LineEditor {
   LineEditor();
   ~LineEditor();
 
-  // Absent after Ctrl-D. Ctrl-C drops what was typed, and gives an empty line.
+  // What was typed or pasted up to Enter, which may be several lines, without blanks at its end. Absent
+  // after Ctrl-D. Ctrl-C drops what was typed, and gives an empty line.
   std::optional<std::string> read();
 
   // Whether Ctrl-C was pressed since the last line was read.

@@ -137,6 +137,7 @@ void add_bench(CLI::App& app, BenchFlags& flags) {
       .add_option_function<std::vector<std::string>>("--sequences", take_sequences,
                                                      "To decode together (default: 1,4)")
       ->delimiter(',')
+      ->take_all()
       ->allow_extra_args(false)
       ->type_name("N,N");
   add_count(command, "--depth", flags.depth, 0, kMaxTokens,
@@ -182,6 +183,7 @@ void add_commands(CLI::App& app, Flags& flags) {
   app.add_subcommand("rm", "Delete downloaded models")
       ->callback([&flags] { remove(flags.remove); })
       ->add_option("MODEL", flags.remove, "As `turing list` names it")
+      ->take_all()
       ->required();
   add_model(*app.add_subcommand("show", "Describe a model")->callback([&flags] { show(flags.show); }),
             flags.show);
@@ -189,10 +191,21 @@ void add_commands(CLI::App& app, Flags& flags) {
   add_eval(app, flags.perplexity);
 }
 
+// Names the first argument that had no place; those after it are often only its consequence.
+std::string describe_extra(const CLI::App& app) {
+  std::vector<std::string> extras = app.remaining(true);
+  std::erase(extras, "--");
+  const std::string& extra = extras.at(0);
+  if (extra.starts_with('-')) return fmt::format("there is no flag {}", extra);
+  if (app.get_subcommands().empty()) return fmt::format("there is no command '{}'", extra);
+  return fmt::format("'{}' is one argument too many; text with spaces needs quotes", extra);
+}
+
 int dispatch(int argc, char** argv) {
   CLI::App app("Runs language models.", "turing");
   app.set_version_flag("--version", "turing " TURING_VERSION);
   app.require_subcommand(0, 1);
+  app.option_defaults()->take_last();  // so that a flag can override one in a shell alias
   Flags flags;
   add_commands(app, flags);
   try {
@@ -201,10 +214,12 @@ int dispatch(int argc, char** argv) {
     return 0;
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
+  } catch (const CLI::ExtrasError&) {
+    tell(fmt::format("{} (see --help)", describe_extra(app)));
   } catch (const CLI::ParseError& error) {
     tell(fmt::format("{} (see --help)", error.what()));
-    return kMisuse;
   }
+  return kMisuse;
 }
 
 }  // namespace

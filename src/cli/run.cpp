@@ -66,7 +66,11 @@ class Dialogue {
     Json messages = messages_;
     messages.push_back(message("user", text));
     const bool raw = flags_.raw || !prompter.can_chat();
-    const RequestId id = runtime_.engine().submit(raw ? prompter.complete(text) : prompter.chat({messages}));
+    const RequestId id = runtime_.engine().submit(raw ? prompter.complete(text) : fit_context(messages));
+    if (const size_t forgotten = messages_.size() + 1 - messages.size(); forgotten > 0) {
+      tell(fmt::format("forgot the oldest {} messages, to make room in the context of {} tokens", forgotten,
+                       context()));
+    }
     messages_ = std::move(messages);
     return id;
   }
@@ -95,11 +99,24 @@ class Dialogue {
     return {{"role", role}, {"content", content}};
   }
 
+  int context() const { return runtime_.engine().limits().context; }
+
+  // Drops old turns until an eighth of the context is left for the reply. Half of them go at once, because
+  // all that stays has to be computed again.
+  Request fit_context(Json& messages) const {
+    const int first = flags_.system ? 1 : 0;
+    while (true) {
+      Request request = runtime_.prompter().chat({messages});
+      const auto turns = (std::ssize(messages) - first) / 2;
+      if (turns == 0 || std::ssize(request.prompt) <= context() - context() / 8) return request;
+      messages.erase(messages.begin() + first, messages.begin() + first + 2 * ((turns + 1) / 2));
+    }
+  }
+
   void report_end(const Event& last) const {
     if (const auto* failed = last.as<Failed>()) throw Error(failed->message);
     if (last.as<Finished>()->reason != FinishReason::kContextFull) return;
-    tell(fmt::format("the reply was cut short: the context of {} tokens is full",
-                     runtime_.engine().limits().context));
+    tell(fmt::format("the reply was cut short: the context of {} tokens is full", context()));
   }
 
   Runtime& runtime_;
@@ -107,21 +124,32 @@ class Dialogue {
   Json messages_;
 };
 
+// A message that is refused does not end the chat.
+void take_turn(Dialogue& dialogue, const std::string& text) {
+  RequestId id = 0;
+  try {
+    id = dialogue.ask(text);
+  } catch (const Error& error) {
+    return tell(error.what());
+  }
+  dialogue.print_reply(id);
+  print("\n");
+}
+
 void chat(Dialogue& dialogue) {
+  constexpr std::string_view kKeys = "Ctrl-C stops a reply, /clear forgets the conversation, Ctrl-D leaves";
   LineEditor editor;
-  tell("Ctrl-C stops a reply, /clear forgets the conversation, Ctrl-D leaves");
+  tell(kKeys);
   while (const std::optional<std::string> line = editor.read()) {
-    if (*line == "/clear") dialogue.clear();
-    if (*line == "/clear" || line->empty()) continue;
-    RequestId id = 0;
-    try {
-      id = dialogue.ask(*line);
-    } catch (const Error& error) {
-      tell(error.what());
-      continue;
+    if (*line == "/bye" || *line == "/exit") return;
+    if (*line == "/clear") {
+      dialogue.clear();
+      tell("forgot the conversation");
+    } else if (*line == "/help" || *line == "/?") {
+      tell(kKeys);
+    } else if (!line->empty()) {
+      take_turn(dialogue, *line);
     }
-    dialogue.print_reply(id);
-    print("\n");
   }
 }
 

@@ -21,6 +21,15 @@ Request default_request(const GenerationSettings& settings, const TextAssets& te
           .end_tokens = {end_tokens.begin(), end_tokens.end()}};
 }
 
+// Published models do name a few control tokens that they have no embedding for, but never ordinary ones.
+void require_embeddings(const Tokenizer& tokenizer, int vocabulary) {
+  for (Token token = vocabulary; token < tokenizer.size(); ++token) {
+    if (tokenizer.is_control(token) || tokenizer.bytes(token).empty()) continue;
+    fail("the tokenizer is not this model's: it has {} tokens, and the model {}", tokenizer.size(),
+         vocabulary);
+  }
+}
+
 }  // namespace
 
 ModelFiles open_model(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress) {
@@ -29,6 +38,7 @@ ModelFiles open_model(std::string_view name, std::string_view quant, const hub::
   files.info = describe_model(*files.checkpoint);
   const Metadata* gguf = files.checkpoint->gguf_metadata();
   files.text = gguf != nullptr ? load_text_assets(*gguf) : load_text_assets(files.path);
+  require_embeddings(*files.text.tokenizer, files.info.vocabulary);
   files.defaults = default_request(files.checkpoint->generation_settings(), files.text);
   return files;
 }

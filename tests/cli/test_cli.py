@@ -1,50 +1,21 @@
 """The `turing` executable, as a user meets it, on real models and against transformers."""
 
 import json
-import os
-import pty
-import select
-import subprocess
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 import torch
+from cli.oracle import GREEDY, SMOL, greedy_reply, user
 from hub.mock_hub import MockHub, folder_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GREEDY = ["--temperature", "0"]
 TEXT = (
     "The lighthouse keeper rose before dawn, as he had for thirty years, and climbed the stairs to trim "
     "the lamp.\nBelow him the sea was grey and restless. A café in the village (naïvely named Zürich) was "
     "opening its shutters, and 12 boats were leaving the harbour one after another.\n\n"
     "He wrote the weather in the log.\n"
 )
-
-
-@pytest.fixture(scope="module")
-def smol(hub_folder):
-    return hub_folder(SMOL)
-
-
-@pytest.fixture(scope="module")
-def reference(smol):
-    torch.set_num_threads(1)  # its threads spin, which is very slow on a machine that is busy
-    return AutoTokenizer.from_pretrained(smol), AutoModelForCausalLM.from_pretrained(
-        smol, dtype=torch.float32
-    )
-
-
-@pytest.fixture(scope="module")
-def turing(build):
-    def call(*args, stdin=b"", status=0, **environment):
-        command = [build / "turing", *args]
-        done = subprocess.run(command, input=stdin, capture_output=True, env=os.environ | environment)
-        assert done.returncode == status, done.stderr
-        return done.stdout.decode(), done.stderr.decode()
-
-    return call
 
 
 @pytest.fixture
@@ -62,17 +33,6 @@ def altered(smol, tmp_path):
         return folder
 
     return alter
-
-
-def greedy_reply(reference, messages, tokens, **settings):
-    tokenizer, model = reference
-    prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
-    output = model.generate(**prompt, max_new_tokens=tokens, do_sample=False, **settings)
-    return tokenizer.decode(output[0, prompt["input_ids"].shape[1] :], skip_special_tokens=True)
-
-
-def user(text):
-    return {"role": "user", "content": text}
 
 
 def test_greedy_reply_equals_transformers(turing, reference):
@@ -134,6 +94,11 @@ def test_a_stop_string_cuts_the_reply(turing, smol):
     )
 
 
+def test_the_last_of_a_repeated_flag_counts(turing, smol):
+    flags = ["--raw", *GREEDY, "--max-tokens", "9", "--max-tokens", "3"]
+    assert turing("run", smol, *flags, "--", "--1, 2, 3, 4,")[0] == " 5,\n"
+
+
 def test_a_full_context_is_reported(turing, smol):
     _, notice = turing("run", smol, "1, 2, 3, 4,", "--raw", "--context", "16", *GREEDY)
     assert "context of 16 tokens is full" in notice
@@ -161,6 +126,14 @@ def test_a_broken_template_stops_chat_but_not_raw_text(turing, altered):
     folder = altered(tokenizer_config={"chat_template": "{% if %}"})
     assert "template" in turing("run", folder, "Hi", status=1)[1]
     assert turing("run", folder, "1, 2, 3, 4,", "--raw", "--max-tokens", "3", *GREEDY)[0] == " 5,\n"
+
+
+@pytest.mark.parametrize("special", [False, True])
+def test_only_control_tokens_may_lie_beyond_the_vocabulary(turing, smol, altered, special):
+    added = json.loads((smol / "tokenizer.json").read_text())["added_tokens"]
+    added.append(added[0] | {"id": 49152, "content": "<extra>", "special": special})
+    message = turing("show", altered(tokenizer={"added_tokens": added}), status=0 if special else 1)[1]
+    assert ("it has 49153 tokens, and the model 49152" in message) != special
 
 
 def test_a_context_beyond_memory_is_shortened_or_refused(turing, altered):
@@ -196,7 +169,9 @@ def test_a_context_beyond_memory_is_shortened_or_refused(turing, altered):
         (["run", SMOL, "Hi", "--raw", "--system", "x"], b"", 2, "--raw"),
         (["run", "./no\nsuch\x1b.gguf", "Hi"], b"", 1, "such"),
         (["run"], b"", 2, "MODEL"),
-        (["walk"], b"", 2, "walk"),
+        (["walk", "far"], b"", 2, "no command 'walk'"),
+        (["run", SMOL, "Why", "is", "it", "so?"], b"", 2, "'is' is one argument too many"),
+        (["run", SMOL, "Hi", "--temp", "0"], b"", 2, "no flag --temp"),
         (["bench", SMOL, "--sequences", "1,0"], b"", 2, "--sequences"),
         (["eval", "perplexity", SMOL, "--text", "absent.txt"], b"", 1, "cannot open absent.txt"),
         (["eval", "perplexity", SMOL, "--text", "."], b"", 1, "Is a directory"),
@@ -212,91 +187,6 @@ def test_a_failure_is_one_line_that_names_the_cause(turing, smol, args, stdin, s
 
 def test_cuda_is_not_replaced_in_silence(turing, smol):
     assert "CUDA" in turing("run", smol, "Hi", "--device", "cuda", status=1, CUDA_VISIBLE_DEVICES="")[1]
-
-
-class Terminal:
-    """`turing` on a pseudo-terminal of its own."""
-
-    def __init__(self, build, *args):
-        self.master, slave = pty.openpty()
-        command = ["setsid", "--ctty", "--wait", build / "turing", *args]
-        environment = os.environ | {"TERM": "xterm", "LC_ALL": "C"}
-        self.process = subprocess.Popen(command, stdin=slave, stdout=slave, stderr=slave, env=environment)
-        os.close(slave)
-        self.unread = b""
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *exception):
-        self.process.kill()
-        self.process.wait()
-        os.close(self.master)
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
-
-    def read(self, seconds):
-        ready = select.select([self.master], [], [], seconds)[0]
-        if ready:
-            self.unread += os.read(self.master, 4096).replace(b"\r", b"")
-        return ready
-
-    def read_until(self, mark):
-        while mark.encode() not in self.unread:
-            assert self.read(120), self.unread
-        before, _, self.unread = self.unread.partition(mark.encode())
-        return before.decode()
-
-    def ask(self, keys):
-        self.type(keys + "\r")
-        self.read_until("\n")
-        return self.read_until("\n> ").strip()
-
-
-def test_chat_edits_utf8_and_remembers_the_conversation(build, smol, reference):
-    messages = [user("My name is Zoë.")]
-    first = greedy_reply(reference, messages, 12)
-    messages += [{"role": "assistant", "content": first}, user("What is my name?")]
-    with Terminal(build, "run", smol, *GREEDY, "--max-tokens", "12") as terminal:
-        terminal.read_until("> ")
-        assert terminal.ask("My name is Zoë語\x7f.") == first.strip()
-        assert terminal.ask("What is my name?") == greedy_reply(reference, messages, 12).strip()
-        terminal.type("/clear\r")
-        terminal.read_until("\n> ")
-        assert terminal.ask("My name is Zoë.") == first.strip()
-        terminal.type("\x04")
-        assert terminal.process.wait(60) == 0
-
-
-def test_ctrl_c_stops_the_reply_and_not_the_chat(build, smol, reference):
-    endless = f"{reference[0].encode(' moon')[0]}=100"
-    with Terminal(build, "run", smol, "--logit-bias", endless, "--context", "1000") as terminal:
-        terminal.read_until("> ")
-        assert "but the context holds 1000" in terminal.ask("1" * 1000)
-        for _ in range(2):
-            terminal.type("Go.\r")
-            terminal.read_until(" moon moon")
-            terminal.type("\x03")
-            assert "is full" not in terminal.read_until("\n> ")
-        terminal.type("Never mind")
-        terminal.read_until("mind")
-        for _ in range(20):  # the editor notices Ctrl-C only while it waits for a key
-            terminal.type("\x03")
-            terminal.read(0.5)
-            if b"> " in terminal.unread:
-                break
-        assert "moon" not in terminal.read_until("> ")
-        terminal.type("\x04")
-        assert terminal.process.wait(60) == 0
-
-
-def test_a_model_cannot_drive_the_terminal(build, turing, smol, reference):
-    (escape,) = reference[0].encode("\x1b")
-    args = ["run", smol, "Hi", "--logit-bias", f"{escape}=100", "--max-tokens", "2"]
-    with Terminal(build, *args) as terminal:
-        assert terminal.read_until("\n") == "␛␛"
-    assert turing(*args)[0] == "\x1b\x1b\n"
 
 
 def test_perplexity_equals_transformers(turing, smol, reference, tmp_path):
@@ -374,4 +264,4 @@ def test_pull_list_and_rm(turing, tmp_path):
     assert turing("list", **places)[0].split()[:3] == ["org/repo", "50", "kB"]
     assert turing("rm", "org/repo", **places)[0] == "removed org/repo and freed 50 kB\n"
     assert turing("list", **places)[0] == ""
-    assert "org/repo" in turing("rm", "org/repo", status=1, **places)[1]
+    assert "org/repo" in turing("rm", "org/repo", "org/other", status=1, **places)[1]
