@@ -43,6 +43,8 @@ class Backend {
   // Copies. Both wait for what was enqueued before them.
   virtual void upload(float* to, std::span<const float> from) = 0;
   virtual void download(std::span<float> to, const float* from) = 0;
+  // Enqueued between steps. The two pages differ.
+  virtual void copy_page(KvPages& cache, int from, int to) = 0;
 
   // Calls `forward` with a copy of `batch` whose arrays are in the back end's memory. The operations
   // that `forward` enqueues must depend only on the numbers of rows, sequences and outputs, because a
@@ -53,6 +55,8 @@ class Backend {
   virtual void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) = 0;
   // output[i] = input[indices[i]]; the two do not overlap.
   virtual void gather(Rows output, Rows input, std::span<const int32_t> indices) = 0;
+  // output[s] = the mean of sequence s's rows; the two do not overlap.
+  virtual void average(Rows output, Rows input, const Batch& batch) = 0;
   // `output` may be `input`.
   virtual void normalize(Rows output, Rows input, const Norm& norm) = 0;
   // Against a quantised matrix, the input may be rounded to 8 bits in blocks of 32.

@@ -22,8 +22,9 @@ struct Batch {
   std::span<const int32_t> positions;  // [rows]
   std::span<const int32_t> slots;      // [rows] where keys and values go: page * kPageTokens + offset
   std::span<const SequenceRows> sequences;
-  std::span<const int32_t> pages;    // the sequences' page tables, end to end
-  std::span<const int32_t> outputs;  // ascending rows whose logits are wanted; may be empty
+  std::span<const int32_t> pages;     // the sequences' page tables, end to end
+  std::span<const int32_t> outputs;   // ascending rows whose logits are wanted; may be empty
+  std::span<const int32_t> segments;  // [rows] 0 or 1: which text of a pair; empty for a model that generates
 
   int rows() const { return static_cast<int>(tokens.size()); }
 };

@@ -70,7 +70,8 @@ struct Linear {
   const float* bias = nullptr;  // [matrix->rows] or null
 };
 
-enum class Activation : uint8_t { kSilu, kGeluTanh };
+// kGelu is the exact one, with erf.
+enum class Activation : uint8_t { kSilu, kGeluTanh, kGelu, kTanh };
 
 // Turns (x[i], x[i + pairs]) of each head by position * frequencies[i], a float product, and multiplies
 // it by `scale`. Features past 2 * pairs stay as they are.
@@ -82,13 +83,15 @@ struct Rotary {
 
 enum class Write : uint8_t { kReplace, kAdd };
 
-// Causal softmax(scale * q k^T) v. Query head h reads key head h / (query heads / key heads).
+// softmax(scale * q k^T) v. Query head h reads key head h / (query heads / key heads).
 struct AttendArgs {
   Rows output;   // [rows, query heads * head width]
   Rows queries;  // the same shape
   const KvPages& cache;
   float scale;
   int window = 0;  // positions that a query sees, its own included; 0 for all
+  // When false, a query sees its whole sequence, all of which is in this step, and there is no window.
+  bool causal = true;
 };
 
 // A norm whose result is only ever multiplied, so a fused operation need not store it.

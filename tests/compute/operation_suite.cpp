@@ -72,6 +72,7 @@ TEST_P(Operations, Embed) {
       rig.step({{0, 0, 50}}, [&](const Batch& batch) {
         rig->embed(output, *words.matrix, batch.tokens, Write::kReplace);
         rig->embed(output, *places.matrix, batch.positions, Write::kAdd);
+        rig->embed(output, *words.matrix, batch.segments, Write::kAdd);
       });
       return rig.read(output);
     });
@@ -82,6 +83,15 @@ TEST_P(Operations, Gather) {
   expect_as_reference(0, [](Rig& rig) {
     const Rows input = rig.random_rows(10, 72, 1), output = rig.random_rows(4, 72, 2);
     rig.step({{0, 0, 10}}, [&](const Batch& batch) { rig->gather(output, input, batch.outputs); });
+    return rig.read(output);
+  });
+}
+
+TEST_P(Operations, Average) {
+  expect_as_reference(kExact, [](Rig& rig) {
+    const Rows input = rig.random_rows(75, 600, 1), output = rig.random_rows(4, 600, 2);
+    rig.step({{0, 0, 70}, {1, 0, 1}, {2, 0, 4}},
+             [&](const Batch& batch) { rig->average(rows_from(output, 0, 3), input, batch); });
     return rig.read(output);
   });
 }
@@ -171,7 +181,8 @@ TEST_P(Operations, MultiplyGivesEachRowTheBitsThatItHasAlone) {
 }
 
 TEST_P(Operations, Activate) {
-  for (const Activation activation : {Activation::kSilu, Activation::kGeluTanh}) {
+  for (const Activation activation :
+       {Activation::kSilu, Activation::kGeluTanh, Activation::kGelu, Activation::kTanh}) {
     for (const float magnitude : {4.0F, 300.0F}) {
       expect_as_reference(kExact, [&](Rig& rig) {
         const Rows rows = rig.random_rows(6, 83, 1, magnitude), factors = rig.random_rows(3, 83, 2);
@@ -217,7 +228,11 @@ TEST_P(Operations, Project) {
 
 TEST_P(Operations, ProjectGated) {
   for (const ElementType type : {ElementType::kBF16, ElementType::kQ4_0}) {
-    for (const int tokens : {1, 5, 40}) {
+    for (const auto& test : {std::pair{1, Activation::kSilu},
+                             {5, Activation::kGeluTanh},
+                             {7, Activation::kGelu},
+                             {40, Activation::kSilu}}) {
+      const int tokens = test.first;
       // A product of two sums has heavier tails than either.
       expect_as_reference(4 * (is_quantised(type) ? kEightBitInput : GetParam().float_tolerance),
                           [&](Rig& rig) {
@@ -227,7 +242,7 @@ TEST_P(Operations, ProjectGated) {
                                           rig.random_rows(tokens, 96, 4)},
                                 .gate = rig.random_linear(type, 200, 96, 5, tokens == 5),
                                 .up = rig.random_linear(type, 200, 96, 6, tokens == 5),
-                                .activation = tokens == 5 ? Activation::kGeluTanh : Activation::kSilu,
+                                .activation = test.second,
                                 .scratch = rig.random_rows(tokens, 200, 7),
                             };
                             rig.step({{0, 0, tokens}}, [&](const Batch&) { rig->project_gated(args); });
@@ -242,6 +257,7 @@ struct Heads {
   int key_heads;
   int width;
   int window;
+  bool causal = true;
 };
 
 // Runs steps over two sequences with fixed queries, keys and values; returns the last step's output.
@@ -276,7 +292,8 @@ Floats attend_in_steps(Rig& rig, const Heads& heads, const std::vector<std::vect
     rig.step(pieces, [&](const Batch& batch) {
       rig->store(cache, rows_from(operands[1], 0, rows), rows_from(operands[2], 0, rows), batch);
       if (rows > 100) return;  // such steps only fill the cache
-      rig->attend({rows_from(output, 0, rows), rows_from(operands[0], 0, rows), cache, 0.3F, heads.window},
+      rig->attend({rows_from(output, 0, rows), rows_from(operands[0], 0, rows), cache, 0.3F, heads.window,
+                   heads.causal},
                   batch);
     });
   }
@@ -299,6 +316,32 @@ TEST_P(Operations, Attend) {
                           [&](Rig& rig) { return attend_in_steps(rig, heads, steps); });
     }
   }
+}
+
+TEST_P(Operations, AttendBothWays) {
+  const std::vector<Piece> cases[] = {{{0, 0, 5}, {1, 0, 20}}, {{0, 0, 3}, {1, 0, 90}}};
+  for (const Heads& heads : {Heads{3, 3, 32, 0, false}, Heads{4, 2, 64, 0, false}}) {
+    for (const auto& pieces : cases) {
+      expect_as_reference(GetParam().attention_tolerance,
+                          [&](Rig& rig) { return attend_in_steps(rig, heads, {pieces}); });
+    }
+  }
+}
+
+// Sequence 1 gets sequence 0's pages, the second half full, and both go on from there.
+TEST_P(Operations, CopyPage) {
+  expect_as_reference(GetParam().attention_tolerance, [](Rig& rig) {
+    const Rows keys = rig.random_rows(50, 160, 1), values = rig.random_rows(50, 160, 2);
+    const Rows queries = rig.random_rows(2, 160, 3), output = rig.random_rows(2, 160, 4);
+    KvPages& cache = rig.pages(2, 80);
+    rig.step({{0, 0, 50}}, [&](const Batch& batch) { rig->store(cache, keys, values, batch); });
+    for (const int index : {0, 1}) rig->copy_page(cache, Rig::page_of(0, index), Rig::page_of(1, index));
+    rig.step({{0, 50, 1}, {1, 50, 1}}, [&](const Batch& batch) {
+      rig->store(cache, rows_from(keys, 0, 2), rows_from(values, 0, 2), batch);
+      rig->attend({output, queries, cache, 1}, batch);
+    });
+    return rig.read(output);
+  });
 }
 
 // The rows straddle position 512, and with the long window their first keys straddle 256.

@@ -35,26 +35,29 @@ KvPages& Rig::pages(int heads, int head_width) {
   return *caches_.emplace_back(backend_->allocate_pages({heads, head_width, kPages}));
 }
 
+int Rig::page_of(int sequence, int index) { return kPages - 1 - index * kLimits.sequences - sequence; }
+
 void Rig::step(const std::vector<Piece>& pieces, FunctionRef<void(const Batch&)> forward) {
   if (!reserved_) backend_->reserve(kLimits);
   reserved_ = true;
 
-  std::vector<int32_t> tokens, positions, slots, pages, outputs;
+  std::vector<int32_t> tokens, positions, slots, pages, outputs, segments;
   std::vector<SequenceRows> sequences;
   for (const auto& [sequence, first, count] : pieces) {
     const auto first_page = static_cast<int32_t>(pages.size());
     sequences.push_back({static_cast<int32_t>(tokens.size()), count, first_page});
     for (int page = 0; page * kPageTokens < first + count; ++page) {
-      pages.push_back(kPages - 1 - page * kLimits.sequences - sequence);
+      pages.push_back(page_of(sequence, page));
     }
     for (int position = first; position < first + count; ++position) {
       if (tokens.size() % 3 == 0) outputs.push_back(static_cast<int32_t>(tokens.size()));
       tokens.push_back(7 * position % 50);
       positions.push_back(position);
+      segments.push_back(position >= 20);
       slots.push_back(pages[first_page + position / kPageTokens] * kPageTokens + position % kPageTokens);
     }
   }
-  backend_->step({tokens, positions, slots, sequences, pages, outputs}, forward);
+  backend_->step({tokens, positions, slots, sequences, pages, outputs, segments}, forward);
 }
 
 std::vector<float> Rig::read(Rows rows) {

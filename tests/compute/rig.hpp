@@ -29,9 +29,11 @@ class Rig {
   Linear random_linear(ElementType type, int rows, int columns, uint32_t seed, bool biased = false);
   KvPages& pages(int heads, int head_width);
 
-  // Sequences have interleaved pages in descending order. A row's token is 7 * position % 50, and
-  // every third row is an output. Back ends may replay a step, so a rig that enqueues different
-  // operations must not repeat a shape.
+  // Sequences have interleaved pages in descending order.
+  static int page_of(int sequence, int index);
+
+  // A row's token is 7 * position % 50, segment 1 starts at position 20, and every third row is an output.
+  // Back ends may replay a step, so a rig that enqueues different operations must not repeat a shape.
   void step(const std::vector<Piece>& pieces, FunctionRef<void(const Batch&)> forward);
 
   std::vector<float> read(Rows rows);

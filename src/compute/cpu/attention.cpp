@@ -50,9 +50,10 @@ class Bundle {
     head_ = task / first_bundles.back();
     pages_ = &batch.pages[sequence.first_page];
     first_ = sequence.first_row * group_ + (bundle - first_bundles[index]) * kBundleQueries;
-    count_ = std::min(kBundleQueries, (sequence.first_row + sequence.row_count) * group_ - first_);
+    const int last_row = sequence.first_row + sequence.row_count - 1;
+    count_ = std::min(kBundleQueries, (last_row + 1) * group_ - first_);
     for (int i = 0; i < count_; ++i) {
-      const int end = batch.positions[(first_ + i) / group_] + 1;
+      const int end = batch.positions[args.causal ? (first_ + i) / group_ : last_row] + 1;
       visible_[i] = {args.window > 0 ? std::max(0, end - args.window) : 0, end};
     }
   }
@@ -127,6 +128,15 @@ std::unique_ptr<KvPages> Attention::allocate_pages(KvShape shape) {
   if (shape.head_width > kMaxHeadWidth)
     fail("heads are {} wide; the limit is {}", shape.head_width, kMaxHeadWidth);
   return std::make_unique<Pages>(shape);
+}
+
+void Attention::copy_page(KvPages& cache, int from, int to) {
+  const auto& pages = static_cast<const Pages&>(cache);
+  const auto copy = [&](Half* data, size_t size) { std::copy_n(data + from * size, size, data + to * size); };
+  for (int head = 0; head < pages.shape.heads; ++head) {
+    copy(pages.keys(head), kPageTokens * pages.shape.head_width);
+    copy(pages.values(head), kPageTokens * pages.value_width);
+  }
 }
 
 void Attention::reserve(const StepLimits& limits) {

@@ -17,6 +17,7 @@ class Attention {
   explicit Attention(Workers& workers) : workers_(workers) {}
 
   static std::unique_ptr<KvPages> allocate_pages(KvShape shape);
+  static void copy_page(KvPages& cache, int from, int to);
   void reserve(const StepLimits& limits);
 
   void store(KvPages& cache, Rows keys, Rows values, const Batch& batch);

@@ -63,6 +63,20 @@ class CpuBackend final : public HostBackend {
     attention_.reserve(limits);
   }
 
+  void copy_page(KvPages& cache, int from, int to) override { Attention::copy_page(cache, from, to); }
+
+  void average(Rows output, Rows input, const Batch& batch) override {
+    workers_.for_each_row(output.count, output.width, [&](int index, int) {
+      const SequenceRows& sequence = batch.sequences[index];
+      float* sums = output.row(index);
+      std::fill_n(sums, output.width, 0.0F);
+      for (int row = sequence.first_row; row < sequence.first_row + sequence.row_count; ++row) {
+        for (int i = 0; i < output.width; ++i) sums[i] += input.row(row)[i];
+      }
+      for (int i = 0; i < output.width; ++i) sums[i] /= static_cast<float>(sequence.row_count);
+    });
+  }
+
   void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) override {
     products_.embed(output, table, indices, write);
   }

@@ -101,6 +101,13 @@ class GpuBackend final : public Backend {
     device_.wait();
   }
 
+  void copy_page(KvPages& cache, int from, int to) override {
+    const std::span all = static_cast<DevicePages&>(cache).memory.as<std::byte>();
+    const size_t bytes = all.size() / cache.shape.pages;
+    check(cudaMemcpyAsync(&all[to * bytes], &all[from * bytes], bytes, cudaMemcpyDeviceToDevice,
+                          device_.stream));
+  }
+
   void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) override {
     in_fragments_ = {};
     stepper_.step(batch, forward);
@@ -112,6 +119,10 @@ class GpuBackend final : public Backend {
 
   void gather(Rows output, Rows input, std::span<const int32_t> indices) override {
     cuda::gather(writer(), output, input, indices.data());
+  }
+
+  void average(Rows output, Rows input, const Batch& batch) override {
+    cuda::average(writer(), output, input, batch.sequences.data());
   }
 
   void normalize(Rows output, Rows input, const Norm& norm) override {
@@ -146,7 +157,9 @@ class GpuBackend final : public Backend {
   }
 
   void project_gated(const GatedArgs& args) override {
-    if (args.gate.matrix->type != args.up.matrix->type) return Backend::project_gated(args);
+    if (args.gate.matrix->type != args.up.matrix->type || !is_sigmoid_gate(args.activation)) {
+      return Backend::project_gated(args);
+    }
     run({.input = convert(args.input.rows, args.input.norm),
          .factors = {factor_of(args.gate, args.output), factor_of(args.up, {})},
          .gated = true,
@@ -169,9 +182,10 @@ class GpuBackend final : public Backend {
   }
 
   void attend(const AttendArgs& args, const Batch& batch) override {
-    const Attention attention{args.output, args.queries,           pages_of(args.cache), args.scale,
-                              args.window, batch.positions.data(), batch.pages.data()};
     const AttentionPlan& plan = stepper_.plan();
+    const std::span seen = args.causal ? batch.positions : plan.last_positions;
+    const Attention attention{args.output, args.queries, pages_of(args.cache), args.scale,
+                              args.window, seen.data(),  batch.pages.data()};
     // A product comes next, and is spared a kernel if its input is ready.
     const int width = args.output.width;
     const bool converts =

@@ -28,6 +28,7 @@ void Stepper::step(const Batch& batch, FunctionRef<void(const Batch&)> forward) 
 Batch Stepper::stage(const Batch& batch) {
   lone_rows_.clear();
   runs_.clear();
+  last_positions_.clear();
   int furthest = 0;
   for (const auto& [first_row, row_count, first_page] : batch.sequences) {
     const bool lone = batch.rows() <= kNarrowTokens || row_count <= kMaxLoneRows;
@@ -36,13 +37,15 @@ Batch Stepper::stage(const Batch& batch) {
       (lone ? lone_rows_ : runs_)
           .push_back({first_row + done, std::min(length, row_count - done), first_page});
     }
-    if (lone) furthest = std::max(furthest, batch.positions[first_row + row_count - 1]);
+    const int last_position = batch.positions[first_row + row_count - 1];
+    last_positions_.insert(last_positions_.end(), row_count, last_position);
+    if (lone) furthest = std::max(furthest, last_position);
   }
   plan_.splits = std::min<int>(std::bit_ceil<unsigned>(furthest / kSpanTokens + 1), kMaxSplits);
 
-  // Each row has three integers, and at most an output, a sequence and a run.
+  // Each row has five integers, and at most an output, a sequence and a run.
   const size_t most =
-      batch.rows() * (4 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + batch.pages.size_bytes();
+      batch.rows() * (6 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + batch.pages.size_bytes();
   if (most > staged_.as<std::byte>().size()) {
     device_.wait();
     graphs_.clear();  // they hold the old addresses
@@ -61,7 +64,9 @@ Batch Stepper::stage(const Batch& batch) {
                .positions = append(batch.positions),
                .slots = append(batch.slots),
                .sequences = append(batch.sequences),
-               .outputs = append(batch.outputs)};
+               .outputs = append(batch.outputs),
+               .segments = append(batch.segments)};
+  plan_.last_positions = append(std::span<const int32_t>(last_positions_));
   plan_.lone_rows = append(std::span<const SequenceRows>(lone_rows_));
   plan_.runs = append(std::span<const SequenceRows>(runs_));
   staged.pages = append(batch.pages);

@@ -13,6 +13,7 @@ namespace turing::cuda {
 struct AttentionPlan {
   std::span<const SequenceRows> lone_rows;
   std::span<const SequenceRows> runs;
+  std::span<const int32_t> last_positions;  // [rows] of each row's sequence
   int splits = 0;
 };
 
@@ -36,6 +37,7 @@ class Stepper {
   const Device& device_;
   std::vector<SequenceRows> lone_rows_;
   std::vector<SequenceRows> runs_;
+  std::vector<int32_t> last_positions_;
   std::vector<std::byte> bytes_;
   DeviceMemory staged_;
   AttentionPlan plan_;

@@ -40,6 +40,8 @@ void put(float& target, double value, Write write) { target = write == Write::kA
 
 double apply(Activation activation, double x) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  if (activation == Activation::kTanh) return std::tanh(x);
+  if (activation == Activation::kGelu) return x / 2 * std::erfc(-x / std::numbers::sqrt2);
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
@@ -88,6 +90,24 @@ class ReferenceBackend final : public HostBackend {
 
   std::unique_ptr<KvPages> allocate_pages(KvShape shape) override {
     return std::make_unique<FloatPages>(shape);
+  }
+
+  void copy_page(KvPages& cache, int from, int to) override {
+    auto& pages = static_cast<FloatPages&>(cache);
+    const size_t size = kPageTokens * pages.slot_width;
+    for (float* data : {pages.keys.data(), pages.values.data()})
+      std::copy_n(data + from * size, size, data + to * size);
+  }
+
+  void average(Rows output, Rows input, const Batch& batch) override {
+    for (int index = 0; index < output.count; ++index) {
+      const SequenceRows& sequence = batch.sequences[index];
+      for (int i = 0; i < output.width; ++i) {
+        double sum = 0;
+        for (int row = 0; row < sequence.row_count; ++row) sum += input.row(sequence.first_row + row)[i];
+        output.row(index)[i] = sum / sequence.row_count;
+      }
+    }
   }
 
   void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) override {
@@ -150,9 +170,11 @@ class ReferenceBackend final : public HostBackend {
 
   void attend(const AttendArgs& args, const Batch& batch) override {
     for (const SequenceRows& sequence : batch.sequences) {
-      for (int row = sequence.first_row; row < sequence.first_row + sequence.row_count; ++row) {
+      const int last_row = sequence.first_row + sequence.row_count - 1;
+      for (int row = sequence.first_row; row <= last_row; ++row) {
+        const int last_seen = batch.positions[args.causal ? row : last_row];
         for (int head = 0; head < args.queries.width / args.cache.shape.head_width; ++head) {
-          attend_head(args, row, head, batch.positions[row], &batch.pages[sequence.first_page]);
+          attend_head(args, row, head, last_seen, &batch.pages[sequence.first_page]);
         }
       }
     }

@@ -25,12 +25,30 @@ TURING_INLINE F32 exponential(F32 x) {
   return x < -80.0F ? F32{} : series * power;
 }
 
+TURING_INLINE F32 times_sigmoid(F32 x, F32 u) { return u < -80.0F ? F32{} : x / (1.0F + exponential(-u)); }
+
+// The standard normal distribution, to 1e-7: Abramowitz and Stegun's formula 26.2.17.
+TURING_INLINE F32 normal_distribution(F32 x) {
+  const F32 t = 1.0F / multiply_add(larger(x, -x), broadcast(0.2316419F), broadcast(1.0F));
+  constexpr float kTerms[] = {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F};
+  F32 series = broadcast(1.330274429F);
+  TURING_UNROLL
+  for (const float term : kTerms) series = multiply_add(series, t, broadcast(term));
+  const F32 tail = 0.39894228F * exponential(-0.5F * x * x) * series * t;
+  return x < 0.0F ? tail : 1.0F - tail;
+}
+
+// Uses (1 + tanh(u / 2)) / 2 = sigmoid(u).
+TURING_INLINE F32 apply(Activation activation, F32 x) {
+  if (activation == Activation::kSilu) return times_sigmoid(x, x);
+  if (activation == Activation::kGeluTanh) return times_sigmoid(x, 1.59576912F * (x + 0.044715F * x * x * x));
+  if (activation == Activation::kGelu) return x * normal_distribution(x);
+  return times_sigmoid(broadcast(2.0F), 2.0F * x) - 1.0F;
+}
+
 inline void activate(float* values, const float* factors, int count, Activation activation) {
   for (int i = 0; i < count; i += kLanes) {
-    const F32 x = load(values + i, count - i);
-    // Both are x * sigmoid(u); for GELU, because (1 + tanh(u / 2)) / 2 = sigmoid(u).
-    const F32 u = activation == Activation::kSilu ? x : 1.59576912F * (x + 0.044715F * x * x * x);
-    const F32 y = u < -80.0F ? F32{} : x / (1.0F + exponential(-u));
+    const F32 y = apply(activation, load(values + i, count - i));
     store(values + i, factors != nullptr ? y * load(factors + i, count - i) : y, count - i);
   }
 }

@@ -49,7 +49,13 @@ inline constexpr int kFragmentTokens = 128;
 void make_fragments(const Device& device, const Fragments& output, Rows input, const Norm& norm);
 void normalize(const Device& device, Rows output, Rows input, const Norm& norm);
 void gather(const Device& device, Rows output, Rows input, const int32_t* indices);
+void average(const Device& device, Rows output, Rows input, const SequenceRows* sequences);
 void activate(const Device& device, Rows rows, Activation activation, const float* factors);
+
+// The activations that a product can apply itself: those of the form x * sigmoid(z).
+constexpr bool is_sigmoid_gate(Activation activation) {
+  return activation == Activation::kSilu || activation == Activation::kGeluTanh;
+}
 
 struct Factor {
   Tiles tiles;
@@ -103,7 +109,7 @@ struct Attention {
   Pages pages;
   float scale;
   int window;
-  const int32_t* positions;
+  const int32_t* positions;  // the last that each row sees
   const int32_t* page_tables;
 };
 

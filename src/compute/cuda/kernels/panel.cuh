@@ -68,7 +68,8 @@ class Panel {
       }
     };
     if (product_.gated) {
-      each(0, Write::kReplace, [&](float gate, float up) { return apply(product_.activation, gate) * up; });
+      each(0, Write::kReplace,
+           [&](float gate, float up) { return sigmoid_gate(product_.activation, gate) * up; });
     } else {
       each(0, product_.write, [](float first, float) { return first; });
       each(kTileRows, product_.write, [](float, float second) { return second; });

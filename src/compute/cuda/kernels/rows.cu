@@ -144,6 +144,22 @@ __global__ void gather_kernel(Rows output, Rows input, const int32_t* indices) {
   if (column < output.width) row_of(output, blockIdx.x)[column] = row_of(input, indices[blockIdx.x])[column];
 }
 
+__global__ void average_kernel(Rows output, Rows input, const SequenceRows* sequences) {
+  start_next_kernel();
+  await_inputs();
+  const int column = blockIdx.y * kThreads + threadIdx.x;
+  if (column >= output.width) return;
+  const SequenceRows sequence = sequences[blockIdx.x];
+  float sum = 0;
+  for (int row = 0; row < sequence.row_count; ++row) sum += row_of(input, sequence.first_row + row)[column];
+  row_of(output, blockIdx.x)[column] = sum / sequence.row_count;
+}
+
+__device__ float apply(Activation activation, float x) {
+  if (is_sigmoid_gate(activation)) return sigmoid_gate(activation, x);
+  return activation == Activation::kGelu ? x * 0.5F * erfcf(x * -0.70710678F) : tanhf(x);
+}
+
 __global__ void activate_kernel(Rows rows, Activation activation, const float* factors) {
   start_next_kernel();
   await_inputs();
@@ -167,6 +183,10 @@ void normalize(const Device& device, Rows output, Rows input, const Norm& norm) 
 
 void gather(const Device& device, Rows output, Rows input, const int32_t* indices) {
   launch<gather_kernel>(device, grid_over(output), output, input, indices);
+}
+
+void average(const Device& device, Rows output, Rows input, const SequenceRows* sequences) {
+  launch<average_kernel>(device, grid_over(output), output, input, sequences);
 }
 
 void activate(const Device& device, Rows rows, Activation activation, const float* factors) {

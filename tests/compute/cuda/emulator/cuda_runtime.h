@@ -93,7 +93,7 @@ enum cudaError_t {
   cudaErrorNoKernelImageForDevice,
   cudaErrorStreamCaptureUnsupported,
 };
-enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 enum {
   cudaStreamNonBlocking,
   cudaStreamCaptureModeThreadLocal,
