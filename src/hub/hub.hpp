@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,7 +23,11 @@ using OnProgress = std::function<void(const Progress&)>;
 // which is downloaded unless the cache holds all of it.
 std::filesystem::path locate(std::string_view model, const OnProgress& on_progress);
 
-// As `locate` for a hub id, but always asks the hub for the newest revision.
+// What `locate` would give for a hub id whose files are all in the cache; nothing for any other text. It
+// makes no request and never reads `id` as a path, so a stranger may choose it.
+std::optional<std::filesystem::path> find(std::string_view id);
+
+// As `locate` for a hub id, never a path, but always asks the hub for the newest revision.
 std::filesystem::path pull(std::string_view model, const OnProgress& on_progress);
 
 struct CachedModel {

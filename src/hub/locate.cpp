@@ -93,6 +93,12 @@ fs::path locate(std::string_view model, const OnProgress& on_progress) {
   return in_cache([&] { return locate_on_hub(parse_name(model), on_progress); });
 }
 
+std::optional<fs::path> find(std::string_view id) {
+  const std::optional<ModelName> name = try_parse_name(id);
+  if (!name) return std::nullopt;
+  return in_cache([&] { return find_cached(RepositoryCache(name->repository), *name).entry; });
+}
+
 fs::path pull(std::string_view model, const OnProgress& on_progress) {
   const ModelName name = parse_name(model);
   if (is_offline()) fail("cannot download {}: HF_HUB_OFFLINE is set", name.text());

@@ -89,17 +89,23 @@ bool is_meant_as_path(std::string_view text) {
          std::filesystem::is_directory(id.substr(0, id.find('/')), unreadable);
 }
 
-ModelName parse_name(std::string_view text) {
+std::optional<ModelName> try_parse_name(std::string_view text) {
   std::string_view rest = text;
   const bool has_host = drop_host(rest);
   ModelName name;
   name.repository = take_until(rest, "/");
   if (drop_prefix(rest, "/")) name.repository.append("/").append(take_until(rest, "/:@"));
   const bool is_read = drop_prefix(rest, "/") ? has_host && read_page(rest, name) : read_suffixes(rest, name);
-  if (!is_read || !is_repository(name.repository))
-    fail("'{}' is not a Hugging Face model id, which looks like org/repo[:tag][@revision]", printable(text));
+  if (!is_read || !is_repository(name.repository)) return std::nullopt;
   if (name.tag == "latest") name.tag.clear();
   return name;
+}
+
+ModelName parse_name(std::string_view text) {
+  const std::optional<ModelName> name = try_parse_name(text);
+  if (!name)
+    fail("'{}' is not a Hugging Face model id, which looks like org/repo[:tag][@revision]", printable(text));
+  return *name;
 }
 
 }  // namespace turing::hub

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,6 +24,7 @@ bool is_repository(std::string_view text);
 bool is_meant_as_path(std::string_view text);
 
 // Also takes the hub's prefixes and the addresses of its pages.
+std::optional<ModelName> try_parse_name(std::string_view text);
 ModelName parse_name(std::string_view text);
 
 }  // namespace turing::hub

@@ -33,6 +33,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend) {
   const Geometry& geometry = decoder.geometry;
   ModelInfo info{.family = std::string(family.model_type),
                  .vocabulary = geometry.vocabulary,
+                 .output_width = geometry.vocabulary,
                  .context = geometry.context,
                  .layers = geometry.layers,
                  .width = geometry.width,

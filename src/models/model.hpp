@@ -18,7 +18,10 @@ struct ModelInfo {
   std::string family;
   Task task = Task::kGenerate;
   int vocabulary = 0;
-  int context = 0;  // the most positions that the model supports
+  int output_width =
+      0;  // of the rows that `forward` gives: the vocabulary, an embedding's size, or 1 to rank
+  bool normalizes = false;  // its makers scale an embedding to unit length, which `forward` leaves undone
+  int context = 0;          // the most positions that the model supports
   int layers = 0;
   int width = 0;
   int query_heads = 0;
@@ -41,8 +44,8 @@ class Model {
   // Allocates activations and `pages` of cache, and has the back end reserve. Once, before any step.
   virtual void reserve(const StepLimits& limits, int pages) = 0;
 
-  // Enqueues one step, given in host memory. The result is the [outputs, vocabulary] logits in the back
-  // end's memory, valid until the next step.
+  // Enqueues one step, given in host memory. The result is [outputs, output_width] in the back end's
+  // memory, valid until the next step. Unless the model generates, the outputs are each sequence's last row.
   virtual Rows forward(const Batch& batch) = 0;
 };
 

@@ -15,15 +15,32 @@ namespace turing {
 // another steps the engine.
 class Prompter {
  public:
-  Prompter(TextAssets text, Request defaults);
+  // `context` is the length that `embed` and `rank` truncate to.
+  Prompter(TextAssets text, Request defaults, int context);
 
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
+  // Without a prompt.
+  const Request& defaults() const { return defaults_; }
+  // Its source; empty when the model has none.
+  const std::string& chat_template() const { return text_.chat_template; }
   bool can_chat() const { return !text_.chat_template.empty(); }
+  bool can_infill() const { return text_.infill.has_value(); }
+  // Whether a reply in a chat may open with reasoning.
+  bool reasons() const;
 
   // Asks the model to continue `text`.
   Request complete(std::string_view text) const;
-  // Asks for the assistant's next message.
+  // Asks for the assistant's next message, or for the rest of the last.
   Request chat(const Conversation& conversation) const;
+
+  // In what follows, the spellings of control tokens stay text.
+
+  // Asks for the text between two others.
+  Request infill(std::string_view prefix, std::string_view suffix) const;
+  // Without `truncate`, a text that is too long stays whole, for the engine to refuse.
+  Request embed(std::string_view text, bool truncate) const;
+  // Truncation takes from the end of whichever text is longer.
+  Request rank(std::string_view query, std::string_view document, bool truncate) const;
 
  private:
   // Parsed, or the reason why it cannot be: a model with a broken template can still complete text.
@@ -33,6 +50,7 @@ class Prompter {
 
   TextAssets text_;
   Request defaults_;
+  int context_;
   Parsed template_;
   Parsed tool_template_;
 };

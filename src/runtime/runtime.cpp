@@ -49,7 +49,7 @@ int64_t least_bytes(const ModelInfo& info, int context) {
 
 Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
     : placement_(place(files.info, options)),
-      prompter_(std::move(files.text), std::move(files.defaults)),
+      prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context),
       model_(load_model(*files.checkpoint, backend())),
       engine_(*model_, backend(), prompter_.tokenizer(),
               step_limits(options.sequences, placement_.cache.context), placement_.cache.pages,

@@ -30,6 +30,10 @@ class Client:
     def locate(self, model, **variables):
         return Path(self.finish(self.start("locate", model, **variables))[0][0])
 
+    def find(self, model):
+        found = self.finish(self.start("find", model))[0][0]
+        return None if found == "nothing" else Path(found)
+
     def pull(self, model, **variables):
         return Path(self.finish(self.start("pull", model, **variables))[0][0])
 

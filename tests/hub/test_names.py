@@ -188,3 +188,20 @@ def test_a_bad_index(hub, client, shard, message):
     index = json.dumps({"weight_map": {"a": shard}}).encode()
     hub.publish("org/repo", folder_model({"model.safetensors": None, "model.safetensors.index.json": index}))
     assert message in client.error("locate", "org/repo")
+
+
+def test_find_and_pull_never_take_a_path(hub, client):
+    hub.publish("org/repo", gguf_files("model-Q8_0.gguf"))
+    local = client.home / "org/repo"
+    local.mkdir(parents=True)
+    for name in ["org/repo", "./org/repo", str(local), "org/repo/..", "org/repo@../../org", "", "org"]:
+        assert client.find(name) is None
+    assert "is not a Hugging Face model id" in client.error("pull", str(local))
+    assert hub.requests == []
+
+    pulled = client.pull("org/repo")
+    assert pulled.is_relative_to(client.cache)
+    hub.requests.clear()
+    assert client.find("org/repo") == client.find("hf.co/org/repo:q8_0") == pulled
+    assert client.find("org/repo:Q4_0") is None
+    assert hub.requests == []

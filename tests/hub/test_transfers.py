@@ -74,6 +74,14 @@ def test_faults_that_last(hub, client, path, fault, message):
     assert client.contents(client.locate("org/repo")) == files
 
 
+def test_the_progress_callback_stops_a_pull(hub, client):
+    hub.faults[FILE] = ["hold"]
+    assert client.error("stop", "org/repo") == "stopped\n"
+    assert client.find("org/repo") is None
+    assert client.pull("org/repo").read_bytes() == CONTENT
+    assert hub.ranges()[1] is not None
+
+
 def test_a_killed_download_resumes(hub, client):
     hub.faults[FILE] = ["hold"]
     with client.start("locate", "org/repo") as process:

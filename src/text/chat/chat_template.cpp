@@ -56,7 +56,7 @@ Value field_value(std::string_view name, const Json& field) {
 }
 
 // As transformers prepares a message: null fields are dropped, and reasoning goes by two names.
-Value message_value(const Json& message) {
+Value message_value(const Json& message, bool needs_parts) {
   const auto* reasoning = std::ranges::find_if(
       kReasoningNames, [&](const char* name) { return message.contains(name) && !message[name].is_null(); });
   const bool has_reasoning = reasoning != std::end(kReasoningNames);
@@ -67,13 +67,16 @@ Value message_value(const Json& message) {
     if (!field.value().is_null())
       fields.set(string_value(field.key(), true), field_value(field.key(), field.value()));
   }
+  if (needs_parts && message.contains("content") && message["content"].is_string())
+    fields.set(string_value("content", true), quoted_value(as_parts(message["content"])));
   if (has_reasoning) fields.set(string_value("reasoning_content", true), thoughts);
   return fields;
 }
 
-Value messages_value(const Json& messages) {
+Value messages_value(const Json& messages, const std::set<std::string, std::less<>>& roles_in_parts) {
   List list;
-  for (const Json& message : messages) list.add(message_value(message));
+  for (const Json& message : messages)
+    list.add(message_value(message, roles_in_parts.contains(role_of(message))));
   return list;
 }
 
@@ -104,7 +107,7 @@ Dict variables_of(const Conversation& conversation,
   const bool has_tools = is_given(conversation.tools);
   if (has_tools) require_objects(*conversation.tools, "tools");
   variables.set(Value::plain("tools"), has_tools ? quoted_value(*conversation.tools) : Value::none());
-  variables.set(Value::plain("add_generation_prompt"), conversation.add_generation_prompt);
+  variables.set(Value::plain("add_generation_prompt"), conversation.opens_reply());
   return variables;
 }
 
@@ -113,6 +116,7 @@ Dict variables_of(const Conversation& conversation,
 ChatTemplate::ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens)
     : special_tokens_(std::move(special_tokens)) {
   template_ = std::make_shared<const jinja::Template>(without_byte_order_mark(source));
+  roles_in_parts_ = roles_that_need_parts([&](const Json& sample) { return render({sample}); });
 }
 
 MarkedText ChatTemplate::render(const Conversation& conversation) const {
@@ -120,11 +124,13 @@ MarkedText ChatTemplate::render(const Conversation& conversation) const {
   if (conversation.messages.empty()) fail("the conversation has no messages");
   Dict variables = variables_of(conversation, special_tokens_);
   const auto render_messages = [&](const Json& messages) {
-    variables.set(Value::plain("messages"), messages_value(messages));
+    variables.set(Value::plain("messages"), messages_value(messages, roles_in_parts_));
     return template_->render(variables);
   };
   const std::optional<Json> placed = place_instructions(conversation.messages, render_messages);
-  return render_messages(placed ? *placed : conversation.messages);
+  const Json& messages = placed ? *placed : conversation.messages;
+  return conversation.continue_final_message ? render_unfinished(messages, render_messages)
+                                             : render_messages(messages);
 }
 
 }  // namespace turing

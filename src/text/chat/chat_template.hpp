@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,9 @@ struct Conversation {
   const Json* tools = nullptr;
   const Json* variables = nullptr;  // an object: `enable_thinking` and the like
   bool add_generation_prompt = true;
+  bool continue_final_message = false;  // the prompt ends with its text; overrules `add_generation_prompt`
+
+  bool opens_reply() const { return add_generation_prompt && !continue_final_message; }
 };
 
 // A model's own Jinja chat template. Immutable, so threads may share one.
@@ -29,12 +33,14 @@ class ChatTemplate {
   ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
 
   // As transformers renders it, except that system and developer messages which the template would
-  // refuse or drop are moved to where it shows them (instructions.hpp).
+  // refuse or drop are moved to where it shows them (instructions.hpp), and that a template which knows
+  // only lists of parts gets strings as such.
   MarkedText render(const Conversation& conversation) const;
 
  private:
   std::shared_ptr<const jinja::Template> template_;
   std::map<std::string, std::string> special_tokens_;
+  std::set<std::string, std::less<>> roles_in_parts_;
 };
 
 }  // namespace turing

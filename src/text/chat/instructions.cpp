@@ -13,21 +13,8 @@ using Roles = std::vector<std::string_view>;
 constexpr std::string_view kSeparator = "\n\n";
 constexpr const char* kSampleCallId = "call00001";  // Mistral's templates insist on nine characters
 
-std::string_view role_of(const Json& message) {
-  const auto role = message.find("role");
-  return role != message.end() && role->is_string() ? std::string_view(role->get_ref<const std::string&>())
-                                                    : "";
-}
-
 bool is_instruction(const Json& message) {
   return role_of(message) == "system" || role_of(message) == "developer";
-}
-
-Json as_parts(Json content) {
-  if (content.is_string()) return Json::array({{{"type", "text"}, {"text", std::move(content)}}});
-  if (content.is_null()) return Json::array();
-  if (!content.is_array()) fail("a message's content must be a string or a list of parts");
-  return content;
 }
 
 void append_content(Json& content, Json more) {
@@ -45,7 +32,7 @@ void append_content(Json& content, Json more) {
 // Finds out which orders of roles a template accepts.
 class Samples {
  public:
-  explicit Samples(FunctionRef<MarkedText(const Json&)> render) : render_(render) {}
+  explicit Samples(RenderMessages render) : render_(render) {}
 
   bool accepts(const Roles& roles) {
     const auto [answer, is_new] = answers_.try_emplace(roles);
@@ -82,13 +69,13 @@ class Samples {
     }
   }
 
-  FunctionRef<MarkedText(const Json&)> render_;
+  RenderMessages render_;
   std::map<Roles, bool> answers_;
 };
 
 class Placement {
  public:
-  explicit Placement(FunctionRef<MarkedText(const Json&)> render) : samples_(render) {}
+  explicit Placement(RenderMessages render) : samples_(render) {}
 
   void add(Json message) {
     if (!is_instruction(message)) return add_turn(std::move(message));
@@ -146,7 +133,7 @@ class Placement {
 
 }  // namespace
 
-std::optional<Json> place_instructions(const Json& messages, FunctionRef<MarkedText(const Json&)> render) {
+std::optional<Json> place_instructions(const Json& messages, RenderMessages render) {
   const bool starts_with_system = role_of(messages.front()) == "system";
   if (std::none_of(messages.begin() + starts_with_system, messages.end(), is_instruction))
     return std::nullopt;

@@ -2,9 +2,7 @@
 
 #include <optional>
 
-#include "base/function_ref.hpp"
-#include "base/json.hpp"
-#include "text/marked_text.hpp"
+#include "text/chat/content.hpp"
 
 namespace turing {
 
@@ -15,6 +13,6 @@ namespace turing {
 //   - and a later one joins a neighbouring turn, so the prompt before it stays as it was.
 // What a template accepts is learnt by rendering short samples, never from `messages`, so a conversation is
 // treated alike as it grows. `messages` is a list of objects. Gives nothing if they can stay as they are.
-std::optional<Json> place_instructions(const Json& messages, FunctionRef<MarkedText(const Json&)> render);
+std::optional<Json> place_instructions(const Json& messages, RenderMessages render);
 
 }  // namespace turing

@@ -50,7 +50,7 @@ class FolderReader {
       assets_.tool_chat_template = read_template_file(path);
 
     complete(*recipe);
-    assets_.tokenizer = make_tokenizer(std::move(*recipe));
+    add_tokenizer(assets_, std::move(*recipe));
     return std::move(assets_);
   }
 

@@ -1,6 +1,7 @@
 // Text assets from a GGUF file's metadata.
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <utility>
@@ -70,7 +71,8 @@ class GgufReader {
     } else {
       describe_sentencepiece(recipe);
     }
-    assets.tokenizer = make_tokenizer(std::move(recipe));
+    recipe.infill = infill_tokens();
+    add_tokenizer(assets, std::move(recipe));
     return assets;
   }
 
@@ -122,6 +124,16 @@ class GgufReader {
       if (usual || std::ranges::count(named, token) > 0) tokens.push_back(token);
     }
     return tokens;
+  }
+
+  // Earlier files have the longer names.
+  std::optional<InfillTokens> infill_tokens() const {
+    for (const auto& names : {std::array{"fim_pre", "fim_suf", "fim_mid"}, {"prefix", "suffix", "middle"}}) {
+      const Token prefix = named_token(names[0]), suffix = named_token(names[1]),
+                  middle = named_token(names[2]);
+      if (prefix != kNoToken && suffix != kNoToken && middle != kNoToken) return {{prefix, suffix, middle}};
+    }
+    return std::nullopt;
   }
 
   // Unused tokens only pad the list. Byte-level user-defined ones are plain text, not spellings: "ü" is

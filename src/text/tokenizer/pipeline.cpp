@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "text/tokenizer/infill.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::tokenizer {
@@ -121,13 +122,17 @@ class Pipeline final : public Tokenizer {
 
 }  // namespace
 
-std::unique_ptr<const Tokenizer> make_tokenizer(Recipe recipe) {
+void add_tokenizer(TextAssets& assets, Recipe recipe) {
   for (const AddedToken& token : recipe.added_tokens) {
     if (token.content.size() > kMaxTokenBytes)
       fail("added token {} is longer than {} bytes", token.id, kMaxTokenBytes);
     require_utf8(token.content, fmt::format("added token {}", token.id));
   }
-  return std::make_unique<Pipeline>(std::move(recipe));
+  assets.framing = recipe.framing;
+  assets.pair_framing = recipe.pair_framing;
+  std::optional<InfillTokens> named = recipe.infill;
+  assets.tokenizer = std::make_unique<Pipeline>(std::move(recipe));
+  assets.infill = find_infill_tokens(*assets.tokenizer, std::move(named));
 }
 
 }  // namespace turing::tokenizer

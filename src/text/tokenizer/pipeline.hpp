@@ -13,12 +13,6 @@
 
 namespace turing::tokenizer {
 
-// The tokens that go around a raw prompt.
-struct Framing {
-  std::vector<Token> before;
-  std::vector<Token> after;
-};
-
 // A tokenizer as a loader describes it, whichever format it came from.
 struct Recipe {
   Vocabulary vocabulary;
@@ -28,9 +22,12 @@ struct Recipe {
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   Framing framing;
+  std::optional<PairFraming> pair_framing;
+  std::optional<InfillTokens> infill;  // where the file names them
   Decoder decoder;
 };
 
-std::unique_ptr<const Tokenizer> make_tokenizer(Recipe recipe);
+// Gives `assets` its tokenizer, and the tokens that prompts are built from.
+void add_tokenizer(TextAssets& assets, Recipe recipe);
 
 }  // namespace turing::tokenizer

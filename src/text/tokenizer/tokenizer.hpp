@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -33,6 +34,29 @@ class Tokenizer {
   virtual bool adds_leading_space() const { return false; }
 };
 
+// The tokens that go around a text.
+struct Framing {
+  std::vector<Token> before;
+  std::vector<Token> after;
+
+  int size() const { return static_cast<int>(before.size() + after.size()); }
+};
+
+// Two texts in one prompt, as a model that ranks reads them.
+struct PairFraming {
+  Framing first;
+  Framing second;
+  bool has_segments = false;  // the model is told which tokens belong to the second
+};
+
+// A code model fills a gap after: prefix, its text, suffix, its text, middle.
+struct InfillTokens {
+  Token prefix;
+  Token suffix;
+  std::optional<Token> middle;  // without one the suffix comes first, and the model carries the prefix on
+  std::vector<Token> ends;
+};
+
 // All that a model's files say about text.
 struct TextAssets {
   std::unique_ptr<const Tokenizer> tokenizer;
@@ -40,6 +64,9 @@ struct TextAssets {
   std::string tool_chat_template;                     // for requests with tools; usually empty
   std::map<std::string, std::string> special_tokens;  // "bos_token" and the like, as templates see them
   std::vector<Token> end_tokens;                      // those that the tokenizer's files name
+  Framing framing;
+  std::optional<PairFraming> pair_framing;
+  std::optional<InfillTokens> infill;
 };
 
 TextAssets load_text_assets(const std::filesystem::path& hugging_face_folder);

@@ -11,8 +11,9 @@ namespace {
 Json answer(const Json& request) {
   try {
     const ChatTemplate chat(request["template"].get<std::string>(), request["special_tokens"]);
-    const MarkedText prompt = chat.render(
-        {request["messages"], &request["tools"], &request["variables"], request["add_generation_prompt"]});
+    const MarkedText prompt = chat.render({request["messages"], &request["tools"], &request["variables"],
+                                           request["add_generation_prompt"],
+                                           request["variables"].value("continue_final_message", false)});
     Json quoted = Json::array();
     for (const MarkedText::Range range : prompt.quoted) quoted.push_back({range.begin, range.end});
     return {{"text", prompt.text}, {"quoted", quoted}};

@@ -53,6 +53,21 @@ TEST(ChatTemplate, ShowsToolsWholeAndInTheirOrder) {
   EXPECT_EQ(ChatTemplate("{{ tools|tojson }}", {}).render({conversation({"user"}), &tools}).text, spelling);
 }
 
+TEST(ChatTemplate, GivesStringsAsPartsToTheRolesThatNeedThem) {
+  const char* source =
+      "{% for m in messages %}{% if m.role == 'system' %}{{ m.content + ':' }}"
+      "{% else %}{% for part in m.content %}{{ part.text }};{% endfor %}{% endif %}{% endfor %}";
+  EXPECT_EQ(bracketed(ChatTemplate(source, {}).render({conversation({"system", "user", "assistant"})})),
+            "«A»:«B»;«C»;");
+}
+
+TEST(ChatTemplate, KeepsAContinuedMessageQuoted) {
+  const Json messages = conversation({"user", "assistant"});
+  const Conversation unfinished{.messages = messages, .continue_final_message = true};
+  EXPECT_EQ(bracketed(ChatTemplate(kLenient, {}).render(unfinished)), "<user>«A»<assistant>«B»");
+  EXPECT_FAILS(ChatTemplate("{{ messages[0].content }}", {}).render(unfinished), "cannot be continued");
+}
+
 TEST(ChatTemplate, ReadsAFileSavedWithByteOrderMarkAndCarriageReturns) {
   EXPECT_EQ(prompt("\xEF\xBB\xBF{% if true %}\r\na\r\n{% endif %}\r\n", conversation({"user"})), "a\n");
 }

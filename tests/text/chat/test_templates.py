@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from text.chat.conversations import call, cases, result, say, tools
+from text.chat.conversations import call, cases, parts, result, say, tools
 from text.chat.oracle import disagreements, ours, request, theirs
 
 # Control tokens, fenced by a letter that no template holds.
@@ -95,3 +95,16 @@ def test_instructions_reach_the_prompt_from_anywhere(build, templates):
             accepted = theirs(one).get("text", "")
             if all(f"Rule {letter}." in accepted for letter in "ABC"):
                 assert prompt == accepted, (name, case)
+
+
+def test_a_continued_message_ends_the_prompt_as_in_transformers(build, templates):
+    endings = ["The answer is", "def f():\n    ", " 你好\u3000", "", parts("One ", "two "), None]
+    requests = {
+        f"{name}: {ending!r}": request(
+            source, [say("user", "Hello"), say("assistant", ending)], None, False, continue_final_message=True
+        )
+        for name, source in templates.items()
+        for ending in endings
+    }
+    assert disagreements(build, requests) == {}
+    assert sum("text" in answer for answer in ours(build, requests.values())) > len(requests) / 2
