@@ -39,6 +39,9 @@ struct CachedModel {
 // The complete models that can run, whichever tool downloaded them.
 std::vector<CachedModel> list();
 
+// The one name of a hub id's model: the one in `list`, if it is there. Fails on text that is no id.
+std::string canonical_name(std::string_view id);
+
 // Deletes a hub id's files from the cache, at every revision unless it names one. Returns the bytes freed.
 uint64_t remove(std::string_view model);
 

@@ -38,30 +38,41 @@ std::vector<std::string> tags_of(const Snapshot& snapshot) {
   return tags;
 }
 
-// A model that has several names is shown under the first.
-void list_repository(const std::string& repository, std::vector<CachedModel>& models) {
+// The files of a model, which is the same under any name. None if it is incomplete or cannot run.
+using Blobs = std::set<fs::path>;
+
+Blobs blobs_of(const Snapshot& snapshot, const ModelName& name) {
+  Blobs blobs;
+  try {
+    for (const std::string& path : select_held_files(snapshot, name).files)
+      blobs.insert(fs::canonical(snapshot.folder / path));
+  } catch (const Error&) {
+    return {};
+  }
+  return blobs;
+}
+
+// A model that has several names is visited under the first.
+void for_each_model(const std::string& repository, FunctionRef<void(const ModelName&, const Blobs&)> visit) {
   const RepositoryCache cache(repository);
-  std::set<std::set<fs::path>> shown;
+  std::set<Blobs> seen;
   for (const Revision& revision : revisions_of(cache)) {
     const Snapshot snapshot = cache.snapshot(revision.commit);
     for (const std::string& tag : tags_of(snapshot)) {
       const ModelName name{repository, tag, revision.name};
-      std::set<fs::path> blobs;
-      try {
-        for (const std::string& path : select_held_files(snapshot, name).files)
-          blobs.insert(fs::canonical(snapshot.folder / path));
-      } catch (const Error&) {
-        continue;  // incomplete, or not a model that can run
-      }
-      if (!shown.insert(blobs).second) continue;
-      CachedModel model{name.text(), 0, fs::file_time_type::min()};
-      for (const fs::path& blob : blobs) {
-        model.bytes += fs::file_size(blob);
-        model.modified = std::max(model.modified, fs::last_write_time(blob));
-      }
-      models.push_back(model);
+      const Blobs blobs = blobs_of(snapshot, name);
+      if (!blobs.empty() && seen.insert(blobs).second) visit(name, blobs);
     }
   }
+}
+
+CachedModel measure(const ModelName& name, const Blobs& blobs) {
+  CachedModel model{name.text(), 0, fs::file_time_type::min()};
+  for (const fs::path& blob : blobs) {
+    model.bytes += fs::file_size(blob);
+    model.modified = std::max(model.modified, fs::last_write_time(blob));
+  }
+  return model;
 }
 
 }  // namespace
@@ -69,8 +80,26 @@ void list_repository(const std::string& repository, std::vector<CachedModel>& mo
 std::vector<CachedModel> list() {
   return in_cache([] {
     std::vector<CachedModel> models;
-    for (const std::string& repository : RepositoryCache::repositories()) list_repository(repository, models);
+    const auto add = [&](const ModelName& name, const Blobs& blobs) {
+      models.push_back(measure(name, blobs));
+    };
+    for (const std::string& repository : RepositoryCache::repositories()) for_each_model(repository, add);
     return models;
+  });
+}
+
+std::string canonical_name(std::string_view id) {
+  return in_cache([&] {
+    const ModelName name = parse_name(id);
+    const RepositoryCache cache(name.repository);
+    const std::optional<std::string> commit = cache.commit_of(name.revision_or_main());
+    if (!commit) return name.text();
+    const Blobs wanted = blobs_of(cache.snapshot(*commit), name);
+    std::string listed = name.text();
+    for_each_model(name.repository, [&](const ModelName& other, const Blobs& blobs) {
+      if (blobs == wanted) listed = other.text();
+    });
+    return listed;
   });
 }
 

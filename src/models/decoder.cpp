@@ -36,6 +36,10 @@ class DecoderModel final : public Model {
     return logits;
   }
 
+  void copy_page(int from, int to) override {
+    for (const auto& block : decoder_.blocks) block->copy_page(backend_, from, to);
+  }
+
  private:
   void enqueue(const Batch& batch, Rows logits) {
     Scratch scratch(scratch_->data(), scratch_floats_);

@@ -47,6 +47,9 @@ class Model {
   // Enqueues one step, given in host memory. The result is [outputs, output_width] in the back end's
   // memory, valid until the next step. Unless the model generates, the outputs are each sequence's last row.
   virtual Rows forward(const Batch& batch) = 0;
+
+  // Enqueues, between steps, a copy of one page onto another in every layer.
+  virtual void copy_page(int from, int to) = 0;
 };
 
 // Whether a family answers to this model_type of a config.json.

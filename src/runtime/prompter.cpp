@@ -69,6 +69,9 @@ Request Prompter::chat(const Conversation& conversation) const {
   const MarkedText prompt = std::get<ChatTemplate>(parsed).render(conversation);
   Request request = defaults_;
   request.prompt = tokenizer().encode(prompt);
+  const std::vector<Token>& opening = text_.framing.before;
+  if (text_.frames_chats && std::ranges::mismatch(opening, request.prompt).in1 != opening.end())
+    request.prompt.insert(request.prompt.begin(), opening.begin(), opening.end());
   request.new_text = conversation.opens_reply();
   if (reasons()) request.reasoning = reasoning_marks(prompt.text);
   return request;

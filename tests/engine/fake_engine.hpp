@@ -53,6 +53,10 @@ class FakeModel final : public Model {
   const ModelInfo& info() const override { return info_; }
   void reserve(const StepLimits& /*limits*/, int pages) override { cache_.assign(pages * kPageTokens, -1); }
 
+  void copy_page(int from, int to) override {
+    std::copy_n(&cache_.at(from * kPageTokens), kPageTokens, &cache_.at(to * kPageTokens));
+  }
+
   Rows forward(const Batch& batch) override {
     step_rows.push_back(batch.rows());
     for (int row = 0; row < batch.rows(); ++row) cache_.at(batch.slots[row]) = batch.tokens[row];

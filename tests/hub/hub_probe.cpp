@@ -1,5 +1,5 @@
-// hub_probe locate|find|pull|stop|remove MODEL, or hub_probe list. Progress lines come before the result.
-// `stop` pulls, and throws from the progress callback once some bytes have come.
+// hub_probe locate|find|name|pull|stop|remove MODEL, or hub_probe list. Progress lines come before the
+// result. `stop` pulls, and throws from the progress callback once some bytes have come.
 #include <cstdio>
 #include <string_view>
 
@@ -17,6 +17,7 @@ int main(int argc, char** argv) try {
   if (command == "locate") fmt::print("{}\n", hub::locate(model, show).string());
   if (command == "pull") fmt::print("{}\n", hub::pull(model, show).string());
   if (command == "find") fmt::print("{}\n", hub::find(model).value_or("nothing").string());
+  if (command == "name") fmt::print("{}\n", hub::canonical_name(model));
   if (command == "stop") {
     hub::pull(model, [](const hub::Progress& progress) {
       if (progress.done > 0) turing::fail("stopped");

@@ -205,3 +205,15 @@ def test_find_and_pull_never_take_a_path(hub, client):
     assert client.find("org/repo") == client.find("hf.co/org/repo:q8_0") == pulled
     assert client.find("org/repo:Q4_0") is None
     assert hub.requests == []
+
+
+def test_every_spelling_of_a_cached_model_has_the_listed_name(hub, client):
+    def name(text):
+        return client.finish(client.start("name", text))[0][0]
+
+    hub.publish("org/repo", gguf_files("model-Q8_0.gguf", "model-F16.gguf"))
+    assert name("hf.co/org/repo:latest") == "org/repo"
+    client.pull("org/repo")
+    spellings = ["org/repo", "hf.co/org/repo:q8_0", "org/repo:model-Q8_0.gguf@main"]
+    assert {name(text) for text in spellings} == set(client.list()) == {"org/repo:Q8_0"}
+    assert name("org/repo:F16") == "org/repo:F16"

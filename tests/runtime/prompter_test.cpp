@@ -46,6 +46,17 @@ TEST(Prompter, ContinuesTheLastMessageAsOneText) {
   EXPECT_FALSE(request.new_text);
 }
 
+TEST(Prompter, OpensAChatWithBosOnceWhenGgufAsksForIt) {
+  const Json messages = Json::array({{{"role", "user"}, {"content", "a"}}});
+  Metadata gguf = toy_gguf("gpt2");
+  gguf.entries["tokenizer.ggml.add_bos_token"] = true;
+  for (const std::string opening : {"", "{{ bos_token }}"}) {
+    gguf.entries["tokenizer.chat_template"] = opening + "{{ messages[0].content }}";
+    EXPECT_THAT(Prompter(load_text_assets(gguf), {}, 100).chat({messages}).prompt,
+                testing::ElementsAre(kBos, 'a'));
+  }
+}
+
 // The toy vocabulary with control tokens of these spellings, from kToySize on.
 Metadata gguf_with(const std::string& model, const std::vector<std::string>& controls) {
   Metadata gguf = toy_gguf(model);

@@ -32,6 +32,7 @@ class Attention final : public Block {
   bool mixes_tokens() const override { return true; }
   int64_t page_bytes() const override;
   void allocate_state(Backend& backend, int pages) override;
+  void copy_page(Backend& backend, int from, int to) override { backend.copy_page(*cache_, from, to); }
   void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:

@@ -39,6 +39,7 @@ class Block {
   virtual bool mixes_tokens() const { return false; }
   virtual int64_t page_bytes() const { return 0; }
   virtual void allocate_state(Backend& /*backend*/, int /*pages*/) {}
+  virtual void copy_page(Backend& /*backend*/, int /*from*/, int /*to*/) {}
 
   virtual void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) = 0;
 };

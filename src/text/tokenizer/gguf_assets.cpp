@@ -60,6 +60,7 @@ class GgufReader {
     TextAssets assets;
     assets.chat_template = value_or<std::string>("tokenizer.chat_template", "");
     assets.tool_chat_template = value_or<std::string>("tokenizer.chat_template.tool_use", "");
+    assets.frames_chats = true;  // llama.cpp adds BOS, so some exporters take it out of the template
     assets.special_tokens = special_tokens();
     assets.end_tokens = end_tokens();
     for (const Token token : assets.end_tokens) types_[token] = kControl;

@@ -65,6 +65,7 @@ struct TextAssets {
   std::map<std::string, std::string> special_tokens;  // "bos_token" and the like, as templates see them
   std::vector<Token> end_tokens;                      // those that the tokenizer's files name
   Framing framing;
+  bool frames_chats = false;  // a chat opens with `framing.before` even if its template leaves that out
   std::optional<PairFraming> pair_framing;
   std::optional<InfillTokens> infill;
 };
