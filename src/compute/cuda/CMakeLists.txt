@@ -22,6 +22,16 @@ if(NOT gpus OR NOT CMAKE_CUDA_COMPILER)
 endif()
 
 list(TRANSFORM gpus REPLACE ^90$ 90a)  # with warpgroup products
+if(TURING_CUDA_ARCHITECTURES STREQUAL native)
+  # Nobody asked for the module, so an nvcc that is too old for C++20 or for the GPU must not stop the build.
+  list(TRANSFORM gpus REPLACE ".+" "-gencode=arch=compute_\\0,code=sm_\\0" OUTPUT_VARIABLE targets)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 ${targets} -x cu -c /dev/null -o probe.o
+    WORKING_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} RESULT_VARIABLE failed ERROR_VARIABLE reason OUTPUT_QUIET)
+  if(failed)
+    message(WARNING "No CUDA module: ${CMAKE_CUDA_COMPILER} cannot build C++20 for this GPU.\n${reason}")
+    return()
+  endif()
+endif()
 list(TRANSFORM gpus APPEND -real OUTPUT_VARIABLE CMAKE_CUDA_ARCHITECTURES)
 enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # CMake learnt this in 3.25.2

@@ -1,6 +1,6 @@
 #include "compute/cuda/gpu_backend.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
