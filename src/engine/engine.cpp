@@ -1,20 +1,42 @@
 #include "engine/engine.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <cmath>
 #include <utility>
 
 #include "base/error.hpp"
 
 namespace turing {
+namespace {
+
+// Only the proportions matter, and only roughly: the pacer corrects them from the time that steps take.
+RowRules row_rules(const ModelInfo& info) {
+  // Attention multiplies floats, at a third of the speed of most weights, and reads keys and values.
+  const int64_t position =
+      std::max<int64_t>(int64_t{3} * 2 * info.layers * info.query_heads * info.head_width, 1);
+  return {.whole = info.task != Task::kGenerate,
+          .row = std::max<Work>(info.prefill_weights / position, 1),
+          .output = int64_t{info.output_width} * info.width / position};
+}
+
+}  // namespace
+
+double steady_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
-               int pages, const SchedulerOptions& options)
+               int pages, const SchedulerOptions& options, std::function<double()> clock)
     : tokenizer_(tokenizer),
       vocabulary_(model.info().vocabulary),
+      rules_(row_rules(model.info())),
       limits_(limits),
       options_(options),
       device_(backend.describe()),
-      scheduler_(limits, pages),
+      clock_(std::move(clock)),
+      scheduler_(limits, pages, rules_, options),
+      pacer_(options.inter_token_seconds, rules_.row),
       runner_(model, backend, limits, pages) {}
 
 void Engine::validate(const Request& request) const {
@@ -25,8 +47,7 @@ void Engine::validate(const Request& request) const {
 RequestId Engine::submit(Request request) {
   validate(request);
   const RequestId id = next_id_++;
-  const int first_output = request.score_prompt ? 0 : static_cast<int>(request.prompt.size()) - 1;
-  scheduler_.add(id, request.prompt, first_output, request.use_cache);
+  scheduler_.add(id, request);
   replies_.emplace(id, Reply(std::move(request), tokenizer_, limits_.context));
   return id;
 }
@@ -36,26 +57,41 @@ void Engine::cancel(RequestId id) {
 }
 
 std::vector<Event> Engine::step() {
-  const StepPlan plan = scheduler_.plan();
+  while (scheduler_.crowded() && shed("memory")) {
+  }
+  const double start = clock_();
+  const StepPlan plan = scheduler_.plan([&](int streams) { return pacer_.allowance(streams); });
   if (!plan.empty()) {
-    runner_.submit(plan);
-    const Rows logits = runner_.collect();
-    for (int row = 0; row < logits.count; ++row) {
-      const StepPlan::Prediction prediction = plan.predictions[row];
-      if (!replies_.contains(prediction.request)) continue;  // it failed at an earlier row
-      try {
-        deliver(prediction, {logits.row(row), static_cast<size_t>(logits.width)});
-      } catch (const Error& error) {
-        close({prediction.request,
-               Failed{fmt::format("{} at position {}", error.what(), prediction.position)}});
-      }
-    }
+    run(plan);
+    if (pacer_.observe(plan.mix, clock_() - start)) shed("time");
   }
   return std::exchange(events_, {});
 }
 
+void Engine::run(const StepPlan& plan) {
+  runner_.submit(plan);
+  const Rows outputs = runner_.collect();
+  for (int row = 0; row < outputs.count; ++row) {
+    const StepPlan::Prediction prediction = plan.predictions[row];
+    if (!replies_.contains(prediction.request)) continue;  // it failed at an earlier row
+    try {
+      deliver(prediction, {outputs.row(row), static_cast<size_t>(outputs.width)});
+    } catch (const Error& error) {
+      close(
+          {prediction.request, Failed{fmt::format("{} at position {}", error.what(), prediction.position)}});
+    }
+  }
+}
+
 void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row) {
   const auto [id, position] = prediction;
+  if (rules_.whole) {
+    if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
+      fail("the model's output holds NaN or infinity");
+    }
+    events_.push_back({id, Pooled{{row.begin(), row.end()}}});
+    return finish(id, FinishReason::kEndToken);
+  }
   Reply& reply = replies_.at(id);
   if (position < reply.prompt_tokens()) return events_.push_back({id, reply.score(row, position, scratch_)});
   if (!reply.finish_reason()) {
@@ -66,10 +102,15 @@ void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row
   if (const auto reason = reply.finish_reason()) finish(id, *reason);
 }
 
+bool Engine::shed(const char* cause) {
+  const std::optional<RequestId> id = scheduler_.first_to_shed();
+  if (id) close({*id, Failed{fmt::format("the request was shed: a higher lane needs the {}", cause), true}});
+  return id.has_value();
+}
+
 void Engine::finish(RequestId id, FinishReason reason) {
   const Reply& reply = replies_.at(id);
-  const Usage usage{reply.prompt_tokens(), std::min(scheduler_.cached_tokens(id), reply.prompt_tokens()),
-                    reply.tokens()};
+  const Usage usage{reply.prompt_tokens(), scheduler_.cached_tokens(id), reply.tokens()};
   close({id, Finished{reason, reply.matched_stop(), usage}});
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -8,16 +9,19 @@
 #include "engine/reply.hpp"
 #include "engine/request.hpp"
 #include "engine/runner.hpp"
-#include "engine/scheduler.hpp"
+#include "engine/scheduling/pacer.hpp"
+#include "engine/scheduling/scheduler.hpp"
 
 namespace turing {
+
+double steady_seconds();
 
 // Requests in, events out. It has no thread of its own: one caller at a time submits, cancels and steps.
 class Engine {
  public:
   // Borrows the model, its back end and the tokenizer, and has the model reserve `pages` of cache.
   Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits, int pages,
-         const SchedulerOptions& options = {});
+         const SchedulerOptions& options = {}, std::function<double()> clock = steady_seconds);
 
   // Fails as `submit` would. Any thread may call it at any time.
   void validate(const Request& request) const;
@@ -26,7 +30,7 @@ class Engine {
   // Frees the request's place at once; the next step reports it. Does nothing to one that is over.
   void cancel(RequestId id);
 
-  // Advances every running request, and returns what happened to them. Throws only when the device
+  // Advances the running requests, and returns what happened to them. Throws only when the device
   // itself fails, which ends the engine's use.
   std::vector<Event> step();
   // True when every request's last event has been returned.
@@ -39,16 +43,21 @@ class Engine {
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
+  void run(const StepPlan& plan);
   void deliver(StepPlan::Prediction prediction, std::span<const float> row);
+  bool shed(const char* cause);
   void finish(RequestId id, FinishReason reason);
   void close(Event last);
 
   const Tokenizer& tokenizer_;
   int vocabulary_;
+  RowRules rules_;
   StepLimits limits_;
   SchedulerOptions options_;
   std::string device_;
+  std::function<double()> clock_;
   Scheduler scheduler_;
+  Pacer pacer_;
   Runner runner_;
   Logits scratch_;
   RequestId next_id_ = 0;

@@ -13,7 +13,9 @@ namespace {
 
 constexpr double kLongestRetrySeconds = 60;
 
-int total(const std::array<int, 3>& by_lane) { return std::reduce(by_lane.begin(), by_lane.end()); }
+int total_down_to(Lane lane, const std::array<int, 3>& by_lane) {
+  return std::reduce(by_lane.begin(), by_lane.begin() + static_cast<int>(lane) + 1);
+}
 
 }  // namespace
 
@@ -114,9 +116,9 @@ bool EngineThread::broken() const {
 }
 
 // Those that the next step is likely to start do not count as waiting.
-int EngineThread::queue_capacity() const {
-  const int vacant = total(load_.waiting) > 0 ? 0 : engine_.limits().sequences - total(load_.running);
-  return engine_.options().max_queue + vacant;
+int EngineThread::queue_capacity(Lane lane) const {
+  const int vacant = engine_.limits().sequences - total_down_to(lane, load_.running);
+  return engine_.options().max_queue + (total_down_to(lane, load_.waiting) > 0 ? 0 : vacant);
 }
 
 void EngineThread::make_room(Lane lane) {
@@ -127,7 +129,7 @@ void EngineThread::make_room(Lane lane) {
     ++queued;
     if (last == nullptr || other->lane >= last->lane) last = other.get();
   }
-  if (queued < queue_capacity()) return;
+  if (queued < queue_capacity(lane)) return;
   if (last == nullptr || last->lane <= lane) {
     throw Overloaded(fmt::format("the queue is full, with {} waiting", queued), estimate_wait());
   }

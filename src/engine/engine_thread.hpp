@@ -77,7 +77,7 @@ class EngineThread {
   };
 
   // These three need `mutex_`.
-  int queue_capacity() const;
+  int queue_capacity(Lane lane) const;
   void make_room(Lane lane);
   int estimate_wait() const;
 

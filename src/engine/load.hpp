@@ -2,12 +2,16 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 
 namespace turing {
 
 struct SchedulerOptions {
-  int max_queue = 256;             // submissions that may wait in an `EngineThread`
-  double inter_token_seconds = 0;  // the interactive lane's target; 0 derives it from measured steps
+  int max_queue = 256;              // submissions that may wait in an `EngineThread`
+  double inter_token_seconds = 0;   // the interactive lane's target; 0 derives it from measured steps
+  int expected_reply_tokens = 256;  // admission leaves room for each request to grow by this many
+  // The prefix cache keeps this many pages, or as many as requests have held at once if that is more.
+  int cached_pages = std::numeric_limits<int>::max();
 };
 
 struct EngineLoad {

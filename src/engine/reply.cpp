@@ -25,13 +25,15 @@ Sampled Reply::sample(std::span<const float> row, int position, Logits& scratch)
   scratch.assign(row);
   std::optional<Scorer> scorer;
   if (request_.logprobs) scorer.emplace(row, scratch, *request_.logprobs);
-  const Token token = sampler_.sample(scratch, position);
+  const auto banned = tokens_ < request_.min_tokens ? request_.end_tokens : std::span<const Token>();
+  const Token token = sampler_.sample(scratch, position, banned);
   ++tokens_;
   return {token, write(token, position), scorer ? std::optional(scorer->score(token)) : std::nullopt};
 }
 
 std::string Reply::write(Token token, int position) {
   std::string text;
+  stops_.arm(tokens_ > request_.min_tokens);
   if (std::count(request_.end_tokens.begin(), request_.end_tokens.end(), token) > 0) {
     finish_reason_ = FinishReason::kEndToken;
   } else {

@@ -29,6 +29,8 @@ void check_sampling(const Sampling& s, int vocabulary) {
     if (bias != -kInfinity) check("a logit_bias", bias, true, "finite or -inf");
   }
   check("repetition_penalty", s.repetition_penalty, s.repetition_penalty > 0, "finite and above 0");
+  if (s.repetition_window)
+    check("repetition_window", *s.repetition_window, *s.repetition_window >= 0, "at least 0");
   check("presence_penalty", s.presence_penalty, true, "finite");
   check("frequency_penalty", s.frequency_penalty, true, "finite");
   check("temperature", s.temperature, s.temperature >= 0, "finite and at least 0");
@@ -57,12 +59,22 @@ void validate_prompt(const Request& request, int vocabulary, int context) {
         std::ssize(request.prompt), context);
   }
   for (const Token token : request.prompt) check_token("the prompt", token, vocabulary);
+  check("second_text", request.second_text,
+        request.second_text >= 0 && request.second_text <= std::ssize(request.prompt),
+        "a position in the prompt");
 }
 
 void validate_settings(const Request& request, int vocabulary) {
   check_sampling(request.sampling, vocabulary);
   check_stops(request.stop);
   if (request.max_tokens) check("max_tokens", *request.max_tokens, *request.max_tokens >= 0, "at least 0");
+  check("min_tokens", request.min_tokens,
+        request.min_tokens >= 0 && request.min_tokens <= request.max_tokens.value_or(request.min_tokens),
+        "from 0 to max_tokens");
+  if (request.cache_scope.size() > kMaxScopeBytes) {
+    fail("the cache's salt makes a scope of {} bytes; the limit is {}", request.cache_scope.size(),
+         kMaxScopeBytes);
+  }
   if (request.logprobs && (*request.logprobs < 0 || *request.logprobs > kMaxLogprobs)) {
     fail("logprobs is {}, but must be from 0 to {}", *request.logprobs, kMaxLogprobs);
   }

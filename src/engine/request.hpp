@@ -66,6 +66,7 @@ class TooLong : public Error {
 inline constexpr int kMaxLogprobs = 100;
 inline constexpr int kMaxStops = 256;
 inline constexpr int kMaxStopBytes = 1024;
+inline constexpr int kMaxScopeBytes = 4096;
 
 // Both fail, naming the field, on what a model with this vocabulary and context cannot serve.
 void validate_prompt(const Request& request, int vocabulary, int context);

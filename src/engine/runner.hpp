@@ -1,33 +1,36 @@
 #pragma once
 
 #include "base/platform.hpp"
-#include "engine/step_plan.hpp"
+#include "engine/scheduling/step_plan.hpp"
 #include "models/model.hpp"
 
 namespace turing {
 
-// Carries steps to a model and their logits back. A device may work between `submit` and `collect`.
+// Carries steps to a model and their outputs back. A device may work between `submit` and `collect`.
 class Runner {
  public:
   Runner(Model& model, Backend& backend, const StepLimits& limits, int pages)
-      : model_(model), backend_(backend), host_(sizeof(float) * limits.outputs * model.info().vocabulary) {
+      : model_(model), backend_(backend), host_(sizeof(float) * limits.outputs * model.info().output_width) {
     model.reserve(limits, pages);
   }
 
-  void submit(const StepPlan& plan) { logits_ = model_.forward(plan.batch()); }
+  void submit(const StepPlan& plan) {
+    for (const auto [from, to] : plan.copies) model_.copy_page(from, to);
+    outputs_ = model_.forward(plan.batch());
+  }
 
-  // [outputs, vocabulary] in host memory, valid until the next call.
+  // [outputs, output_width] in host memory, valid until the next call.
   Rows collect() {
-    const Rows logits{host_.as<float>(), logits_.count, logits_.width};
-    backend_.download({logits.data, logits.size()}, logits_.data);
-    return logits;
+    const Rows outputs{host_.as<float>(), outputs_.count, outputs_.width};
+    backend_.download({outputs.data, outputs.size()}, outputs_.data);
+    return outputs;
   }
 
  private:
   Model& model_;
   Backend& backend_;
   VirtualMemory host_;
-  Rows logits_;
+  Rows outputs_;
 };
 
 }  // namespace turing

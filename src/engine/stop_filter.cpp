@@ -58,6 +58,7 @@ std::string StopFilter::release_reasoning() {
 }
 
 std::string StopFilter::release_answer() {
+  if (!armed_) return release(held_.size());
   std::pair<size_t, size_t> first{kNowhere, kNowhere};  // a match's end and start
   size_t safe = held_.size();
   for (const std::string& stop : stops_) {

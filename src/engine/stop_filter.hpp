@@ -15,6 +15,8 @@ class StopFilter {
  public:
   StopFilter(std::vector<std::string> stops, const std::optional<ReasoningMarks>& reasoning);
 
+  // While it is not armed, text passes whatever it holds.
+  void arm(bool armed) { armed_ = armed; }
   // Returns the text that is now known to precede any stop; what may begin one is held back.
   std::string push(std::string_view text);
   // At the end of the stream: what was held back.
@@ -33,6 +35,7 @@ class StopFilter {
   std::vector<std::string> stops_;
   ReasoningMarks marks_;
   Part part_;
+  bool armed_ = true;
   std::string held_;
   std::string matched_;
 };

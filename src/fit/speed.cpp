@@ -13,6 +13,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+// Beside interactive streams, prompts would be read at a pace that depends on the clock.
+constexpr Lane kDecodeLane = Lane::kBatch;
+
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
@@ -47,8 +50,8 @@ double time_prefill(Engine& engine, int vocabulary, int prompt_tokens) {
 
 int DecodeLoad::context(int step_rows) const {
   const int prompt = std::max(depth, 1);
-  return prompt + tokens +
-         static_cast<int>(divide_up(int64_t{sequences - 1} * prompt, step_rows - sequences + 1));
+  const int chunk = std::min(step_rows - sequences + 1, kChunkRows[static_cast<int>(kDecodeLane)]);
+  return prompt + tokens + static_cast<int>(divide_up(int64_t{sequences - 1} * prompt, chunk));
 }
 
 double time_decode(Engine& engine, int vocabulary, const DecodeLoad& load) {
@@ -59,7 +62,9 @@ double time_decode(Engine& engine, int vocabulary, const DecodeLoad& load) {
   }
   std::set<RequestId> requests;
   for (int seed = 0; seed < load.sequences; ++seed) {
-    requests.insert(engine.submit(random_request(vocabulary, std::max(load.depth, 1), seed)));
+    Request request = random_request(vocabulary, std::max(load.depth, 1), seed);
+    request.lane = kDecodeLane;
+    requests.insert(engine.submit(std::move(request)));
   }
   while (step(engine) != requests)
     invariant(!engine.idle(), "the context lasts until every sequence decodes");

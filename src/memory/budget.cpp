@@ -24,7 +24,8 @@ int least_context(const MemoryDemand& demand) {
 }  // namespace
 
 int64_t bytes_with(const MemoryDemand& demand, int pages) {
-  return demand.weight_bytes + working_bytes(demand.weight_bytes) + pages * demand.page_bytes;
+  return demand.weight_bytes + working_bytes(demand.weight_bytes) + demand.scratch_bytes +
+         pages * demand.page_bytes;
 }
 
 int64_t least_bytes(const MemoryDemand& demand) {

@@ -3,45 +3,135 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.hpp"
+
 namespace turing {
 
-void PrefixCache::keep(std::vector<Token> tokens, PageTable table) {
-  pool_.shrink(table, pages_for(std::ssize(tokens)));
-  if (table.empty()) return;
-  pages_ += static_cast<int>(table.size());
-  entries_.push_back({std::move(tokens), std::move(table)});
-  if (std::ssize(entries_) > max_entries_) shorten_oldest(0);
+int PrefixCache::Edge::common_tokens(const Edge& other) const {
+  if (parent != other.parent || scope != other.scope) return 0;
+  return static_cast<int>(std::ranges::mismatch(tokens, other.tokens).in1 - tokens.begin());
 }
 
-int PrefixCache::take(std::span<const Token> tokens, PageTable& table) {
-  const auto common_length = [&](const Entry& entry) {
-    const auto ends = std::mismatch(tokens.begin(), tokens.end(), entry.tokens.begin(), entry.tokens.end());
-    return static_cast<int>(ends.first - tokens.begin());
-  };
-  const auto best = std::max_element(entries_.begin(), entries_.end(), [&](const Entry& a, const Entry& b) {
-    return common_length(a) < common_length(b);
-  });
-  const int length = best == entries_.end() ? 0 : common_length(*best);
-  if (length == 0) return 0;
-  table = std::move(best->table);
-  entries_.erase(best);
-  pages_ -= static_cast<int>(table.size());
-  pool_.shrink(table, pages_for(length));
-  return length;
+PrefixCache::Match PrefixCache::find(const std::string& scope, std::span<const Token> tokens) const {
+  Match match;
+  while (match.tokens < std::ssize(tokens)) {
+    const auto [page, common] = closest(edge_of(scope, match.shared, match.tokens / kPageTokens, tokens));
+    match.tokens += common;
+    if (common < kPageTokens) {
+      match.source = page;
+      break;
+    }
+    match.shared.push_back(page);
+    if (nodes_[page].holders > 0) ++match.held;
+  }
+  return match;
 }
 
-void PrefixCache::make_room(int count) {
-  while (pool_.free() < count && !entries_.empty()) {
-    shorten_oldest(std::max(static_cast<int>(entries_.front().table.size()) - (count - pool_.free()), 0));
+void PrefixCache::share(Lease& lease, const Match& match) {
+  for (const int32_t page : match.shared) hold(page);
+  lease.table = match.shared;
+  lease.recorded = static_cast<int>(match.shared.size()) * kPageTokens;
+}
+
+void PrefixCache::grow(Lease& lease, int pages) {
+  const int missing = pages - static_cast<int>(lease.table.size());
+  invariant(missing <= pool_.size() - held_pages(), "only pages that nobody holds are handed out");
+  while (pool_.free() < missing) evict(idle_.front());
+  pool_.grow(lease.table, missing);
+  nodes_.resize(pool_.peak());
+  max_idle_ = std::max(max_idle_, held_pages());
+}
+
+void PrefixCache::record(Lease& lease, std::span<const Token> tokens) {
+  while (lease.recorded < std::ssize(tokens)) {
+    const int index = lease.recorded / kPageTokens;
+    int32_t& page = lease.table[index];
+    if (lease.recorded % kPageTokens != 0) edges_.erase(nodes_[page].edge);
+    Edge edge = edge_of(lease.scope, lease.table, index, tokens);
+    lease.recorded = index * kPageTokens + static_cast<int>(edge.tokens.size());
+    if (const auto [twin, common] = closest(edge); common == kPageTokens) {
+      pool_.give_back(std::exchange(page, twin));
+      hold(twin);
+    } else {
+      insert(std::move(edge), page);
+    }
   }
 }
 
-void PrefixCache::shorten_oldest(int keep_pages) {
-  Entry& oldest = entries_.front();
-  pages_ -= static_cast<int>(oldest.table.size()) - keep_pages;
-  pool_.shrink(oldest.table, keep_pages);
-  oldest.tokens.resize(static_cast<size_t>(keep_pages) * kPageTokens);
-  if (keep_pages == 0) entries_.pop_front();
+void PrefixCache::release(Lease& lease) {
+  for (int index = static_cast<int>(lease.table.size()) - 1; index >= 0; --index) {
+    const int32_t page = lease.table[index];
+    const int known = lease.recorded - index * kPageTokens;
+    if (known <= 0) {
+      pool_.give_back(page);
+    } else if (known < kPageTokens) {
+      close(page);
+    } else {
+      let_go(page);
+    }
+  }
+  lease.table.clear();
+  lease.recorded = 0;
+  while (idle_pages() > max_idle_) evict(idle_.front());
+}
+
+// The edge for the page at `index` of `tokens`, below the pages before it in `table`.
+PrefixCache::Edge PrefixCache::edge_of(const std::string& scope, const PageTable& table, int index,
+                                       std::span<const Token> tokens) {
+  const auto rest = tokens.subspan(static_cast<size_t>(index) * kPageTokens);
+  std::vector<Token> own(rest.begin(), rest.begin() + std::min<int64_t>(std::ssize(rest), kPageTokens));
+  return index == 0 ? Edge{kNone, scope, std::move(own)} : Edge{table[index - 1], "", std::move(own)};
+}
+
+std::pair<int32_t, int> PrefixCache::closest(const Edge& edge) const {
+  std::pair<int32_t, int> best{kNone, 0};
+  const auto consider = [&](const Edge& other) {
+    if (const int common = edge.common_tokens(other); common > best.second) best = {other.page, common};
+  };
+  const auto after = edges_.lower_bound(edge);
+  if (after != edges_.end()) consider(*after);
+  if (after != edges_.begin()) consider(*std::prev(after));
+  return best;
+}
+
+// Also drops an idle sibling that only begins this edge, such as the page that this one was copied from.
+void PrefixCache::insert(Edge edge, int32_t page) {
+  edge.page = page;
+  const auto inserted = edges_.insert(std::move(edge)).first;
+  nodes_[page] = {.edge = inserted, .holders = 1};
+  if (inserted == edges_.begin()) return;
+  const Edge& before = *std::prev(inserted);
+  if (nodes_[before.page].holders == 0 && before.common_tokens(*inserted) == std::ssize(before.tokens)) {
+    evict(before.page);
+  }
+}
+
+// A page that was left part full stays only if no sibling holds all of its tokens.
+void PrefixCache::close(int32_t page) {
+  Edge edge = std::move(edges_.extract(nodes_[page].edge).value());
+  const auto [sibling, common] = closest(edge);
+  if (common == std::ssize(edge.tokens)) {
+    pool_.give_back(page);
+    hold(sibling);
+    let_go(sibling);
+  } else {
+    insert(std::move(edge), page);
+    let_go(page);
+  }
+}
+
+void PrefixCache::hold(int32_t page) {
+  if (nodes_[page].holders++ == 0) idle_.erase(nodes_[page].idle);
+}
+
+void PrefixCache::let_go(int32_t page) {
+  if (--nodes_[page].holders == 0) nodes_[page].idle = idle_.insert(idle_.end(), page);
+}
+
+void PrefixCache::evict(int32_t page) {
+  idle_.erase(nodes_[page].idle);
+  edges_.erase(nodes_[page].edge);
+  pool_.give_back(page);
 }
 
 }  // namespace turing

@@ -1,7 +1,9 @@
 #pragma once
 
-#include <deque>
+#include <list>
+#include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/token.hpp"
@@ -9,33 +11,84 @@
 
 namespace turing {
 
-// The pages of the last few finished sequences, kept so that a sequence which starts the same way need
-// not compute them again. Pages are handed over, never shared.
+// A radix tree of the tokens whose keys and values lie in the pool. A node is one page, so the tree never
+// outgrows the pool. Sequences share full pages, which never change. A page that matches only in part is
+// copied, and so is one that another sequence is still filling.
+//
+// Whoever holds a page holds those above it. Pages that nobody holds give way, least recently used first.
 class PrefixCache {
  public:
-  PrefixCache(PagePool& pool, int max_entries) : pool_(pool), max_entries_(max_entries) {}
-
-  int pages() const { return pages_; }
-
-  // `table` holds the keys and values of `tokens`.
-  void keep(std::vector<Token> tokens, PageTable table);
-  // Moves the pages of the longest known prefix of `tokens` to the empty `table`; returns its length.
-  int take(std::span<const Token> tokens, PageTable& table);
-  // Gives back the oldest entries, last page first, until the pool has `count` free pages or nothing is left.
-  void make_room(int count);
-
- private:
-  struct Entry {
-    std::vector<Token> tokens;
+  // One sequence's hold on its pages.
+  struct Lease {
+    std::string scope;  // each has a tree of its own
     PageTable table;
+    int recorded = 0;  // leading tokens that the tree knows; pages beyond them are private
   };
 
-  void shorten_oldest(int keep_pages);
+  struct Match {
+    int tokens = 0;
+    PageTable shared;     // the pages that match in full
+    int32_t source = -1;  // the page that holds the remaining tokens, if any
+    int held = 0;         // of `shared`, those that another sequence holds already
+  };
 
-  PagePool& pool_;
-  int max_entries_;
-  int pages_ = 0;
-  std::deque<Entry> entries_;  // oldest first
+  // Keeps `idle_pages` that nobody holds, or as many as were ever held at once if that is more.
+  PrefixCache(int pages, int idle_pages) : pool_(pages), max_idle_(idle_pages) {}
+  PrefixCache(const PrefixCache&) = delete;
+  PrefixCache& operator=(const PrefixCache&) = delete;
+
+  const PagePool& pool() const { return pool_; }
+  int idle_pages() const { return static_cast<int>(idle_.size()); }
+  int held_pages() const { return pool_.used() - idle_pages(); }
+
+  // The longest known prefix of `tokens`. Valid until the cache next changes.
+  Match find(const std::string& scope, std::span<const Token> tokens) const;
+  // Starts an empty lease on the shared pages. `source` keeps its values until a step writes to it, so the
+  // caller may grow the lease and then have it copied.
+  void share(Lease& lease, const Match& match);
+  // Extends the table to `pages` with private ones. That many must be free or idle.
+  void grow(Lease& lease, int pages);
+  // The lease's pages now hold the keys and values of `tokens`. A full page that the tree has already is
+  // exchanged for that one.
+  void record(Lease& lease, std::span<const Token> tokens);
+  // Empties the lease. What was recorded stays until it gives way.
+  void release(Lease& lease);
+
+ private:
+  static constexpr int32_t kNone = -1;
+
+  // Sorted, so that the siblings that share most with some tokens lie on either side of them.
+  struct Edge {
+    int32_t parent;
+    std::string scope;  // of a first page; the others have theirs through it
+    std::vector<Token> tokens;
+    int32_t page = kNone;
+
+    auto operator<=>(const Edge&) const = default;
+    int common_tokens(const Edge& other) const;
+  };
+
+  struct Node {
+    std::set<Edge>::iterator edge;
+    int holders = 0;
+    std::list<int32_t>::iterator idle;  // while nobody holds it
+  };
+
+  static Edge edge_of(const std::string& scope, const PageTable& table, int index,
+                      std::span<const Token> tokens);
+  // The sibling that shares most tokens with `edge`, and how many.
+  std::pair<int32_t, int> closest(const Edge& edge) const;
+  void insert(Edge edge, int32_t page);
+  void close(int32_t page);
+  void hold(int32_t page);
+  void let_go(int32_t page);
+  void evict(int32_t page);
+
+  PagePool pool_;
+  int max_idle_;
+  std::set<Edge> edges_;
+  std::vector<Node> nodes_;  // by page
+  std::list<int32_t> idle_;  // least recently used first, which puts every page before its parent
 };
 
 }  // namespace turing

@@ -14,22 +14,47 @@ namespace {
 // Rows of logits in a step that scores a prompt: enough to keep matrix products busy, and 33 MB for a
 // vocabulary of 128K.
 constexpr int kScoredRows = 64;
+// A row's activations are about a dozen times the model's width, in floats.
+constexpr int kScratchBytesPerFeature = 48;
+constexpr int64_t kLeastCachedBytes = 1'000'000'000;
 
 bool has_nvidia_driver() {
   std::error_code unreadable;
   return std::filesystem::exists("/dev/nvidiactl", unreadable);
 }
 
-StepLimits step_limits(int sequences, int context) {
-  return {.rows = kStepRows,
+// A model that does not generate reads a whole context in one step.
+int step_rows(const ModelInfo& info, int context) {
+  return info.task == Task::kGenerate ? kStepRows : std::max(kStepRows, context);
+}
+
+StepLimits step_limits(const ModelInfo& info, int sequences, int context) {
+  return {.rows = step_rows(info, context),
           .sequences = sequences,
           .outputs = std::max(sequences, kScoredRows),
           .context = context};
 }
 
 MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
-  return {info.weight_bytes, info.page_bytes,   info.context,
-          options.context,   options.sequences, options.cache_share};
+  const int64_t more_rows = step_rows(info, options.context > 0 ? options.context : info.context) - kStepRows;
+  return {.weight_bytes = info.weight_bytes,
+          .page_bytes = info.page_bytes,
+          .model_context = info.context,
+          .context = options.context,
+          .sequences = options.sequences,
+          .cache_share = options.cache_share,
+          .scratch_bytes = more_rows * info.width * kScratchBytesPerFeature};
+}
+
+// The host's pages cost nothing until they are used. Unless the user has granted them, old prompts must not
+// come to fill all that was free.
+SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const RuntimeOptions& options) {
+  SchedulerOptions scheduling = options.scheduling;
+  if (device == Device::kCpu && options.memory == 0) {
+    const int64_t pages = std::max(kLeastCachedBytes, info.weight_bytes) / info.page_bytes;
+    scheduling.cached_pages = static_cast<int>(std::min<int64_t>(scheduling.cached_pages, pages));
+  }
+  return scheduling;
 }
 
 void validate(const RuntimeOptions& options) {
@@ -38,6 +63,10 @@ void validate(const RuntimeOptions& options) {
   }
   if (!(options.cache_share >= 0 && options.cache_share <= 1)) {
     fail("cache_share is {}, but must be from 0 to 1", options.cache_share);
+  }
+  if (!(options.scheduling.inter_token_seconds >= 0)) {
+    fail("the inter-token target is {} seconds, but must be at least 0",
+         options.scheduling.inter_token_seconds);
   }
 }
 
@@ -52,8 +81,8 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
       prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context),
       model_(load_model(*files.checkpoint, backend())),
       engine_(*model_, backend(), prompter_.tokenizer(),
-              step_limits(options.sequences, placement_.cache.context), placement_.cache.pages,
-              options.scheduling) {
+              step_limits(info(), options.sequences, placement_.cache.context), placement_.cache.pages,
+              placement_.scheduling) {
   if (options.context == 0 && placement_.cache.context < info().context) {
     options.on_notice(fmt::format("free memory holds a context of {} tokens, not the model's {}",
                                   placement_.cache.context, info().context));
@@ -62,18 +91,19 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
 
 Runtime::Placement Runtime::place(const ModelInfo& info, const RuntimeOptions& options) {
   validate(options);
-  const auto place_on = [&](std::unique_ptr<Backend> backend) {
+  const auto place_on = [&](Device device, std::unique_ptr<Backend> backend) {
     const MemoryDemand demand = demand_of(info, options);
     const int64_t free = backend->free_memory();
     const CachePlan cache = plan_cache(demand, options.memory > 0 ? std::min(options.memory, free) : free);
-    return Placement{std::move(backend), cache, bytes_with(demand, cache.pages)};
+    return Placement{device, std::move(backend), cache, bytes_with(demand, cache.pages),
+                     scheduling_on(device, info, options)};
   };
   const auto place_on_cpu = [&] {
-    return place_on(make_cpu_backend(options.threads > 0 ? options.threads : usable_cores()));
+    return place_on(Device::kCpu, make_cpu_backend(options.threads > 0 ? options.threads : usable_cores()));
   };
   if (options.device == Device::kCpu) return place_on_cpu();
   try {
-    return place_on(make_cuda_backend());
+    return place_on(Device::kCuda, make_cuda_backend());
   } catch (const Error& error) {
     if (options.device == Device::kCuda) throw;
     Placement placement = place_on_cpu();

@@ -48,14 +48,18 @@ class Runtime {
   Engine& engine() { return engine_; }
   const ModelInfo& info() const { return model_->info(); }
   Backend& backend() const { return *placement_.backend; }
+  // Never `kAuto`.
+  Device device() const { return placement_.device; }
   // The most that the weights, the scratch and a full cache take.
   int64_t reserved_bytes() const { return placement_.bytes; }
 
  private:
   struct Placement {
+    Device device;
     std::unique_ptr<Backend> backend;
     CachePlan cache;
     int64_t bytes;
+    SchedulerOptions scheduling;
   };
 
   static Placement place(const ModelInfo& info, const RuntimeOptions& options);

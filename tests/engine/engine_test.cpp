@@ -86,6 +86,13 @@ TEST(Finish, HonoursEveryEndTokenAndHidesItsText) {
   }
 }
 
+TEST(Finish, WaitsForMinTokens) {
+  const Outcome ended = FakeEngine().run(
+      {.prompt = {1}, .sampling = {{{3, 100}, {'a', 50}}}, .min_tokens = 2, .end_tokens = {3}});
+  EXPECT_THAT(ended.tokens, ElementsAre('a', 'a', 3));
+  EXPECT_EQ(script({"a", ".", "b", ".", "c"}, {.min_tokens = 2, .stop = {"."}}).text, "a.b");
+}
+
 TEST(Finish, UsesEveryPositionOfTheContext) {
   for (const int prompt_tokens : {100, 128}) {
     const Outcome outcome = FakeEngine().run(seeded(1, prompt_tokens, 1000));
@@ -116,6 +123,10 @@ TEST(BadRequest, IsNamedAndFailsAlone) {
       {{.prompt = {1}, .sampling = {.top_p = 1.5F}}, "top_p is 1.5"},
       {{.prompt = {1}, .sampling = {.min_p = kNan}}, "min_p is nan"},
       {{.prompt = {1}, .max_tokens = -1}, "max_tokens is -1"},
+      {{.prompt = {1}, .max_tokens = 1, .min_tokens = 2}, "min_tokens is 2"},
+      {{.prompt = {1}, .sampling = {.repetition_window = -1}}, "repetition_window is -1"},
+      {{.prompt = {1}, .second_text = 2}, "second_text is 2"},
+      {{.prompt = {1}, .cache_scope = std::string(kMaxScopeBytes + 1, 'a')}, "4097 bytes"},
       {{.prompt = {1}, .stop = {""}}, "a stop string has 0 bytes"},
       {{.prompt = {1}, .stop = {"\xC5"}}, "UTF-8"},
       {{.prompt = {1}, .stop = std::vector<std::string>(kMaxStops + 1, "a")}, "stop has 257 strings"},
@@ -141,7 +152,7 @@ TEST(BadLogits, FailOnlyTheirOwnRequest) {
   EXPECT_THAT(fake.outcomes[ids[0]].failure, HasSubstr("NaN or infinity at position 3"));
   EXPECT_THAT(fake.outcomes[ids[1]].failure, HasSubstr("NaN or infinity at position 3"));
   EXPECT_EQ(fake.outcomes[ids[2]].tokens.size(), 5);
-  EXPECT_EQ(fake.engine.scheduler().held_pages(), 0);
+  EXPECT_EQ(fake.engine.load().held_pages, 0);
 }
 
 TEST(Cancel, FreesThePlaceAtOnceWhetherQueuedReadingOrWriting) {
@@ -151,7 +162,7 @@ TEST(Cancel, FreesThePlaceAtOnceWhetherQueuedReadingOrWriting) {
     const RequestId queued = fake.engine.submit(seeded(repeat + 1, 40, 50));
     for (int step = 0; step < repeat % 5; ++step) fake.step();
     for (const RequestId id : {queued, running, running}) fake.engine.cancel(id);
-    EXPECT_EQ(fake.engine.scheduler().held_pages(), 0);
+    EXPECT_EQ(fake.engine.load().held_pages, 0);
     const RequestId next = fake.engine.submit(seeded(0, 1, 1));
     fake.step();
     EXPECT_TRUE(fake.engine.idle());
@@ -180,6 +191,21 @@ TEST(Scoring, GivesThePromptsLogProbabilitiesInBoundedSteps) {
   }
 }
 
+TEST(Scoring, GivesEachTokenOnceThroughPreemptionAndLeavesItsPagesToOthers) {
+  Request request = seeded(1, 100, 0);
+  request.score_prompt = true;
+  request.lane = Lane::kBatch;
+  for (const int interruption : {10, 128}) {  // the longer one takes every page
+    FakeEngine fake({.rows = 16, .sequences = 1, .outputs = 8, .context = 128}, 4);
+    const RequestId id = fake.engine.submit(request);
+    for (int step = 0; step < 6; ++step) fake.step();
+    fake.run(seeded(7, interruption, 1));
+    EXPECT_EQ(fake.engine.load().preemptions, 1);
+    EXPECT_EQ(fake.outcomes[id].logprobs, FakeEngine().run(request).logprobs);
+    EXPECT_EQ(fake.run(seeded(1, 100, 1)).finished->usage.cached_tokens, 99);
+  }
+}
+
 TEST(Cache, AChatsNextTurnComputesOnlyWhatIsNew) {
   FakeEngine fake;
   Request next = seeded(1, 50, 10);
@@ -196,17 +222,16 @@ TEST(Cache, AChatsNextTurnComputesOnlyWhatIsNew) {
 }
 
 TEST(Seed, GivesTheSameReplyAloneInCompanyAndAfterPreemption) {
-  FakeEngine crowded({.rows = 24, .sequences = 8, .outputs = 8, .context = 128}, 6);
+  FakeEngine crowded({.rows = 24, .sequences = 8, .outputs = 8, .context = 128}, 6,
+                     {.expected_reply_tokens = 0});
   std::vector<Request> requests;
-  int rows_needed = 0;
   for (int index = 0; index < 16; ++index) {
     requests.push_back(seeded(index, 5 + index * 7 % 40, 60));
     requests.back().score_prompt = index % 3 == 0;
-    rows_needed += static_cast<int>(requests.back().prompt.size()) + 59;
     crowded.engine.submit(requests.back());
   }
   crowded.drain();
-  EXPECT_GT(std::reduce(crowded.model.step_rows.begin(), crowded.model.step_rows.end()), rows_needed);
+  EXPECT_GT(crowded.engine.load().preemptions, 0);
   for (int index = 0; index < 16; ++index) {
     const Outcome alone = FakeEngine().run(requests[index]);
     EXPECT_EQ(crowded.outcomes[index].tokens, alone.tokens);

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -50,6 +52,11 @@ class FakeModel final : public Model {
   // Fills the zeroed logits that follow `history`.
   using Predict = std::function<void(std::span<const Token> history, std::span<float> logits)>;
 
+  explicit FakeModel(Task task = Task::kGenerate) {
+    info_.task = task;
+    info_.output_width = task == Task::kGenerate ? info_.vocabulary : 1;
+  }
+
   const ModelInfo& info() const override { return info_; }
   void reserve(const StepLimits& /*limits*/, int pages) override { cache_.assign(pages * kPageTokens, -1); }
 
@@ -59,9 +66,11 @@ class FakeModel final : public Model {
 
   Rows forward(const Batch& batch) override {
     step_rows.push_back(batch.rows());
+    second_text_rows += std::reduce(batch.segments.begin(), batch.segments.end());
+    now += seconds(batch);
     for (int row = 0; row < batch.rows(); ++row) cache_.at(batch.slots[row]) = batch.tokens[row];
-    logits_.assign(batch.outputs.size() * info_.vocabulary, 0);
-    const Rows logits{logits_.data(), static_cast<int>(batch.outputs.size()), info_.vocabulary};
+    logits_.assign(batch.outputs.size() * info_.output_width, 0);
+    const Rows logits{logits_.data(), static_cast<int>(batch.outputs.size()), info_.output_width};
     auto sequence = batch.sequences.begin();
     for (int output = 0; output < logits.count; ++output) {
       const int row = batch.outputs[output];
@@ -84,11 +93,20 @@ class FakeModel final : public Model {
     for (float& logit : logits) logit = static_cast<float>(stir(0) >> 40) * 0x1p-22F;
   }
 
+  int rows() const { return std::reduce(step_rows.begin(), step_rows.end()); }
+
   Predict predict = babble;
+  std::function<double(const Batch&)> seconds = [](const Batch& batch) { return 1 + batch.rows() / 64.0; };
+  double now = 0;  // the clock, which only steps advance
   std::vector<int> step_rows;
+  int second_text_rows = 0;
 
  private:
-  ModelInfo info_{.vocabulary = FakeTokenizer::kSize};
+  ModelInfo info_{.vocabulary = FakeTokenizer::kSize,
+                  .layers = 1,
+                  .query_heads = 1,
+                  .head_width = 1,
+                  .prefill_weights = 12000};
   std::vector<Token> cache_;
   std::vector<float> logits_;
 };
@@ -126,8 +144,9 @@ struct Outcome {
 
 struct FakeEngine {
   explicit FakeEngine(const StepLimits& limits = {.rows = 16, .sequences = 4, .outputs = 8, .context = 128},
-                      int pages = 16, const SchedulerOptions& options = {})
-      : engine(model, *backend, tokenizer, limits, pages, options) {}
+                      int pages = 16, const SchedulerOptions& options = {}, Task task = Task::kGenerate)
+      : model(task),
+        engine(model, *backend, tokenizer, limits, pages, options, [this] { return model.now; }) {}
 
   void step() {
     for (const Event& event : engine.step()) outcomes[event.request].hear(event);

@@ -55,6 +55,16 @@ TEST(Logits, AgreeWithSortingAndSummingAtEverySize) {
   }
 }
 
+TEST(Sampler, TheRepetitionPenaltyForgetsWhatLeavesItsWindow) {
+  const auto reply = [](std::optional<int> window) {
+    return sample({4, 3, 2, 1}, {.repetition_penalty = 10, .repetition_window = window, .temperature = 0}, 5,
+                  {1, 2, 0});
+  };
+  EXPECT_THAT(reply(std::nullopt), ElementsAre(3, 0, 0, 0, 0));
+  EXPECT_THAT(reply(2), ElementsAre(1, 2, 0, 1, 2));
+  EXPECT_THAT(reply(0), ElementsAre(0, 0, 0, 0, 0));
+}
+
 TEST(Logits, RefuseWhatIsNoDistribution) {
   Logits logits;
   for (const int token : {0, 131, 299}) {

@@ -1,155 +1,198 @@
-#include "engine/scheduler.hpp"
+#include "engine/scheduling/scheduler.hpp"
 
 #include <gmock/gmock.h>
 
-#include <random>
-#include <set>
+#include "engine/fake_engine.hpp"
 
 namespace turing {
 namespace {
 
 using testing::ElementsAre;
 
-std::vector<int> row_counts(const StepPlan& plan) {
-  std::vector<int> counts;
-  counts.reserve(plan.sequences.size());
-  for (const SequenceRows& sequence : plan.sequences) counts.push_back(sequence.row_count);
+constexpr Lane kInteractive = Lane::kInteractive, kBatch = Lane::kBatch, kBackground = Lane::kBackground;
+
+// Prompts with different `first` tokens share nothing.
+Request ask(Token first, int prompt_tokens, std::optional<int> max_tokens, Lane lane = kInteractive) {
+  Request request{.prompt = std::vector<Token>(prompt_tokens), .max_tokens = max_tokens, .lane = lane};
+  request.prompt[0] = first;
+  request.sampling.seed = first;
+  return request;
+}
+
+std::vector<int> next_rows(Scheduler& scheduler, Work allowance = kUnlimitedWork) {
+  const StepPlan plan = scheduler.plan([&](int) { return allowance; });
+  for (const auto& prediction : plan.predictions) scheduler.extend(prediction.request, 4);
+  std::vector<int> counts(plan.sequences.size());
+  std::ranges::transform(plan.sequences, counts.begin(), &SequenceRows::row_count);
   return counts;
 }
 
-TEST(Scheduler, ALongPromptRidesInChunksBesideDecoding) {
-  Scheduler scheduler({.rows = 512, .sequences = 4, .outputs = 4, .context = 2048}, 128);
-  scheduler.add(0, {1, 2, 3}, 2, false);
-  EXPECT_THAT(row_counts(scheduler.plan()), ElementsAre(3));
-  scheduler.add(1, std::vector<Token>(1100), 1099, false);
-  for (const int rows : {511, 511, 78}) {
-    scheduler.extend(0, 4);
-    const StepPlan plan = scheduler.plan();
-    EXPECT_THAT(row_counts(plan), ElementsAre(1, rows));
-    EXPECT_EQ(plan.outputs, (rows == 78 ? std::vector{0, 78} : std::vector{0}));
+constexpr StepLimits kWide{.rows = 512, .sequences = 4, .outputs = 4, .context = 8192};
+
+TEST(Chunks, RideBesideAStreamAtTheirLanesSize) {
+  for (const auto& [lane, rows] : {std::pair{kInteractive, 511}, {kBatch, 256}, {kBackground, 128}}) {
+    Scheduler scheduler(kWide, 1024);
+    scheduler.add(0, ask(0, 3, 9));
+    EXPECT_THAT(next_rows(scheduler), ElementsAre(3));
+    scheduler.add(1, ask(1, 2 * rows + 78, 9, lane));
+    for (const int expected : {rows, rows, 78, 1})
+      EXPECT_THAT(next_rows(scheduler), ElementsAre(1, expected));
   }
 }
 
-TEST(Scheduler, TheYoungestGivesWayWhenPagesRunOut) {
-  Scheduler scheduler({.rows = 512, .sequences = 4, .outputs = 4, .context = 64}, 2);
-  for (const RequestId id : {0, 1}) scheduler.add(id, std::vector<Token>(32), 31, false);
-  EXPECT_THAT(row_counts(scheduler.plan()), ElementsAre(32, 32));
-  for (const RequestId id : {0, 1}) scheduler.extend(id, 5);
-  EXPECT_THAT(row_counts(scheduler.plan()), ElementsAre(1));
-  scheduler.remove(0);
-  const StepPlan plan = scheduler.plan();
-  EXPECT_THAT(row_counts(plan), ElementsAre(33));
-  EXPECT_THAT(plan.outputs, ElementsAre(32));
+TEST(Chunks, ShrinkToTheAllowanceAndAsAttentionGrows) {
+  Scheduler scheduler(kWide, 1024, {.row = 1000});
+  scheduler.add(0, ask(0, 1000, 9, kBatch));
+  scheduler.add(1, ask(1, 1, 99));
+  EXPECT_THAT(next_rows(scheduler, 0), ElementsAre(1));
+  EXPECT_THAT(next_rows(scheduler, 1), ElementsAre(1, 4));
+  EXPECT_THAT(next_rows(scheduler, 21'000), ElementsAre(1, 20));
+  for (int step = 0; step < 3; ++step) next_rows(scheduler);
+  EXPECT_THAT(next_rows(scheduler, 21'000), ElementsAre(1, 11));
 }
 
-// Random arrivals and cancellations against a cache that stores tokens instead of keys and values.
-class Simulation {
- public:
-  explicit Simulation(int seed)
-      : random_(seed),
-        limits_{.rows = 6 + below(60),
-                .sequences = 1 + below(6),
-                .outputs = 6 + below(9),
-                .context = 40 + below(120)},
-        pages_(pages_for(limits_.context) + below(8)),
-        scheduler_(limits_, pages_),
-        cache_(pages_ * kPageTokens, -1) {}
+TEST(Chunks, LetAShortPromptPassALongOne) {
+  Scheduler scheduler(kWide, 1024);
+  scheduler.add(0, ask(0, 5000, 9));
+  scheduler.add(1, ask(1, 5000, 9));
+  scheduler.add(2, ask(2, 30, 9));
+  EXPECT_THAT(next_rows(scheduler), ElementsAre(482, 30));
+}
 
-  void run() {
-    for (int step = 0; (step < 150 || !live_.empty()) && !testing::Test::HasFailure(); ++step) {
-      if (step < 150 && below(8) == 0) arrive(step);
-      if (!live_.empty() && below(40) == 0) remove(std::next(live_.begin(), below(std::ssize(live_)))->first);
-      const StepPlan plan = scheduler_.plan();
-      check_limits(plan);
-      check_progress(plan);
-      execute(plan);
-    }
-    EXPECT_EQ(scheduler_.held_pages(), 0);
-    // Cached pages all give way, too.
-    scheduler_.add(-1, std::vector<Token>(pages_ * kPageTokens), pages_ * kPageTokens - 1, false);
-    EXPECT_FALSE(scheduler_.plan().empty());
-    scheduler_.remove(-1);
-    EXPECT_EQ(scheduler_.pool().free(), pages_);
+TEST(Chunks, OfLowerLanesYieldButKeepAShare) {
+  Scheduler scheduler(kWide, 1024);
+  for (const Lane lane : {kBackground, kBatch, kInteractive}) {
+    scheduler.add(2 - static_cast<int>(lane), ask(static_cast<int>(lane), 8000, 1, lane));
   }
+  std::map<int, int> steps;
+  for (int step = 0; step < 17; ++step) ++steps[next_rows(scheduler).at(0)];
+  EXPECT_EQ(steps, (std::map<int, int>{{512, 13}, {256, 3}, {128, 1}}));
+}
 
- private:
-  struct Live {
-    std::vector<Token> tokens;
-    int next_prediction;
-    int last_prediction;
-  };
+constexpr StepLimits kLong{.rows = 512, .sequences = 4, .outputs = 4, .context = 3200};
 
-  int below(int64_t bound) { return static_cast<int>(random_() % bound); }
-
-  void arrive(RequestId id) {
-    std::vector<Token> prompt(1 + below(limits_.context));
-    for (Token& token : prompt) token = below(30) == 0 ? 1 : 0;  // so that prefixes are often shared
-    const int size = static_cast<int>(prompt.size());
-    const int first_output = below(4) == 0 ? 0 : size - 1;
-    live_[id] = {prompt, first_output + 1, std::min(size + below(50), limits_.context)};
-    scheduler_.add(id, prompt, first_output, below(4) != 0);
+TEST(Admission, QueuesPastNinetyPercentOfThePages) {
+  for (const auto& [pages, running] : {std::pair{45, 2}, {46, 1}}) {
+    FakeEngine fake(kLong, 100);
+    fake.engine.submit(ask(0, 45 * kPageTokens - 8, 9));
+    fake.engine.submit(ask(1, pages * kPageTokens - 8, 9));
+    fake.step();
+    EXPECT_EQ(fake.engine.load().running[0], running);
   }
+}
 
-  void remove(RequestId id) {
-    scheduler_.remove(id);
-    live_.erase(id);
+TEST(Admission, CountsNeitherIdlePagesNorSharedOnesTwiceNorAWholeContextForAnOpenReply) {
+  FakeEngine fake(kLong, 100);
+  fake.run(ask(9, 3200, 1));
+  EXPECT_EQ(fake.engine.load().cached_pages, 100);
+  for (int index = 0; index < 4; ++index) fake.engine.submit(ask(0, 50 * kPageTokens, std::nullopt));
+  for (int step = 0; step < 5; ++step) fake.step();
+  EXPECT_EQ(fake.engine.load().running[0], 4);
+}
+
+TEST(Admission, PreemptsTheLowestLaneWhichResumesFromItsPages) {
+  FakeEngine fake({.rows = 512, .sequences = 2, .outputs = 2, .context = 128}, 16);
+  const RequestId background = fake.engine.submit(ask(0, 50, 20, kBackground));
+  fake.engine.submit(ask(1, 50, 20, kBatch));
+  for (int step = 0; step < 5; ++step) fake.step();
+  fake.engine.submit(ask(2, 50, 5));
+  fake.step();
+  EXPECT_THAT(fake.engine.load().running, ElementsAre(1, 1, 0));
+  fake.drain();
+  EXPECT_EQ(fake.engine.load().preemptions, 1);
+  EXPECT_EQ(fake.model.rows(), 3 * 50 + 19 + 19 + 4);
+  EXPECT_EQ(fake.outcomes[background].tokens, FakeEngine().run(ask(0, 50, 20)).tokens);
+  EXPECT_EQ(fake.outcomes[background].finished->usage.cached_tokens, 0);
+}
+
+TEST(Admission, StarvesNoLaneUnderAnEndlessStreamOfInteractiveRequests) {
+  FakeEngine fake({.rows = 16, .sequences = 1, .outputs = 1, .context = 128}, 4);
+  const RequestId batch = fake.engine.submit(ask(0, 80, 40, kBatch));
+  const RequestId background = fake.engine.submit(ask(1, 80, 40, kBackground));
+  int interactive = 0;
+  for (int step = 0; step < 2300; ++step) {
+    // Each of these takes every page.
+    if (fake.engine.load().waiting[0] == 0) fake.engine.submit(ask(2 + interactive++ % 200, 120, 2));
+    fake.step();
   }
+  EXPECT_EQ(fake.outcomes[batch].tokens.size(), 40);
+  EXPECT_EQ(fake.outcomes[background].tokens.size(), 40);
+  EXPECT_GT(interactive, 230);
+}
 
-  void check_limits(const StepPlan& plan) const {
-    EXPECT_LE(plan.tokens.size(), limits_.rows);
-    EXPECT_LE(plan.sequences.size(), limits_.sequences);
-    EXPECT_LE(plan.outputs.size(), limits_.outputs);
-    EXPECT_EQ(std::set(plan.pages.begin(), plan.pages.end()).size(), plan.pages.size()) << "a page is shared";
+TEST(Shedding, TakesTheLowestLaneFirstWhenRunningRequestsGrowPastNinetyFivePercent) {
+  FakeEngine fake({.rows = 512, .sequences = 4, .outputs = 4, .context = 640}, 20,
+                  {.expected_reply_tokens = 0});
+  std::vector<std::pair<RequestId, int>> shed;
+  for (const Lane lane : {kBackground, kBatch, kInteractive}) {
+    fake.engine.submit(ask(static_cast<int>(lane), 1, std::nullopt, lane));
   }
-
-  // The oldest sequence leads every step and never goes back, so each in its turn finishes.
-  void check_progress(const StepPlan& plan) {
-    ASSERT_EQ(plan.empty(), live_.empty());
-    if (plan.empty()) return;
-    const auto& [id, oldest] = *live_.begin();
-    const int rows = plan.sequences[0].row_count;
-    EXPECT_TRUE(std::equal(plan.tokens.begin(), plan.tokens.begin() + rows,
-                           oldest.tokens.begin() + plan.positions[0]));
-    const std::pair progress{id, plan.positions[rows - 1]};
-    EXPECT_GT(progress, progress_);
-    progress_ = progress;
-  }
-
-  void execute(const StepPlan& plan) {
-    for (size_t row = 0; row < plan.tokens.size(); ++row) cache_.at(plan.slots[row]) = plan.tokens[row];
-    auto rows = plan.sequences.begin();
-    for (size_t output = 0; output < plan.outputs.size(); ++output) {
-      while (plan.outputs[output] >= rows->first_row + rows->row_count) ++rows;
-      const auto [id, position] = plan.predictions[output];
-      Live& live = live_.at(id);
-      ASSERT_EQ(position, live.next_prediction++);
-      ASSERT_EQ(position, plan.positions[plan.outputs[output]] + 1);
-      for (int past = 0; past < position; ++past) {
-        const int page = plan.pages.at(rows->first_page + past / kPageTokens);
-        ASSERT_EQ(cache_[page * kPageTokens + past % kPageTokens], live.tokens[past]);
-      }
-      if (position == live.last_prediction) {
-        remove(id);
-      } else if (position == std::ssize(live.tokens)) {
-        scheduler_.extend(id, live.tokens.emplace_back(below(1000)));
-      }
+  while (!fake.engine.idle()) {
+    const int held = fake.engine.load().held_pages;
+    for (const Event& event : fake.engine.step()) {
+      if (const auto* failed = event.as<Failed>(); failed != nullptr && failed->shed)
+        shed.emplace_back(event.request, held);
     }
   }
+  EXPECT_THAT(shed, ElementsAre(std::pair{0, 19}, std::pair{1, 19}));
+}
 
-  std::mt19937 random_;
-  StepLimits limits_;
-  int pages_;
-  Scheduler scheduler_;
-  std::vector<Token> cache_;
-  std::map<RequestId, Live> live_;
-  std::pair<RequestId, int> progress_{-1, 0};
-};
+TEST(Shedding, SparesALaneThatRunsAloneWhoseYoungestWaitsInstead) {
+  FakeEngine fake({.rows = 512, .sequences = 4, .outputs = 4, .context = 128}, 5,
+                  {.expected_reply_tokens = 0});
+  for (const Token first : {0, 1}) fake.engine.submit(ask(first, 1, 100, kBackground));
+  while (!fake.outcomes[0].over()) fake.step();
+  EXPECT_EQ(fake.outcomes[1].tokens.size(), 64);
+  fake.drain();
+  EXPECT_EQ(fake.outcomes[1].tokens.size(), 100);
+}
 
-TEST(Scheduler, EverySequenceFinishesOnItsOwnTokensAndEveryPageComesBack) {
-  for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(seed);
-    Simulation(seed).run();
+TEST(Sharing, IdenticalPromptsAreReadOnce) {
+  for (const int tokens : {5, 32, 33, 100}) {
+    FakeEngine fake;
+    for (int index = 0; index < 4; ++index) fake.engine.submit(ask(7, tokens, 1));
+    fake.drain();
+    EXPECT_EQ(fake.model.rows(), tokens + 3) << "each computes its own last row";
+    EXPECT_EQ(fake.outcomes[3].finished->usage.cached_tokens, tokens - 1);
+    EXPECT_EQ(fake.outcomes[3].tokens, fake.outcomes[0].tokens);
   }
+}
+
+TEST(Sharing, StopsAtTheScope) {
+  FakeEngine fake;
+  for (const char* scope : {"a", "b", "", "a"}) {
+    Request request = ask(7, 100, 1);
+    request.cache_scope = scope;
+    fake.engine.submit(request);
+  }
+  fake.drain();
+  for (const RequestId id : {0, 1, 2, 3})
+    EXPECT_EQ(fake.outcomes[id].finished->usage.cached_tokens, id == 3 ? 99 : 0);
+}
+
+TEST(Sharing, NeverMakesAHigherLaneWaitForALowerOne) {
+  Scheduler scheduler(kWide, 1024);
+  scheduler.add(0, ask(0, 2000, 1, kBackground));
+  next_rows(scheduler);
+  scheduler.add(1, ask(0, 2000, 1));
+  EXPECT_THAT(next_rows(scheduler), ElementsAre(512));
+  EXPECT_EQ(scheduler.cached_tokens(1), 128);
+}
+
+TEST(WholeSequences, TakeOneStepEachWithTheirSegmentsAndNoCache) {
+  FakeEngine fake({.rows = 600, .sequences = 4, .outputs = 4, .context = 600}, 80, {}, Task::kRank);
+  fake.model.predict = [&](auto history, auto values) { values[0] = static_cast<float>(history.size()); };
+  for (const int tokens : {600, 300, 300, 1, 100}) {
+    Request request = ask(0, tokens, std::nullopt, kBatch);
+    request.second_text = tokens / 3;
+    fake.engine.submit(request);
+  }
+  fake.drain();
+  EXPECT_THAT(fake.model.step_rows, ElementsAre(600, 300, 300, 101));
+  EXPECT_EQ(fake.model.second_text_rows, 400 + 200 + 200 + 67);
+  EXPECT_THAT(fake.outcomes[4].pooled, ElementsAre(100));
+  EXPECT_EQ(fake.outcomes[4].finished->usage.prompt_tokens, 100);
+  EXPECT_EQ(fake.engine.scheduler().pool().used(), 0);
 }
 
 }  // namespace

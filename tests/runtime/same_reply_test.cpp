@@ -11,45 +11,67 @@
 namespace turing {
 namespace {
 
-using Scores = std::vector<std::pair<Token, float>>;
+struct Served {
+  std::vector<std::pair<std::vector<Token>, std::vector<float>>> replies;  // tokens and log-probabilities
+  int cached_tokens = 0;
+  int64_t preemptions = 0;
+};
 
-// Each request's tokens and log-probabilities, from a quantised model on the real kernels.
-std::vector<Scores> serve(const std::vector<Request>& requests, int threads, const StepLimits& limits,
-                          int pages) {
+// A quantised model on the real kernels. The requests arrive `steps_apart`.
+Served serve(const std::vector<Request>& requests, int threads, const StepLimits& limits, int pages,
+             int steps_apart = 0) {
   const TemporaryFolder folder;
   const auto checkpoint = open_checkpoint(folder.write("tiny.gguf", tiny_gguf({ElementType::kQ4_0}).bytes()));
   const auto backend = make_cpu_backend(threads);
   const auto model = load_model(*checkpoint, *backend);
   const FakeTokenizer tokenizer;
-  Engine engine(*model, *backend, tokenizer, limits, pages);
-  for (const Request& request : requests) engine.submit(request);
-  std::vector<Scores> replies(requests.size());
-  while (!engine.idle()) {
-    for (const Event& event : engine.step()) {
-      if (const auto* sampled = event.as<Sampled>())
-        replies[event.request].emplace_back(sampled->token, sampled->score->logprob);
-    }
+  Engine engine(*model, *backend, tokenizer, limits, pages, {.expected_reply_tokens = 0});
+  std::vector<Outcome> outcomes(requests.size());
+  const auto step = [&] {
+    for (const Event& event : engine.step()) outcomes[event.request].hear(event);
+  };
+  for (const Request& request : requests) {
+    engine.submit(request);
+    for (int count = 0; count < steps_apart; ++count) step();
   }
-  return replies;
+  while (!engine.idle()) step();
+  Served served{.preemptions = engine.load().preemptions};
+  for (const Outcome& outcome : outcomes) {
+    EXPECT_EQ(outcome.tokens.size(), 50) << outcome.failure;
+    served.replies.emplace_back(outcome.tokens, outcome.logprobs);
+    served.cached_tokens += outcome.finished.value_or(Finished{}).usage.cached_tokens;
+  }
+  return served;
 }
 
 TEST(SameReply, AloneInCompanyAfterPreemptionAndFromTheCache) {
   std::vector<Request> requests;
   for (int index = 0; index < 16; ++index) {
-    std::vector<Token> prompt(3 + index * 11 % 50);
+    std::vector<Token> prompt(3 + index * 11 % 75);
     std::iota(prompt.begin(), prompt.end(), index % 2);
-    requests.push_back({.prompt = prompt, .sampling = {.seed = index}, .max_tokens = 50, .logprobs = 0});
+    requests.push_back({.prompt = prompt,
+                        .sampling = {.seed = index},
+                        .max_tokens = 50,
+                        .logprobs = 0,
+                        .score_prompt = index % 5 == 4});
   }
   const StepLimits one_by_one{.rows = 512, .sequences = 1, .outputs = 1, .context = 128};
-  const auto cached = serve(requests, 1, one_by_one, 4);
-  const auto together = serve(requests, 2, {.rows = 100, .sequences = 16, .outputs = 16, .context = 128}, 64);
-  const auto preempted = serve(requests, 2, {.rows = 19, .sequences = 16, .outputs = 16, .context = 128}, 7);
+  const Served cached = serve(requests, 1, one_by_one, 64);
+  const Served together =
+      serve(requests, 2, {.rows = 100, .sequences = 16, .outputs = 16, .context = 128}, 64);
+  const Served short_of_pages =
+      serve(requests, 2, {.rows = 19, .sequences = 16, .outputs = 16, .context = 128}, 7);
+  for (int index = 0; index < 16; ++index) requests[index].lane = static_cast<Lane>(2 - index % 3);
+  const Served in_lanes =
+      serve(requests, 2, {.rows = 19, .sequences = 2, .outputs = 4, .context = 128}, 8, 20);
   for (Request& request : requests) request.use_cache = false;
-  const auto alone = serve(requests, 1, one_by_one, 4);
-  EXPECT_THAT(alone, testing::Each(testing::SizeIs(50)));
-  EXPECT_EQ(cached, alone);
-  EXPECT_EQ(together, alone);
-  EXPECT_EQ(preempted, alone);
+  const Served alone = serve(requests, 1, one_by_one, 4);
+
+  EXPECT_EQ(alone.cached_tokens, 0);
+  EXPECT_GT(std::min(cached.cached_tokens, together.cached_tokens), 100);
+  EXPECT_GT(std::min(short_of_pages.preemptions, in_lanes.preemptions), 0);
+  for (const Served* served : {&cached, &together, &short_of_pages, &in_lanes})
+    EXPECT_EQ(served->replies, alone.replies);
 }
 
 }  // namespace

@@ -29,15 +29,34 @@ uint64_t random_seed() {
 Sampler::Sampler(Sampling options, std::span<const Token> prompt)
     : options_(std::move(options)), seed_(options_.seed ? *options_.seed : random_seed()) {
   if (options_.repetition_penalty == 1) return;
-  for (const Token token : prompt) seen_.emplace(token, 0);
+  for (const Token token : prompt) enter_window(token);
 }
 
-Token Sampler::sample(Logits& logits, int position) {
-  if (!options_.logit_bias.empty() || !seen_.empty()) logits.edit([&](std::span<float> row) { adjust(row); });
+Token Sampler::sample(Logits& logits, int position, std::span<const Token> banned) {
+  if (!options_.logit_bias.empty() || !seen_.empty() || !banned.empty()) {
+    logits.edit([&](std::span<float> row) {
+      adjust(row);
+      for (const Token token : banned) {
+        if (token >= 0 && token < logits.size()) row[token] = -kInfinity;
+      }
+    });
+  }
   const Token token =
       options_.temperature == 0 ? logits.likeliest() : draw(logits, scramble(scramble(seed_) + position));
-  if (penalises()) ++seen_[token];
+  if (penalises()) {
+    ++seen_[token].in_reply;
+    enter_window(token);
+  }
   return token;
+}
+
+void Sampler::enter_window(Token token) {
+  ++seen_[token].in_window;
+  if (!options_.repetition_window) return;
+  window_.push_back(token);
+  if (std::ssize(window_) <= *options_.repetition_window) return;
+  --seen_[window_.front()].in_window;
+  window_.pop_front();
 }
 
 bool Sampler::penalises() const {
@@ -47,11 +66,14 @@ bool Sampler::penalises() const {
 
 void Sampler::adjust(std::span<float> logits) const {
   for (const auto& [token, bias] : options_.logit_bias) logits[token] += bias;
-  for (const auto& [token, count] : seen_) {
+  for (const auto& [token, counts] : seen_) {
     float& logit = logits[token];
-    logit = logit > 0 ? logit / options_.repetition_penalty : logit * options_.repetition_penalty;
-    if (count > 0)
-      logit -= options_.presence_penalty + options_.frequency_penalty * static_cast<float>(count);
+    if (counts.in_window > 0) {
+      logit = logit > 0 ? logit / options_.repetition_penalty : logit * options_.repetition_penalty;
+    }
+    if (counts.in_reply > 0) {
+      logit -= options_.presence_penalty + options_.frequency_penalty * static_cast<float>(counts.in_reply);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <span>
 #include <unordered_map>
 
@@ -16,16 +17,23 @@ class Sampler {
   Sampler(Sampling options, std::span<const Token> prompt);
 
   // Chooses the token at `position` and counts it as part of the reply. Alters `logits`.
-  Token sample(Logits& logits, int position);
+  Token sample(Logits& logits, int position, std::span<const Token> banned = {});
 
  private:
+  struct Counts {
+    int in_reply = 0;
+    int in_window = 0;  // of the repetition penalty
+  };
+
+  void enter_window(Token token);
   bool penalises() const;
   void adjust(std::span<float> logits) const;
   Token draw(const Logits& logits, uint64_t key) const;
 
   Sampling options_;
   uint64_t seed_;
-  std::unordered_map<Token, int> seen_;  // times in the reply; 0 for a token that only the prompt holds
+  std::unordered_map<Token, Counts> seen_;
+  std::deque<Token> window_;  // kept only when it has a length
 };
 
 // Turns a row's logits into log-probabilities, after the working copy has gone on to other things.

@@ -1,0 +1,149 @@
+#include "engine/scheduling/chunker.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace turing {
+namespace {
+
+// How many steps in a row a lane may be passed over. Interactive prompts lead all the others anyway.
+constexpr std::array kPatience{std::numeric_limits<int>::max(), 4, 16};
+// Rows that a prompt gets whatever the allowance. So few add little to a step that reads every weight.
+constexpr int kLeastChunk = 4;
+
+}  // namespace
+
+// One step's rows, while they are being shared out.
+class Chunker::Step {
+ public:
+  Step(const Chunker& chunker, StepPlan& plan)
+      : rules_(chunker.rules_),
+        number_(chunker.steps_),
+        plan_(plan),
+        rows_(chunker.limits_.rows),
+        outputs_(chunker.limits_.outputs) {}
+
+  bool decodes(const Sequence& sequence) const { return !rules_.whole && sequence.remaining() == 1; }
+
+  void add_stream(Sequence& sequence) {
+    ++plan_.mix.streams;
+    take_row(sequence);
+  }
+
+  void allow(Work work) { allowance_ = work; }
+
+  // Returns whether the lane advanced: one of its prompts if it has any, else one of its replies.
+  bool serve(Sequences& sequences, int lane) {
+    std::vector<Sequence*> replies, prompts;
+    for (auto& [id, sequence] : sequences) {
+      if (sequence.last_step != number_) (decodes(sequence) ? replies : prompts).push_back(&sequence);
+    }
+    std::ranges::stable_sort(replies, {}, &Sequence::last_step);
+    int decoded = 0;
+    for (Sequence* reply : replies) decoded += grant(*reply, 1, allowance_);
+    if (prompts.empty()) return replies.empty() || decoded > 0;
+    // Another lane's prompt would only delay this step's first tokens.
+    if (has_prompt_) return false;
+    has_prompt_ = read_prompts(prompts, kChunkRows[lane]);
+    return has_prompt_;
+  }
+
+  void write() const {
+    for (const auto& [sequence, begin] : chunks_) write(*sequence, begin);
+  }
+
+ private:
+  struct Chunk {
+    Sequence* sequence;
+    int begin;
+  };
+
+  // The oldest is sure of half, and the rest goes to those with least left: a short prompt does not wait
+  // for a long one, and prompts of one length go in order.
+  bool read_prompts(std::vector<Sequence*>& prompts, int chunk) {
+    Sequence& oldest = *prompts.front();
+    const int half = (std::min(chunk, rows_) + 1) / 2;
+    int read = grant(oldest, rules_.whole ? oldest.remaining() : half,
+                     plan_.mix.extra + (allowance_ - plan_.mix.extra) / 2);
+    std::ranges::stable_sort(prompts, {}, &Sequence::remaining);
+    for (Sequence* prompt : prompts) read += grant(*prompt, chunk - read, allowance_);
+    return read > 0;
+  }
+
+  // Adds up to `most` rows while the step's extra work stays within `limit`, and returns how many.
+  int grant(Sequence& sequence, int most, Work limit) {
+    if (rules_.whole && (sequence.remaining() > std::min(most, rows_) || outputs_ == 0)) return 0;
+    const int least = plan_.mix.extra == 0 ? kLeastChunk : 0;
+    int granted = 0;
+    for (; granted < most && sequence.remaining() > 0 && rows_ > 0; ++granted) {
+      const bool output = sequence.computed >= sequence.next_output;
+      const Work work = rules_.row + sequence.computed + (output ? rules_.output : 0);
+      if ((output && outputs_ == 0) || (granted >= least && plan_.mix.extra + work > limit)) break;
+      plan_.mix.extra += work;
+      plan_.mix.overdrawn = plan_.mix.extra > allowance_;
+      plan_.mix.lower_lanes |= sequence.lane != Lane::kInteractive;
+      take_row(sequence);
+    }
+    return granted;
+  }
+
+  void take_row(Sequence& sequence) {
+    if (std::exchange(sequence.last_step, number_) != number_)
+      chunks_.push_back({&sequence, sequence.computed});
+    --rows_;
+    if (sequence.computed++ >= sequence.next_output) --outputs_;
+  }
+
+  void write(Sequence& sequence, int begin) const {
+    const PageTable& table = sequence.lease.table;
+    const int end = sequence.computed;
+    plan_.sequences.push_back(
+        {static_cast<int32_t>(plan_.tokens.size()), end - begin, static_cast<int32_t>(plan_.pages.size())});
+    plan_.pages.insert(plan_.pages.end(), table.begin(), table.begin() + pages_for(end));
+    for (int position = begin; position < end; ++position) {
+      if (position >= sequence.next_output) {
+        plan_.outputs.push_back(static_cast<int32_t>(plan_.tokens.size()));
+        plan_.predictions.push_back({sequence.id, position + 1});
+      }
+      plan_.tokens.push_back(sequence.tokens[position]);
+      plan_.positions.push_back(position);
+      plan_.slots.push_back(table[position / kPageTokens] * kPageTokens + position % kPageTokens);
+      if (rules_.whole)
+        plan_.segments.push_back(sequence.second_text > 0 && position >= sequence.second_text ? 1 : 0);
+    }
+    sequence.next_output = std::max(sequence.next_output, end);
+  }
+
+  const RowRules& rules_;
+  int64_t number_;
+  StepPlan& plan_;
+  int rows_;  // these two are what is left
+  int outputs_;
+  Work allowance_ = kUnlimitedWork;
+  bool has_prompt_ = false;
+  std::vector<Chunk> chunks_;
+};
+
+void Chunker::fill(StepPlan& plan, std::array<Sequences, 3>& running, Allowance allowance) {
+  ++steps_;
+  Step step(*this, plan);
+  for (auto& [id, sequence] : running[static_cast<int>(Lane::kInteractive)]) {
+    if (step.decodes(sequence)) step.add_stream(sequence);
+  }
+  const Work work = plan.mix.streams > 0 ? allowance(plan.mix.streams) : kUnlimitedWork;
+  if (work > 0) {
+    step.allow(work);
+    std::array order{0, 1, 2};
+    for (const int lane : {2, 1}) {
+      if (passed_over_[lane] < kPatience[lane]) continue;
+      std::rotate(order.begin(), order.begin() + lane, order.begin() + lane + 1);
+      passed_over_[lane] = -1;  // its turn is spent even if only replies use it
+      break;
+    }
+    for (const int lane : order)
+      passed_over_[lane] = step.serve(running[lane], lane) ? 0 : passed_over_[lane] + 1;
+  }
+  step.write();
+}
+
+}  // namespace turing

@@ -1,0 +1,249 @@
+#include "engine/scheduling/scheduler.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace turing {
+namespace {
+
+constexpr int kAdmitPercent = 90;
+constexpr int kShedPercent = 95;
+// Steps that a lane's oldest sequence waits before it goes ahead of the higher lanes, and the outputs that
+// it then gives before they may take its place. Counting outputs makes every such turn progress, even if
+// all its pages were lost in between.
+constexpr std::array kOverdueSteps{0, 256, 1024};
+constexpr int kShelteredOutputs = 32;
+// Fewer shared tokens than this are sooner computed than waited for.
+constexpr int kWorthWaitingFor = 8;
+
+int index_of(Lane lane) { return static_cast<int>(lane); }
+
+// The pages that it lacks, to hold as many more tokens as it can of these.
+int missing_pages(const Sequence& sequence, int more_tokens) {
+  const int64_t tokens = std::min<int64_t>(std::ssize(sequence.tokens) + more_tokens, sequence.longest);
+  return pages_for(tokens) - static_cast<int>(sequence.lease.table.size());
+}
+
+}  // namespace
+
+Scheduler::Scheduler(const StepLimits& limits, int pages, const RowRules& rules,
+                     const SchedulerOptions& options)
+    : limits_(limits),
+      whole_(rules.whole),
+      expected_reply_tokens_(options.expected_reply_tokens),
+      cache_(pages, options.cached_pages),
+      chunker_(limits, rules) {
+  invariant(pages >= pages_for(limits.context), "the cache holds one full context");
+  invariant(limits.sequences <= std::min(limits.rows, limits.outputs), "a step has a row for each sequence");
+  invariant(!whole_ || limits.rows >= limits.context, "a step holds a sequence that is read whole");
+}
+
+void Scheduler::add(RequestId id, const Request& request) {
+  const auto prompt = static_cast<int>(request.prompt.size());
+  // A reply's last token is never computed.
+  const int growth =
+      whole_ ? 0
+             : std::clamp(request.max_tokens.value_or(limits_.context + 1) - 1, 0, limits_.context - prompt);
+  waiting_[index_of(request.lane)][id] = {.id = id,
+                                          .lane = request.lane,
+                                          .use_cache = request.use_cache && !whole_,
+                                          .tokens = request.prompt,
+                                          .second_text = request.second_text,
+                                          .longest = prompt + growth,
+                                          .next_output = request.score_prompt && !whole_ ? 0 : prompt - 1,
+                                          .lease = {request.cache_scope}};
+}
+
+void Scheduler::extend(RequestId id, Token token) { find(id).tokens.push_back(token); }
+
+void Scheduler::remove(RequestId id) {
+  Sequence& sequence = find(id);
+  record(sequence);
+  cache_.release(sequence.lease);
+  const int lane = index_of(sequence.lane);
+  if (running_[lane].erase(id) == 0) waiting_[lane].erase(id);
+}
+
+std::optional<RequestId> Scheduler::first_to_shed() const {
+  for (const Sequences& lane : running_ | std::views::reverse) {
+    if (lane.empty()) continue;
+    if (std::ssize(lane) < running_count()) return lane.rbegin()->first;
+    break;
+  }
+  return std::nullopt;
+}
+
+bool Scheduler::crowded() const { return beyond(kShedPercent, pages_after(0)); }
+
+StepPlan Scheduler::plan(Allowance allowance) {
+  StepPlan plan;
+  claim_pages();
+  shelter_overdue();
+  admit(plan);
+  chunker_.fill(plan, running_, allowance);
+  for (const StepPlan::Prediction& prediction : plan.predictions) {
+    Sequence& sequence = find(prediction.request);
+    sequence.steps_waited = 0;
+    sequence.sheltered = std::max(sequence.sheltered - 1, 0);
+  }
+  return plan;
+}
+
+EngineLoad Scheduler::load() const {
+  EngineLoad load{.pages = pool().size(),
+                  .held_pages = cache_.held_pages(),
+                  .cached_pages = cache_.idle_pages(),
+                  .preemptions = preemptions_};
+  for (size_t lane = 0; lane < running_.size(); ++lane) {
+    load.running[lane] = static_cast<int>(running_[lane].size());
+    load.waiting[lane] = static_cast<int>(waiting_[lane].size());
+  }
+  return load;
+}
+
+const Sequence& Scheduler::find(RequestId id) const {
+  for (const auto* lanes : {&running_, &waiting_}) {
+    for (const Sequences& lane : *lanes) {
+      if (const auto found = lane.find(id); found != lane.end()) return found->second;
+    }
+  }
+  abort_on_broken("the scheduler knows every live request");
+}
+
+Sequence& Scheduler::find(RequestId id) { return const_cast<Sequence&>(std::as_const(*this).find(id)); }
+
+int Scheduler::running_count() const {
+  return static_cast<int>(running_[0].size() + running_[1].size() + running_[2].size());
+}
+
+// The pages held once each running sequence has grown by up to `more_tokens`.
+int Scheduler::pages_after(int more_tokens) const {
+  int pages = cache_.held_pages();
+  for (const Sequences& lane : running_) {
+    for (const auto& [id, sequence] : lane) pages += missing_pages(sequence, more_tokens);
+  }
+  return pages;
+}
+
+// A pool with a full context for every sequence cannot run out, and needs no margin.
+bool Scheduler::beyond(int percent, int pages) const {
+  const int64_t size = pool().size();
+  return size < int64_t{limits_.sequences} * pages_for(limits_.context) &&
+         int64_t{pages} * 100 > size * percent;
+}
+
+void Scheduler::record(Sequence& sequence) {
+  if (sequence.use_cache) cache_.record(sequence.lease, std::span(sequence.tokens).first(sequence.computed));
+}
+
+void Scheduler::preempt(Sequence& sequence) {
+  cache_.release(sequence.lease);
+  sequence.computed = 0;
+  const int lane = index_of(sequence.lane);
+  waiting_[lane].insert(running_[lane].extract(sequence.id));
+  ++preemptions_;
+}
+
+// Covers every token that the running sequences have, so a prompt that has started never waits for pages.
+void Scheduler::claim_pages() {
+  for (Sequences& lane : running_) {
+    for (auto& [id, sequence] : lane) record(sequence);
+  }
+  for (Sequences& lane : running_ | std::views::reverse) {
+    while (!lane.empty() && pages_after(0) > pool().size()) preempt(lane.rbegin()->second);
+  }
+  for (Sequences& lane : running_) {
+    for (auto& [id, sequence] : lane) cache_.grow(sequence.lease, pages_for(std::ssize(sequence.tokens)));
+  }
+}
+
+void Scheduler::shelter_overdue() {
+  for (const int lane : {1, 2}) {
+    if (waiting_[lane].empty()) continue;
+    Sequence& oldest = waiting_[lane].begin()->second;
+    if (!running_[lane].empty() && running_[lane].begin()->first < oldest.id) continue;
+    if (++oldest.steps_waited >= kOverdueSteps[lane]) oldest.sheltered = kShelteredOutputs;
+  }
+}
+
+// Nothing overtakes a sequence that does not fit, so a large one is not starved by small ones.
+void Scheduler::admit(StepPlan& plan) {
+  for (Sequences& lane : waiting_) {
+    if (lane.empty() || lane.begin()->second.sheltered == 0) continue;
+    if (try_to_start(lane.begin()->second, 0, plan) == Verdict::kBlocked) return;
+  }
+  int followers = 0;
+  for (Sequences& lane : waiting_) {
+    for (auto next = lane.begin(); next != lane.end();) {
+      const Verdict verdict = try_to_start((next++)->second, followers, plan);
+      if (verdict == Verdict::kBlocked) return;
+      if (verdict == Verdict::kFollows) ++followers;
+    }
+  }
+}
+
+// A follower waits for another sequence to compute their common prefix, and has a place kept for it.
+Scheduler::Verdict Scheduler::try_to_start(Sequence& sequence, int followers, StepPlan& plan) {
+  while (true) {
+    if (running_count() + followers < limits_.sequences) {
+      const PrefixCache::Match match = cache_.find(sequence.lease.scope, sequence.reusable());
+      if (sequence.sheltered == 0 && has_leader(sequence, match.tokens)) return Verdict::kFollows;
+      if (fits(sequence, match)) {
+        start(sequence, match, plan);
+        return Verdict::kStarted;
+      }
+    }
+    Sequence* victim = victim_for(sequence);
+    if (victim == nullptr) return Verdict::kBlocked;
+    preempt(*victim);
+  }
+}
+
+// A lower lane never leads: the follower would inherit its pace.
+bool Scheduler::has_leader(const Sequence& sequence, int known) const {
+  const std::span<const Token> reusable = sequence.reusable();
+  const size_t worth = std::min<size_t>(known + kWorthWaitingFor, reusable.size());
+  if (static_cast<size_t>(known) == worth) return false;
+  const auto wanted = reusable.first(worth);
+  for (int lane = 0; lane <= index_of(sequence.lane); ++lane) {
+    for (const auto& [id, other] : running_[lane]) {
+      if (other.use_cache && other.lease.scope == sequence.lease.scope && other.tokens.size() >= worth &&
+          std::equal(wanted.begin(), wanted.end(), other.tokens.begin())) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool Scheduler::fits(const Sequence& sequence, const PrefixCache::Match& match) const {
+  const int need = missing_pages(sequence, expected_reply_tokens_) - match.held;
+  return running_count() == 0 || !beyond(kAdmitPercent, pages_after(expected_reply_tokens_) + need);
+}
+
+// One that is overdue may displace any but the interactive, whose new arrivals wait behind it.
+Sequence* Scheduler::victim_for(const Sequence& sequence) {
+  const int safe_lane = sequence.sheltered > 0 ? 0 : index_of(sequence.lane);
+  for (int lane = 2; lane > safe_lane; --lane) {
+    for (auto& [id, other] : running_[lane] | std::views::reverse) {
+      if (other.sheltered == 0) return &other;
+    }
+  }
+  return nullptr;
+}
+
+void Scheduler::start(Sequence& sequence, const PrefixCache::Match& match, StepPlan& plan) {
+  cache_.share(sequence.lease, match);
+  cache_.grow(sequence.lease, pages_for(std::ssize(sequence.tokens)));
+  const int32_t own = sequence.lease.table[match.shared.size()];
+  if (match.source >= 0 && match.source != own) plan.copies.push_back({match.source, own});
+  sequence.computed = match.tokens;
+  if (!std::exchange(sequence.started, true)) sequence.cached = match.tokens;
+  const int lane = index_of(sequence.lane);
+  running_[lane].insert(waiting_[lane].extract(sequence.id));
+}
+
+}  // namespace turing

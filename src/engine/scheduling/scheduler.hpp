@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "engine/load.hpp"
+#include "engine/scheduling/chunker.hpp"
+
+namespace turing {
+
+// Decides which sequences run, and so hold pages; its `Chunker` gives them rows. A lane's sequences start
+// in the order in which they came. One that is pre-empted leaves its pages to the prefix cache and computes
+// again what it does not find there. It handles only integers, and knows no clock.
+class Scheduler {
+ public:
+  // `pages` must hold one full context.
+  Scheduler(const StepLimits& limits, int pages, const RowRules& rules = {},
+            const SchedulerOptions& options = {});
+
+  // Ids rise with the order of arrival.
+  void add(RequestId id, const Request& request);
+  // Before the next step, a sequence whose last row was planned is either extended or removed.
+  void extend(RequestId id, Token token);
+  void remove(RequestId id);
+
+  // The youngest running sequence of the lowest lane, if a higher lane runs too.
+  std::optional<RequestId> first_to_shed() const;
+  // Running sequences are about to hold more than 95% of the pages.
+  bool crowded() const;
+
+  // The next step, which counts as computed from here on. Empty only when there are no sequences.
+  StepPlan plan(Allowance allowance);
+
+  bool has_started(RequestId id) const { return find(id).started; }
+  int cached_tokens(RequestId id) const { return find(id).cached; }
+  const PagePool& pool() const { return cache_.pool(); }
+  EngineLoad load() const;
+
+ private:
+  enum class Verdict : uint8_t { kStarted, kFollows, kBlocked };
+
+  const Sequence& find(RequestId id) const;
+  Sequence& find(RequestId id);
+  int running_count() const;
+  int pages_after(int more_tokens) const;
+  bool beyond(int percent, int pages) const;
+
+  void record(Sequence& sequence);
+  void preempt(Sequence& sequence);
+  void claim_pages();
+  void shelter_overdue();
+  void admit(StepPlan& plan);
+  Verdict try_to_start(Sequence& sequence, int followers, StepPlan& plan);
+  bool has_leader(const Sequence& sequence, int known) const;
+  bool fits(const Sequence& sequence, const PrefixCache::Match& match) const;
+  Sequence* victim_for(const Sequence& sequence);
+  void start(Sequence& sequence, const PrefixCache::Match& match, StepPlan& plan);
+
+  StepLimits limits_;
+  bool whole_;
+  int expected_reply_tokens_;
+  PrefixCache cache_;
+  Chunker chunker_;
+  std::array<Sequences, 3> running_;  // by `Lane`
+  std::array<Sequences, 3> waiting_;
+  int64_t preemptions_ = 0;
+};
+
+}  // namespace turing

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "engine/event.hpp"
+#include "engine/request.hpp"
+#include "memory/prefix_cache.hpp"
+
+namespace turing {
+
+// What the scheduler knows of a request.
+struct Sequence {
+  int remaining() const { return static_cast<int>(tokens.size()) - computed; }
+  // The tokens that may come from the cache: no logits are wanted of their rows.
+  std::span<const Token> reusable() const { return std::span(tokens).first(use_cache ? next_output : 0); }
+
+  RequestId id;
+  Lane lane;
+  bool use_cache;
+  std::vector<Token> tokens;
+  int second_text;
+  int longest;      // the most tokens that it can come to hold
+  int next_output;  // logits are wanted from this row on, once each
+  PrefixCache::Lease lease;
+
+  int computed = 0;  // leading tokens whose keys and values are in the lease's pages
+  bool started = false;
+  int cached = 0;         // tokens that it started with
+  int64_t last_step = 0;  // in which it had a row
+  int steps_waited = 0;   // as the oldest of its lane, since its last output
+  int sheltered = 0;      // outputs that it may give before a higher lane takes its place
+};
+
+// Oldest first.
+using Sequences = std::map<RequestId, Sequence>;
+
+}  // namespace turing

@@ -1,0 +1,57 @@
+#include "memory/budget.hpp"
+
+#include "support/errors.hpp"
+
+namespace turing {
+namespace {
+
+constexpr int64_t kMegabyte = 1'000'000;
+
+MemoryDemand demand(int context, int sequences = 1) {
+  return {1000 * kMegabyte, kMegabyte, 8192, context, sequences};
+}
+
+TEST(Budget, GivesEachSequenceTheModelsContextWhenItFits) {
+  const CachePlan plan = plan_cache(demand(0, 4), 9000 * kMegabyte);
+  EXPECT_EQ(plan.context, 8192);
+  EXPECT_EQ(plan.pages, 4 * 256);
+}
+
+TEST(Budget, SharesPagesBeforeItShortensTheContext) {
+  const CachePlan shared = plan_cache(demand(0, 4), 1500 * kMegabyte);
+  EXPECT_EQ(shared.context, 8192);
+  EXPECT_EQ(shared.pages, 300);
+  const CachePlan shortened = plan_cache(demand(0, 4), 1300 * kMegabyte);
+  EXPECT_EQ(shortened.context, 3200);
+  EXPECT_EQ(shortened.pages, 100);
+}
+
+TEST(Budget, HonoursOrRefusesAContextThatWasAskedFor) {
+  EXPECT_EQ(plan_cache(demand(100), 1300 * kMegabyte).context, 100);
+  EXPECT_EQ(plan_cache(demand(100), 1300 * kMegabyte).pages, 4);
+  EXPECT_FAILS(plan_cache(demand(4096), 1300 * kMegabyte), "128 MB for a context of 4096 tokens");
+  EXPECT_FAILS(plan_cache(demand(8193), 9000 * kMegabyte), "8193 tokens is more than the model's 8192");
+}
+
+TEST(Budget, TakesItsShareButAtLeastOneContext) {
+  MemoryDemand sharing = demand(0, 16);
+  sharing.cache_share = 0.25;
+  EXPECT_EQ(plan_cache(sharing, 5200 * kMegabyte).pages, 1000);
+  EXPECT_EQ(plan_cache(sharing, 1600 * kMegabyte).pages, 256);
+}
+
+TEST(Budget, SucceedsFromItsLeastBytesOn) {
+  for (const int context : {0, 1000}) {
+    const int64_t least = least_bytes(demand(context));
+    EXPECT_EQ(bytes_with(demand(context), plan_cache(demand(context), least).pages), least);
+    EXPECT_THROW(plan_cache(demand(context), least - 1), OutOfMemory);
+  }
+}
+
+TEST(Budget, RefusesWeightsThatDoNotFit) {
+  EXPECT_FAILS(plan_cache(demand(0), 900 * kMegabyte), "1.00 GB of weights");
+  EXPECT_FAILS(plan_cache(demand(0), 900 * kMegabyte), "900 MB is free");
+}
+
+}  // namespace
+}  // namespace turing
