@@ -10,6 +10,7 @@ namespace turing {
 using Json = nlohmann::ordered_json;
 
 inline constexpr int kMaxJsonDepth = 128;
+inline constexpr int kMaxJsonValues = 1 << 21;
 
 // `origin` names the text in errors: a file's path, say.
 Json parse_json(std::string_view text, std::string_view origin);

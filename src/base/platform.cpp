@@ -88,6 +88,7 @@ int64_t available_memory() {
   return std::max<int64_t>(bytes, 0);
 }
 
+int64_t resident_memory() { return number_after("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
 int64_t peak_resident_memory() { return number_after("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
 VirtualMemory::VirtualMemory(size_t bytes, Pages pages) {

@@ -13,6 +13,7 @@ std::string processor_name();
 
 // Bytes that can be taken without swapping, within the cgroup's limit.
 int64_t available_memory();
+int64_t resident_memory();
 int64_t peak_resident_memory();
 
 // Zeroed, page-aligned memory that costs nothing until it is written.

@@ -31,6 +31,9 @@ inline bool is_utf8(std::string_view text) { return utf8_length(text) == text.si
 
 std::string_view without_byte_order_mark(std::string_view text);
 
+// Only ASCII letters change, as names in protocols want.
+std::string lower(std::string_view text);
+
 // Outside text, made fit for a one-line message: short, and with '?' for controls and stray bytes.
 std::string printable(std::string_view text);
 

@@ -8,6 +8,10 @@
 
 #include "runtime/runtime.hpp"
 
+namespace turing::server {
+struct ServerOptions;
+}
+
 // Each command and its flags. A command prints its result, or throws.
 namespace turing::cli {
 
@@ -60,6 +64,7 @@ struct PerplexityFlags {
 };
 
 void run(const RunFlags& flags);
+void serve(server::ServerOptions options);
 void pull(const std::string& name);
 void list();
 void remove(const std::vector<std::string>& names);

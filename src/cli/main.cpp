@@ -1,19 +1,26 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 #include <exception>
 #include <new>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
+#include "server/server.hpp"
 
 namespace turing::cli {
 namespace {
+
+using server::Seconds;
 
 constexpr int kFailure = 1;
 constexpr int kMisuse = 2;
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxTokens = 1 << 24;
+constexpr int kMaxClients = 1 << 16;
+constexpr int kServedSequences = 16;
 
 // CLI11's own conversions read 010 as octal, wrap -1 around and take an empty string for 0.
 template <class Number>
@@ -63,6 +70,42 @@ void add_count(CLI::App& command, const std::string& flag, int& target, int leas
   command.add_option_function<std::string>(flag, take, help)->type_name("N");
 }
 
+// A number and a unit of 1024s: 900M, 1.5G, 8GiB.
+void add_bytes(CLI::App& command, const std::string& flag, int64_t& target, const std::string& help) {
+  const auto take = [flag, &target](const std::string& text) {
+    static const std::map<std::string, int> kShifts{{"k", 10}, {"m", 20}, {"g", 30}, {"t", 40}};
+    const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
+    const std::string unit = lower(text.substr(digits)), suffix = unit.substr(!unit.empty());
+    const auto shift = kShifts.find(unit.substr(0, 1));
+    const bool is_size =
+        digits > 0 && shift != kShifts.end() && std::string("ib").find(suffix) != std::string::npos;
+    const double bytes =
+        is_size ? std::ldexp(parse_number<double>(flag, text.substr(0, digits)), shift->second) : 0;
+    if (bytes < 1 || bytes > 0x1p60)
+      throw CLI::ValidationError(flag, "'" + text + "' is not a size such as 900M or 8G");
+    target = static_cast<int64_t>(bytes);
+  };
+  command.add_option_function<std::string>(flag, take, help)->type_name("SIZE");
+}
+
+void add_seconds(CLI::App& command, const std::string& flag, Seconds& target, double least,
+                 const std::string& help) {
+  const auto take = [=, &target](const std::string& text) {
+    target = Seconds(parse_number<double>(flag, text));
+    if (!(target.count() >= least && target.count() <= 1e9)) {
+      throw CLI::ValidationError(flag, fmt::format("{} is not from {} to 1e9", text, least));
+    }
+  };
+  command.add_option_function<std::string>(flag, take, help)->type_name("SECONDS");
+}
+
+void add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& list,
+              const std::string& help) {
+  add_repeated(command, flag, help + "; repeatable", [&list](const std::string& item) {
+    list.push_back(item);
+  })->type_name("TEXT");
+}
+
 void add_model(CLI::App& command, ModelFlags& flags) {
   command.add_option("MODEL", flags.name, "A GGUF file, a Hugging Face folder or a hub id")->required();
   command.add_option("--quant", flags.quant, "Quantise on load, such as Q4_K_M or Q8_0");
@@ -83,9 +126,7 @@ void add_device(CLI::App& command, RuntimeOptions& options) {
 
 void add_reply(CLI::App& command, ReplyFlags& flags) {
   add_number<int>(command, "--max-tokens", flags.max_tokens, "End the reply after this many tokens");
-  add_repeated(command, "--stop", "End the reply before this text; repeatable",
-               [&flags](const std::string& stop) { flags.stop.push_back(stop); })
-      ->type_name("TEXT");
+  add_list(command, "--stop", flags.stop, "End the reply before this text");
   add_number<float>(command, "--temperature", flags.temperature, "0 always takes the likeliest token");
   add_number<int>(command, "--top-k", flags.top_k, "Keep this many of the likeliest tokens; 0 for all");
   add_number<float>(command, "--top-p", flags.top_p, "Keep the likeliest tokens that add up to this");
@@ -119,6 +160,51 @@ void add_run(CLI::App& app, RunFlags& flags) {
             "Tokens of context (default: the model's)");
   add_device(command, flags.model.runtime);
   command.callback([&flags] { run(flags); });
+}
+
+void add_serve(CLI::App& app, server::ServerOptions& options) {
+  CLI::App& command = *app.add_subcommand("serve", "Serve the OpenAI, Anthropic and Ollama APIs");
+  command.add_option("MODEL", options.models, "To load at once; downloaded ones load on demand")->take_all();
+  command.add_option("--host", options.host, "The address to listen on (default: localhost)");
+  add_count(command, "--port", options.port, 0, 65535, "(default: 8000; 0 for any that is free)");
+  add_repeated(command, "--alias", "Serve MODEL as NAME too, or with * as any unknown name; repeatable",
+               [&options](const std::string& pair) {
+                 const size_t equals = pair.find('=');
+                 if (equals == 0 || equals == std::string::npos)
+                   throw CLI::ValidationError("'" + pair + "' is not NAME=MODEL");
+                 options.aliases.emplace_back(pair.substr(0, equals), pair.substr(equals + 1));
+               })
+      ->type_name("NAME=MODEL");
+
+  add_list(command, "--api-key", options.access.api_keys,
+           "A key that requests must bear; or set TURING_API_KEY");
+  command.add_flag("--no-api-key", options.open_to_all, "Serve anyone, even beyond loopback");
+  add_list(command, "--allow-host", options.access.hosts, "A public name of a server that has no key");
+  add_list(command, "--allow-origin", options.access.origins, "A web page's origin that may call");
+
+  RuntimeOptions& runtime = options.pool.runtime;
+  runtime.sequences = kServedSequences;
+  add_bytes(command, "--memory", runtime.memory, "For all models and caches (default: what is free)");
+  add_count(command, "--context", runtime.context, 1, kMaxTokens,
+            "The most tokens of context (default: the model's)");
+  add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
+            "Sequences that a model computes at once (default: 16)");
+  add_count(command, "--max-queue", runtime.scheduling.max_queue, 0, kMaxClients,
+            "Requests that may wait for a model");
+  add_number<double>(command, "--inter-token", runtime.scheduling.inter_token_seconds,
+                     "The interactive lane's target, in seconds");
+  add_seconds(command, "--keep-alive", options.pool.keep_alive, -1,
+              "Until an idle model unloads (default: 300; -1 for never)");
+  command.add_option("--quant", options.pool.quant, "Quantise on load, such as Q4_K_M or Q8_0");
+  add_device(command, runtime);
+
+  add_count(command, "--max-connections", options.http.connections, 1, kMaxClients, "(default: 1024)");
+  add_bytes(command, "--max-body", options.http.body_bytes, "(default: 32M)");
+  add_seconds(command, "--client-timeout", options.http.patience, 0.01,
+              "That a client may stall (default: 75)");
+  add_seconds(command, "--heartbeat", options.heartbeat, 0.01, "That a stream may be silent (default: 10)");
+  add_seconds(command, "--drain", options.drain, 0, "For requests to finish after SIGTERM (default: 25)");
+  command.callback([&options] { serve(options); });
 }
 
 void add_bench(CLI::App& app, BenchFlags& flags) {
@@ -166,6 +252,7 @@ void add_eval(CLI::App& app, PerplexityFlags& flags) {
 
 struct Flags {
   RunFlags run;
+  server::ServerOptions serve;
   BenchFlags bench;
   PerplexityFlags perplexity;
   ModelFlags show;
@@ -175,6 +262,7 @@ struct Flags {
 
 void add_commands(CLI::App& app, Flags& flags) {
   add_run(app, flags.run);
+  add_serve(app, flags.serve);
   app.add_subcommand("pull", "Download a model, or its newest revision")
       ->callback([&flags] { pull(flags.pull); })
       ->add_option("MODEL", flags.pull, "A hub id: org/repo or org/repo:Q4_K_M")

@@ -1,0 +1,126 @@
+#include "server/call.hpp"
+
+#include <curl/curl.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "base/text.hpp"
+
+namespace turing::server {
+namespace {
+
+constexpr size_t kMaxSaltBytes = 1024;
+
+std::string random_id() {
+  std::random_device random;
+  return fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
+}
+
+std::string decode_path(std::string_view target) {
+  const std::string path(target.substr(0, target.find('?')));
+  int length = 0;
+  const std::unique_ptr<char, decltype(&curl_free)> decoded(
+      curl_easy_unescape(nullptr, path.c_str(), 0, &length), curl_free);
+  return {decoded.get(), static_cast<size_t>(length)};
+}
+
+std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+const char* purpose_of(Task task) {
+  switch (task) {
+    case Task::kEmbed: return "embeddings";
+    case Task::kRank: return "reranking";
+    default: return "generating text";
+  }
+}
+
+}  // namespace
+
+Call::Call(Exchange& exchange, Services& services)
+    : exchange_(exchange), services_(services), id_(random_id()), path_(decode_path(exchange.target())) {
+  exchange.set_header("X-Request-Id", id_);
+}
+
+Call::~Call() = default;
+
+Fields& Call::body() {
+  if (!body_) {
+    if (const std::string_view encoding = exchange_.header("Content-Encoding");
+        !encoding.empty() && encoding != "identity") {
+      throw Problem(415, fmt::format("the Content-Encoding '{}' is not supported", printable(encoding)));
+    }
+    json_ = std::make_unique<const Json>(parse_json(exchange_.read_body(), "the body"));
+    body_.emplace(*json_).ignore({"lane", "cache_salt"});
+  }
+  return *body_;
+}
+
+Lease Call::lease(std::string_view name, std::optional<Task> task, std::optional<KeepAlive> keep_alive) {
+  const ModelName found = services_.catalog.find(name);
+  summary.model = found.name;
+  Lease model = services_.models.lease(found, keep_alive, [&] { await(nullptr, Clock::now()); });
+  if (task && model->info().task != *task) {
+    throw Problem(400,
+                  fmt::format("{} is a model for {}, not for {}", found.name, purpose_of(model->info().task),
+                              purpose_of(*task)),
+                  "", "model");
+  }
+  return model;
+}
+
+void Call::reply(const Json& value, int status) {
+  exchange_.respond(status, "application/json", to_text(value));
+}
+
+void Call::stream(Framing framing, std::function<void()> heartbeat) {
+  invariant(heartbeat || framing == Framing::kServerSentEvents, "JSON lines have no comments");
+  framing_ = framing;
+  heartbeat_ = heartbeat ? std::move(heartbeat) : [this] { write(": waiting\n\n"); };
+}
+
+void Call::send(const Json& value, std::string_view event) { send_data(to_text(value), event); }
+
+void Call::send_data(std::string_view data, std::string_view event) {
+  invariant(is_streamed(), "a stream is declared before it is sent to");
+  if (framing_ == Framing::kJsonLines) return write(fmt::format("{}\n", data));
+  write(event.empty() ? fmt::format("data: {}\n\n", data)
+                      : fmt::format("event: {}\ndata: {}\n\n", event, data));
+}
+
+void Call::write(std::string_view bytes) {
+  exchange_.stream(
+      framing_ == Framing::kJsonLines ? "application/x-ndjson" : "text/event-stream; charset=utf-8", bytes);
+  last_write_ = Clock::now();
+}
+
+void Call::await(const Signal* signal, Clock::time_point deadline) {
+  const auto beat = after(services_.heartbeat, last_write_);
+  exchange_.await(signal, is_streamed() ? std::min(deadline, beat) : deadline);
+  if (is_streamed() && Clock::now() >= beat) heartbeat_();
+}
+
+void Call::label(Request& request) {
+  // A gateway sets the header, so it wins over what its client wrote in the body.
+  const std::string_view header = exchange_.header("X-Turing-Lane");
+  const std::string lane =
+      !header.empty() ? std::string(header) : body().get<std::string>("lane").value_or(kLaneNames[0]);
+  const auto* const known = std::ranges::find(kLaneNames, lower(lane));
+  if (known == kLaneNames.end()) {
+    body().refuse("lane",
+                  fmt::format("is '{}', but must be interactive, batch or background", printable(lane)));
+  }
+  request.lane = static_cast<Lane>(known - kLaneNames.begin());
+
+  const std::string salt = body().get<std::string>("cache_salt").value_or("");
+  if (salt.size() > kMaxSaltBytes)
+    body().refuse("cache_salt", fmt::format("is over the limit of {} bytes", kMaxSaltBytes));
+  request.cache_scope = fmt::format("{}:{}", tenant_, salt);
+}
+
+int64_t unix_time(std::chrono::system_clock::time_point time) {
+  return std::chrono::system_clock::to_time_t(time);
+}
+
+}  // namespace turing::server

@@ -1,0 +1,108 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/fields.hpp"
+#include "server/http/exchange.hpp"
+#include "server/metrics.hpp"
+#include "server/model_pool.hpp"
+#include "server/problem.hpp"
+
+namespace turing::server {
+
+// What all requests share.
+struct Services {
+  explicit Services(PoolOptions options) : models(std::move(options)) {}
+
+  Catalog catalog;
+  ModelPool models;
+  Metrics metrics;
+  Seconds heartbeat{10};  // the longest that a stream stays silent
+};
+
+enum class Framing : uint8_t { kServerSentEvents, kJsonLines };
+
+// One request to an API, as its handler sees it. A handler answers, or throws a `Problem` or any `Error`,
+// which reaches the client in the API's own form, in the stream if that has begun.
+class Call {
+ public:
+  Call(Exchange& exchange, Services& services);
+  ~Call();
+
+  Exchange& exchange() const { return exchange_; }
+  Services& services() const { return services_; }
+  // Random hexadecimal digits, for the ids of replies. The `X-Request-Id` header has them too.
+  const std::string& id() const { return id_; }
+  // Percent-decoded, without the query.
+  const std::string& path() const { return path_; }
+  // The JSON object, whatever Content-Type says. `lane` and `cache_salt` count as read.
+  Fields& body();
+
+  // Waits for the model to load. With a `task`, a model that has another is refused.
+  Lease lease(std::string_view name, std::optional<Task> task, std::optional<KeepAlive> keep_alive = {});
+
+  // Answers with one JSON value.
+  void reply(const Json& value, int status = 200);
+
+  // Declares the reply a stream. Its status goes out with the first `send`, or with the first heartbeat of a
+  // long wait, so until then a refusal is still an HTTP error. The default heartbeat is a comment line.
+  void stream(Framing framing, std::function<void()> heartbeat = {});
+  void send(const Json& value, std::string_view event = "");
+  // For data that is not JSON: "[DONE]".
+  void send_data(std::string_view data, std::string_view event = "");
+  bool is_streamed() const { return framing_.has_value(); }
+  bool has_begun() const { return exchange_.status() != 0; }
+
+  // As `Exchange::await`, but it keeps a stream alive, and may return early.
+  void await(const Signal* signal, Clock::time_point deadline = Clock::time_point::max());
+
+  // Sets what the request's envelope decides: its lane, and who shares its cache.
+  void label(Request& request);
+  int tenant() const { return tenant_; }
+  void set_tenant(int tenant) { tenant_ = tenant; }
+
+  // For the log, which holds none of a client's text.
+  struct Summary {
+    std::string model;
+    Usage usage;
+  };
+  Summary summary;
+
+ private:
+  void write(std::string_view bytes);
+
+  Exchange& exchange_;
+  Services& services_;
+  std::string id_;
+  std::string path_;
+  int tenant_ = 0;
+  std::unique_ptr<const Json> json_;
+  std::optional<Fields> body_;
+  std::optional<Framing> framing_;
+  std::function<void()> heartbeat_;
+  Clock::time_point last_write_ = Clock::now();
+};
+
+// How one API words a refusal.
+struct Dialect {
+  Json (*describe)(const Problem& problem, const Call& call);
+  std::string_view error_event;  // its name in a stream of events; may be empty
+};
+
+struct Route {
+  std::string_view method;  // GET serves HEAD too
+  std::string_view path;    // a final '*' matches anything
+  void (*handle)(Call& call);
+  const Dialect* dialect;
+  std::string_view only_with_header;  // for a path that two APIs share
+  bool needs_key = true;
+};
+
+// Seconds since 1970.
+int64_t unix_time(std::chrono::system_clock::time_point time = std::chrono::system_clock::now());
+
+}  // namespace turing::server

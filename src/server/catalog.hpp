@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace turing::server {
+
+struct ModelName {
+  std::string name;  // as lists and metrics show it
+  std::filesystem::path path;
+};
+
+struct ListedModel : ModelName {
+  uint64_t bytes;
+  std::chrono::system_clock::time_point modified;
+};
+
+// The models that a request may name: those that the operator named, and those in the Hugging Face cache. A
+// request's text is never read as a path, and never starts a download.
+class Catalog {
+ public:
+  // Both are for the operator's words, before serving. `argument` is a path or a hub id, found at `path`.
+  const ModelName& add(const std::string& argument, const std::filesystem::path& path);
+  void add_alias(const std::string& alias, const std::string& name);
+
+  // Throws a 404. The empty name stands for the first model that was added.
+  ModelName find(std::string_view name) const;
+  // The added models, their aliases, and then the cache's.
+  std::vector<ListedModel> list() const;
+
+ private:
+  const ModelName* find_added(std::string_view name) const;
+
+  std::vector<ModelName> added_;
+  std::map<std::string, std::string> arguments_;  // as typed, to names
+  std::map<std::string, ModelName> aliases_;
+};
+
+}  // namespace turing::server

@@ -1,0 +1,99 @@
+#include "server/generation.hpp"
+
+#include <cmath>
+#include <numeric>
+
+namespace turing::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A reply that is not streamed wakes its thread only this often, for the metrics' sake.
+constexpr auto kQuietInterval = 500ms;
+
+}  // namespace
+
+Generation::Generation(Call& call, Lease model, std::vector<Request> requests)
+    : call_(call),
+      model_(std::move(model)),
+      unfinished_(requests.size()),
+      last_tokens_(requests.size()),
+      is_streamed_(call.is_streamed()),
+      ticket_(submit(std::move(requests))) {}
+
+Generation::~Generation() { series_->ended(outcome_); }
+
+EngineThread::Ticket Generation::submit(std::vector<Request> requests) {
+  invariant(!requests.empty(), "a generation has a request");
+  for (Request& request : requests) call_.label(request);
+  series_ = call_.services().metrics.series(model_->name(), requests.front().lane);
+  try {
+    return model_->engine().submit(std::move(requests), [this](Event event) { receive(std::move(event)); });
+  } catch (const Overloaded&) {
+    series_->ended("refused");
+    throw;
+  }
+}
+
+void Generation::receive(Event event) {
+  const bool is_urgent = is_streamed_ || event.as<Finished>() != nullptr || event.as<Failed>() != nullptr;
+  const std::scoped_lock lock(mutex_);
+  arrived_.push_back({std::move(event), Clock::now()});
+  if (is_urgent) has_news_.raise();
+}
+
+std::optional<Event> Generation::next() {
+  if (unfinished_ == 0) return std::nullopt;
+  while (taken_.empty()) {
+    call_.await(&has_news_, Clock::now() + kQuietInterval);
+    const std::scoped_lock lock(mutex_);
+    has_news_.lower();
+    taken_.swap(arrived_);
+  }
+  Arrival arrival = std::move(taken_.front());
+  taken_.pop_front();
+  account(arrival);
+  return std::move(arrival.event);
+}
+
+void Generation::account(const Arrival& arrival) {
+  const auto& [event, time] = arrival;
+  latest_ = time;
+  if (event.as<Sampled>() != nullptr) {
+    const auto previous = std::exchange(last_tokens_[event.request], time);
+    const double seconds = Seconds(time - previous.value_or(start_)).count();
+    previous ? series_->next_token(seconds) : series_->first_token(seconds);
+    if (!first_token_) first_token_ = time;
+    ++call_.summary.usage.reply_tokens;
+  } else if (const auto* finished = event.as<Finished>()) {
+    series_->prompt(finished->usage);
+    usage_.prompt_tokens += finished->usage.prompt_tokens;
+    usage_.cached_tokens += finished->usage.cached_tokens;
+    usage_.reply_tokens += finished->usage.reply_tokens;
+    call_.summary.usage.prompt_tokens = usage_.prompt_tokens;
+    call_.summary.usage.cached_tokens = usage_.cached_tokens;
+    if (--unfinished_ == 0) outcome_ = "finished";
+  } else if (const auto* failed = event.as<Failed>()) {
+    outcome_ = failed->shed ? "shed" : "failed";
+    throw failed->shed ? try_later(503, failed->message, model_->engine().retry_after_seconds())
+                       : Problem(500, failed->message);
+  }
+}
+
+Vectors compute_vectors(Call& call, const Lease& model, std::vector<Request> requests) {
+  if (requests.empty()) return {};
+  std::vector<std::vector<float>> rows(requests.size());
+  Generation generation(call, model, std::move(requests));
+  while (const std::optional<Event> event = generation.next()) {
+    if (const auto* pooled = event->as<Pooled>()) rows[event->request] = pooled->values;
+  }
+  return {std::move(rows), generation.usage().prompt_tokens};
+}
+
+void normalize(std::vector<float>& vector) {
+  const double length = std::sqrt(std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.0));
+  if (length == 0) return;
+  for (float& value : vector) value = static_cast<float>(value / length);
+}
+
+}  // namespace turing::server

@@ -1,0 +1,157 @@
+#include "server/metrics.hpp"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/summary.h>
+#include <prometheus/text_serializer.h>
+
+#include "base/platform.hpp"
+#include "server/model_pool.hpp"
+
+namespace turing::server {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Family;
+using prometheus::Labels;
+using prometheus::Registry;
+
+Family<Counter>& counters(Registry& registry, const std::string& name, const std::string& help) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+}
+
+// Quantiles serve one machine, and buckets can be added up over many.
+class Latency {
+ public:
+  struct Families {
+    Families(Registry& registry, const std::string& name, const std::string& help)
+        : quantiles(prometheus::BuildSummary().Name(name + "_seconds").Help(help).Register(registry)),
+          buckets(
+              prometheus::BuildHistogram().Name(name + "_histogram_seconds").Help(help).Register(registry)) {}
+
+    Family<prometheus::Summary>& quantiles;
+    Family<prometheus::Histogram>& buckets;
+  };
+
+  Latency(const Families& families, const Labels& labels)
+      : quantiles_(families.quantiles.Add(
+            labels, prometheus::Summary::Quantiles{{0.5, 0.01}, {0.95, 0.005}, {0.99, 0.001}})),
+        buckets_(families.buckets.Add(
+            labels, prometheus::Histogram::BucketBoundaries{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5,
+                                                            5, 10, 30, 60, 300})) {}
+
+  void observe(double seconds) {
+    quantiles_.Observe(seconds);
+    buckets_.Observe(seconds);
+  }
+
+ private:
+  prometheus::Summary& quantiles_;
+  prometheus::Histogram& buckets_;
+};
+
+// Made anew for each report, so that a model which has gone leaves nothing behind.
+std::vector<prometheus::MetricFamily> present_state(const std::vector<LoadedModel>& models) {
+  Registry registry;
+  const auto set = [&](const char* name, const char* help, const Labels& labels, int64_t value) {
+    prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Set(
+        static_cast<double>(value));
+  };
+  set("process_resident_memory_bytes", "Memory in use", {}, resident_memory());
+  for (const LoadedModel& model : models) {
+    const EngineLoad& load = model.load;
+    for (size_t lane = 0; lane < kLaneNames.size(); ++lane) {
+      const Labels labels{{"model", model.name}, {"lane", kLaneNames[lane]}};
+      set("turing_requests_running", "Sequences that are being computed", labels, load.running[lane]);
+      set("turing_requests_waiting", "Sequences in the queue", labels, load.waiting[lane]);
+    }
+    for (const auto& [state, pages] : {std::pair{"held", load.held_pages},
+                                       {"cached", load.cached_pages},
+                                       {"free", load.pages - load.held_pages - load.cached_pages}}) {
+      set("turing_cache_pages", "Pages of 32 tokens", {{"model", model.name}, {"state", state}}, pages);
+    }
+    set("turing_model_reserved_bytes", "Weights, scratch and a full cache", {{"model", model.name}},
+        model.bytes);
+    counters(registry, "turing_preemptions_total", "Sequences that gave their pages up")
+        .Add({{"model", model.name}})
+        .Increment(static_cast<double>(load.preemptions));
+  }
+  return registry.Collect();
+}
+
+}  // namespace
+
+struct Metrics::Families {
+  Registry registry;
+  Family<Counter>& responses =
+      counters(registry, "turing_http_responses_total", "499 when the client left first");
+  Family<Counter>& requests =
+      counters(registry, "turing_requests_total", "Requests to a model, by how they ended");
+  Family<Counter>& prompt_tokens = counters(registry, "turing_prompt_tokens_total", "Of finished requests");
+  Family<Counter>& cached_tokens =
+      counters(registry, "turing_cached_tokens_total", "Prompt tokens that the cache held");
+  Family<Counter>& generated_tokens =
+      counters(registry, "turing_generated_tokens_total", "Tokens of replies");
+  Latency::Families first_token{registry, "turing_first_token",
+                                "From a request's queueing to its first token"};
+  Latency::Families inter_token{registry, "turing_inter_token", "Between two tokens of a reply"};
+};
+
+class Metrics::LaneSeries final : public Series {
+ public:
+  LaneSeries(Families& families, Labels labels)
+      : families_(families),
+        labels_(std::move(labels)),
+        generated_(families.generated_tokens.Add(labels_)),
+        first_token_(families.first_token, labels_),
+        inter_token_(families.inter_token, labels_) {}
+
+  void first_token(double seconds) override {
+    generated_.Increment();
+    first_token_.observe(seconds);
+  }
+
+  void next_token(double seconds) override {
+    generated_.Increment();
+    inter_token_.observe(seconds);
+  }
+
+  void prompt(const Usage& usage) override {
+    families_.prompt_tokens.Add(labels_).Increment(usage.prompt_tokens);
+    families_.cached_tokens.Add(labels_).Increment(usage.cached_tokens);
+  }
+
+  void ended(const char* outcome) override {
+    Labels labels = labels_;
+    labels["outcome"] = outcome;
+    families_.requests.Add(labels).Increment();
+  }
+
+ private:
+  Families& families_;
+  Labels labels_;
+  Counter& generated_;
+  Latency first_token_;
+  Latency inter_token_;
+};
+
+Metrics::Metrics() : families_(std::make_unique<Families>()) {}
+Metrics::~Metrics() = default;
+
+std::unique_ptr<Metrics::Series> Metrics::series(const std::string& model, Lane lane) {
+  return std::make_unique<LaneSeries>(
+      *families_, Labels{{"model", model}, {"lane", kLaneNames[static_cast<size_t>(lane)]}});
+}
+
+void Metrics::responded(std::string_view route, int status) {
+  families_->responses.Add({{"route", std::string(route)}, {"status", std::to_string(status)}}).Increment();
+}
+
+std::string Metrics::report(const std::vector<LoadedModel>& models) const {
+  const prometheus::TextSerializer serializer;
+  return serializer.Serialize(families_->registry.Collect()) + serializer.Serialize(present_state(models));
+}
+
+}  // namespace turing::server

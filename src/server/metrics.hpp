@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/event.hpp"
+#include "engine/request.hpp"
+
+namespace turing::server {
+
+struct LoadedModel;
+
+// What the server has done, in Prometheus' terms. Any thread may call. No label holds a request's own text.
+class Metrics {
+ public:
+  // The figures of one model in one lane.
+  class Series {
+   public:
+    virtual ~Series() = default;
+    virtual void first_token(double seconds) = 0;
+    virtual void next_token(double seconds) = 0;
+    virtual void prompt(const Usage& usage) = 0;
+    // "finished", "cancelled", "refused", "shed" or "failed".
+    virtual void ended(const char* outcome) = 0;
+  };
+
+  Metrics();
+  ~Metrics();
+
+  std::unique_ptr<Series> series(const std::string& model, Lane lane);
+  void responded(std::string_view route, int status);
+
+  // The text exposition format.
+  std::string report(const std::vector<LoadedModel>& models) const;
+
+ private:
+  struct Families;
+  class LaneSeries;
+
+  std::unique_ptr<Families> families_;
+};
+
+}  // namespace turing::server

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "base/function_ref.hpp"
+#include "engine/engine_thread.hpp"
+#include "runtime/runtime.hpp"
+#include "server/catalog.hpp"
+#include "server/http/descriptor.hpp"
+
+namespace turing::server {
+
+// A loaded model. Any thread may use all of it.
+class ServedModel {
+ public:
+  ServedModel(std::string name, ModelFiles files, const RuntimeOptions& options)
+      : name_(std::move(name)),
+        runtime_(std::move(files), options),
+        context_(runtime_.engine().limits().context),
+        engine_(runtime_.engine()) {}
+
+  const std::string& name() const { return name_; }
+  const ModelInfo& info() const { return runtime_.info(); }
+  const Prompter& prompter() const { return runtime_.prompter(); }
+  // As loaded, which may be less than the model's own.
+  int context() const { return context_; }
+  Device device() const { return runtime_.device(); }
+  int64_t reserved_bytes() const { return runtime_.reserved_bytes(); }
+  EngineThread& engine() { return engine_; }
+
+ private:
+  std::string name_;
+  Runtime runtime_;
+  int context_;
+  EngineThread engine_;
+};
+
+// Keeps a model loaded. It must not outlive the pool.
+using Lease = std::shared_ptr<ServedModel>;
+
+// How long a model stays after its last use; negative for as long as memory allows.
+using KeepAlive = Seconds;
+
+struct PoolOptions {
+  RuntimeOptions runtime;  // its `memory` is for all models together
+  std::string quant;
+  KeepAlive keep_alive{300};
+};
+
+struct LoadedModel : ModelName {
+  Device device;
+  int64_t bytes;
+  int context;
+  EngineLoad load;
+  std::optional<std::chrono::system_clock::time_point> expires;
+};
+
+// Loads models when they are wanted, one at a time, and unloads them when they are idle or in the way.
+class ModelPool {
+ public:
+  explicit ModelPool(PoolOptions options);
+  ~ModelPool();
+
+  // Before serving: loads a model to stay, with its share of the memory that `models_left` must still divide.
+  void preload(const ModelName& model, int models_left);
+  // `while_waiting` is called a few times a second during a load, and may throw. Without `keep_alive`, the
+  // model keeps the one it has.
+  Lease lease(const ModelName& model, std::optional<KeepAlive> keep_alive, FunctionRef<void()> while_waiting);
+  // As soon as the requests that use it have ended.
+  void unload(const ModelName& model);
+
+  std::vector<LoadedModel> loaded() const;
+
+ private:
+  struct Slot;
+  struct Room {
+    RuntimeOptions options;  // beside the models that are loaded
+    int64_t when_alone;      // bytes
+  };
+  using Lock = std::unique_lock<std::mutex>;
+
+  std::shared_ptr<Slot> slot_for(const ModelName& model);
+  void keep();
+  bool unload_one(Lock& lock);
+  bool load_one(Lock& lock);
+  void load(Slot& slot, Lock& lock);
+  Room room_for(const Slot& slot) const;
+  bool make_way_for(const Slot& newcomer);
+
+  const PoolOptions options_;
+  const int64_t host_bytes_;  // that were free before any model came
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<std::shared_ptr<Slot>> slots_;  // in the order in which they were wanted
+  std::vector<std::filesystem::path> preloaded_;
+  double next_cache_share_;
+  bool stopping_ = false;
+  std::thread keeper_;
+};
+
+}  // namespace turing::server

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+
+#include "server/call.hpp"
+
+// Each API's folder offers its routes.
+namespace turing::server {
+
+std::span<const Route> monitoring_routes();
+
+namespace openai {
+// Also for the routes that belong to no API.
+extern const Dialect kDialect;
+std::span<const Route> routes();
+}  // namespace openai
+
+namespace anthropic {
+std::span<const Route> routes();
+}  // namespace anthropic
+
+namespace ollama {
+std::span<const Route> routes();
+}  // namespace ollama
+
+namespace ui {
+std::span<const Route> routes();
+}  // namespace ui
+
+}  // namespace turing::server

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "hub/hub.hpp"
+#include "server/access.hpp"
+#include "server/http/connection.hpp"
+#include "server/model_pool.hpp"
+
+namespace turing::server {
+
+struct ServerOptions {
+  std::vector<std::string> models;                           // paths or hub ids, to load at once
+  std::vector<std::pair<std::string, std::string>> aliases;  // each to a model's name
+  std::string host = "localhost";
+  int port = 8000;
+  Access access;
+  bool open_to_all = false;  // beyond loopback, and with no key
+  HttpLimits http;
+  PoolOptions pool;  // its `on_notice` is the log, which many threads write
+  Seconds heartbeat{10};
+  Seconds drain{25};
+};
+
+// Serves until SIGTERM or SIGINT, and then until the requests under way have ended. A second signal ends
+// them.
+void serve(const ServerOptions& options, const hub::OnProgress& on_download);
+
+}  // namespace turing::server
