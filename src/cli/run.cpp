@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <chrono>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -36,7 +37,7 @@ std::optional<std::string> gather_prompt(const std::optional<std::string>& argum
   std::string prompt = read_standard_input();
   if (prompt.ends_with('\n')) prompt.pop_back();
   if (prompt.empty() && !argument) fail("there is no prompt: pass one, pipe one in, or chat from a terminal");
-  if (!prompt.empty() && argument) prompt += "\n\n";
+  if (!prompt.empty() && argument && !argument->empty()) prompt += "\n\n";
   return prompt + argument.value_or("");
 }
 
@@ -77,10 +78,16 @@ class Dialogue {
 
   void print_reply(RequestId id) {
     Engine& engine = runtime_.engine();
+    const auto start = std::chrono::steady_clock::now();
     std::string reply;
     while (!engine.idle()) {
       if (LineEditor::interrupted()) engine.cancel(id);
-      for (const Event& event : engine.step()) {
+      const std::vector<Event> events = engine.step();
+      if (events.empty()) {
+        const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+        show_status(fmt::format("reading the prompt: {:.0f} s", waited.count()));
+      }
+      for (const Event& event : events) {
         if (const auto* sampled = event.as<Sampled>()) {
           const auto& [token, text, score] = *sampled;
           print(score ? json_line(token, text, *score, runtime_.prompter().tokenizer()) : text);
@@ -91,7 +98,12 @@ class Dialogue {
         }
       }
     }
-    messages_.push_back(message("assistant", reply));
+    if (reply.empty() && LineEditor::interrupted()) {
+      messages_.erase(messages_.size() - 1);  // or the next turn would take up the wait that was broken off
+      tell("forgot that message");
+    } else {
+      messages_.push_back(message("assistant", reply));
+    }
   }
 
  private:
@@ -141,7 +153,7 @@ void chat(Dialogue& dialogue) {
   LineEditor editor;
   tell(kKeys);
   while (const std::optional<std::string> line = editor.read()) {
-    if (*line == "/bye" || *line == "/exit") return;
+    if (*line == "/bye" || *line == "/exit" || *line == "/quit") return;
     if (*line == "/clear") {
       dialogue.clear();
       tell("forgot the conversation");
@@ -158,6 +170,8 @@ void chat(Dialogue& dialogue) {
 void run(const RunFlags& flags) {
   if (flags.system) tokenizer::require_utf8(*flags.system, "--system");
   const std::optional<std::string> prompt = gather_prompt(flags.prompt);
+  // Often a shell variable that is not set. Raw text may start from the model's BOS token alone.
+  if (prompt == "" && !flags.raw) fail("the prompt is empty");
   ModelFiles files = open_model(flags.model.name, flags.model.quant, download_progress());
   apply(flags.reply, files.defaults);
   validate_settings(files.defaults, files.info.vocabulary);

@@ -128,6 +128,19 @@ def test_ctrl_c_stops_the_reply_and_not_the_chat(build, smol, reference):
         assert terminal.process.wait(60) == 0
 
 
+def test_a_message_stopped_before_its_reply_is_forgotten(build, turing, smol):
+    flags = [*GREEDY, "--max-tokens", "1", "--logprobs", "1"]
+    with Terminal(build, "run", smol, *flags) as terminal:
+        terminal.read_until("> ")
+        terminal.type("1" * 4000 + "\r")
+        terminal.read_until("reading the prompt")
+        terminal.type("\x03")
+        assert "forgot that message" in terminal.read_until("\n> ")
+        assert terminal.ask("Hi") == turing("run", smol, "Hi", *flags)[0].strip()
+        terminal.type("/quit\r")
+        assert terminal.process.wait(60) == 0
+
+
 def test_a_model_cannot_drive_the_terminal(build, turing, smol, reference):
     (escape,) = reference[0].encode("\x1b")
     args = ["run", smol, "Hi", "--logit-bias", f"{escape}=100", "--max-tokens", "2"]

@@ -153,6 +153,7 @@ def test_a_context_beyond_memory_is_shortened_or_refused(turing, altered):
         ),
         (["run", SMOL, "Hi", "--context", "9000"], b"", 1, "9000 tokens is more than the model's 8192"),
         (["run", SMOL], b"", 1, "there is no prompt"),
+        (["run", SMOL, ""], b"", 1, "the prompt is empty"),
         (["run", SMOL, "", "--raw"], b"", 1, "the prompt is empty"),
         (["run", SMOL], "café".encode("latin-1"), 1, "UTF-8"),
         (["run", SMOL], "Hi".encode("utf-16"), 1, "UTF-16"),
