@@ -28,6 +28,7 @@ constexpr const char* kSend = "\x1b[send~";
 constexpr std::pair<const char*, const char*> kBindings[] = {
     {kPasteStart, "paste"},
     {kSend, "ed-newline"},
+    {"^C", "drop"},
     {"^J", "enter"},
     {"^M", "enter"},
     {"\x1b^J", "break-line"},  // Alt-Enter
@@ -41,14 +42,6 @@ constexpr std::pair<const char*, const char*> kBindings[] = {
 };
 
 std::atomic<bool> pressed{false};
-
-// Without SA_RESTART in `flags`, Ctrl-C also breaks off a call that is waiting.
-void catch_interrupts(int flags) {
-  struct sigaction action {};
-  action.sa_handler = [](int) { pressed = true; };
-  action.sa_flags = flags;
-  sigaction(SIGINT, &action, nullptr);
-}
 
 void send_to_terminal(const char* command) {
   if (isatty(STDERR_FILENO) != 0) std::fputs(command, stderr);
@@ -83,6 +76,12 @@ unsigned char enter(EditLine* editor, wint_t key) {
   return CC_NORM;
 }
 
+unsigned char drop(EditLine* editor, wint_t /*key*/) {
+  pressed = true;
+  el_push(editor, kSend);
+  return CC_NORM;
+}
+
 EditLine* start_editor() {
   std::setlocale(LC_CTYPE, "C.UTF-8");  // models read UTF-8, whatever the user's locale says
   return el_init("turing", stdin, stderr, stderr);
@@ -101,27 +100,29 @@ LineEditor::LineEditor() : history_(history_init(), history_end), editor_(start_
   el_wset(editor, EL_ADDFN, L"paste", L"", paste);
   el_wset(editor, EL_ADDFN, L"enter", L"", enter);
   el_wset(editor, EL_ADDFN, L"break-line", L"", break_line);
+  el_wset(editor, EL_ADDFN, L"drop", L"", drop);
   for (const auto& [keys, action] : kBindings) el_set(editor, EL_BIND, keys, action, nullptr);
+  // Ctrl-C is a key while editing, because libedit misses a signal that comes between two of its reads.
+  el_set(editor, EL_SETTY, "-d", "-intr", nullptr);
+  std::signal(SIGINT, [](int) { pressed = true; });
 }
 
 LineEditor::~LineEditor() { std::signal(SIGINT, SIG_DFL); }
 
 std::optional<std::string> LineEditor::read() {
-  catch_interrupts(0);
-  pressed = false;
   el_resize(editor_.get());
   // In editing mode before the prompt shows, so that no key meets the terminal's own line editing.
   el_set(editor_.get(), EL_PREP_TERM, 1);
+  pressed = false;
   send_to_terminal(kMarkPastes);
   int length = 0;
   const char* typed = el_gets(editor_.get(), &length);
   send_to_terminal(kStopMarkingPastes);
-  catch_interrupts(SA_RESTART);
-  const bool dropped = pressed.exchange(false);
   if (typed == nullptr) {
     std::fputs("\n", stderr);
-    return dropped ? std::optional<std::string>("") : std::nullopt;
+    return std::nullopt;
   }
+  if (pressed.exchange(false)) return "";
   std::string line = typed;
   line.erase(line.find_last_not_of(" \t\n") + 1);
   HistEvent event;

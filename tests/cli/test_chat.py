@@ -116,13 +116,8 @@ def test_ctrl_c_stops_the_reply_and_not_the_chat(build, smol, reference):
             terminal.read_until(" moon moon")
             terminal.type("\x03")
             assert "is full" not in terminal.read_until("\n> ")
-        terminal.type("Never mind")
+        terminal.type("Never mind\x03")
         terminal.read_until("mind")
-        for _ in range(20):  # the editor notices Ctrl-C only while it waits for a key
-            terminal.type("\x03")
-            terminal.read(0.5)
-            if b"> " in terminal.unread:
-                break
         assert "moon" not in terminal.read_until("> ")
         terminal.type("\x04")
         assert terminal.process.wait(60) == 0
