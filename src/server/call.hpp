@@ -10,6 +10,7 @@
 #include "server/http/exchange.hpp"
 #include "server/metrics.hpp"
 #include "server/model_pool.hpp"
+#include "server/openai/response_store.hpp"
 #include "server/problem.hpp"
 
 namespace turing::server {
@@ -21,6 +22,7 @@ struct Services {
   Catalog catalog;
   ModelPool models;
   Metrics metrics;
+  openai::ResponseStore responses;
   Seconds heartbeat{10};  // the longest that a stream stays silent
 };
 

@@ -45,6 +45,7 @@ Router::Router(Services& services, Access access, Log log)
     routes_.insert(routes_.end(), more.begin(), more.end());
   };
   add(monitoring_routes());
+  add(openai::routes());
 }
 
 void Router::handle(Exchange& exchange) const {

@@ -1,0 +1,69 @@
+#include <openssl/evp.h>
+
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "server/generation.hpp"
+#include "server/openai/handlers.hpp"
+#include "server/openai/parameters.hpp"
+
+namespace turing::server::openai {
+namespace {
+
+std::string to_base64(const std::vector<float>& values) {
+  static_assert(std::endian::native == std::endian::little);
+  const int bytes = static_cast<int>(values.size() * sizeof(float));
+  std::string text((bytes + 2) / 3 * 4 + 1, '\0');
+  text.resize(EVP_EncodeBlock(reinterpret_cast<uint8_t*>(text.data()),
+                              reinterpret_cast<const uint8_t*>(values.data()), bytes));
+  return text;
+}
+
+Request ask(TextOrTokens input, const Prompter& prompter, std::optional<size_t> most_tokens) {
+  if (const auto* text = std::get_if<std::string>(&input))
+    return prompter.embed(*text, most_tokens.has_value());
+  Request request;
+  request.prompt = std::get<std::vector<Token>>(std::move(input));
+  if (most_tokens && request.prompt.size() > *most_tokens) request.prompt.resize(*most_tokens);
+  return request;
+}
+
+}  // namespace
+
+void create_embeddings(Call& call) {
+  Fields& body = call.body();
+  const std::string format = body.get<std::string>("encoding_format").value_or("float");
+  if (format != "float" && format != "base64") body.refuse("encoding_format", "must be float or base64");
+  const Lease model = lease_model(call, Task::kEmbed);
+  const ModelInfo& info = model->info();
+  const int dimensions = read_within(body, "dimensions", 1, info.output_width).value_or(info.output_width);
+  const bool normalizes = body.get<bool>("normalize").value_or(info.normalizes);
+  const auto most_tokens =
+      read_truncation(body, *model) ? std::optional<size_t>(model->context()) : std::nullopt;
+  std::vector<TextOrTokens> inputs = read_prompts(body, "input", info.vocabulary);
+  body.allow_only("add_special_tokens", "true");
+  ignore_labels(body);
+  body.refuse_unread();
+
+  std::vector<Request> requests;
+  requests.reserve(inputs.size());
+  for (TextOrTokens& input : inputs)
+    requests.push_back(ask(std::move(input), model->prompter(), most_tokens));
+  Vectors vectors = compute_vectors(call, model, std::move(requests));
+
+  Json data = Json::array();
+  for (std::vector<float>& row : vectors.rows) {
+    row.resize(dimensions);
+    if (normalizes) normalize(row);
+    data.push_back({{"object", "embedding"},
+                    {"index", data.size()},
+                    {"embedding", format == "float" ? Json(row) : Json(to_base64(row))}});
+  }
+  call.reply(
+      {{"object", "list"},
+       {"data", std::move(data)},
+       {"model", model->name()},
+       {"usage", {{"prompt_tokens", vectors.prompt_tokens}, {"total_tokens", vectors.prompt_tokens}}}});
+}
+
+}  // namespace turing::server::openai
