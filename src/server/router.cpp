@@ -45,7 +45,9 @@ Router::Router(Services& services, Access access, Log log)
     routes_.insert(routes_.end(), more.begin(), more.end());
   };
   add(monitoring_routes());
+  add(anthropic::routes());
   add(openai::routes());
+  add(ollama::routes());
 }
 
 void Router::handle(Exchange& exchange) const {

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "server/fields.hpp"
+
+// Anthropic's blocks, in the form that chat templates read. Routers such as llm-d make the same conversion
+// to predict a prompt's tokens, so the order and the separators are fixed.
+namespace turing::server::anthropic {
+
+// From `system` and `messages`.
+Json read_messages(Fields& body);
+
+// Null when there are none.
+Json read_tools(Fields& body);
+
+}  // namespace turing::server::anthropic

@@ -1,0 +1,80 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "server/generation.hpp"
+#include "server/ollama/handlers.hpp"
+#include "server/ollama/parameters.hpp"
+
+namespace turing::server::ollama {
+namespace {
+
+// Call it after reading a route's own fields. Of the options, only `num_ctx` can change a vector.
+TimedLease lease_embedder(Call& call) {
+  Fields& body = call.body();
+  const std::optional<KeepAlive> keep_alive = read_keep_alive(body);
+  body.ignore({"model", "options"});
+  body.refuse_unread();
+  return {call, Task::kEmbed, keep_alive};
+}
+
+// Takes from the end of the text, and keeps the tokens that the model wants around it.
+void cut(std::vector<Token>& prompt, int context, const Prompter& prompter) {
+  const std::vector<Token> frame = prompter.embed("", false).prompt;
+  if (context <= std::ssize(frame)) return;
+  const auto closing = frame.end() - std::ranges::mismatch(frame, prompt).in1;
+  prompt.erase(prompt.begin() + context - closing, prompt.end() - closing);
+}
+
+}  // namespace
+
+void embed(Call& call) {
+  Fields& body = call.body();
+  std::vector<std::string> texts = body.list<std::string>("input");
+  if (!texts.empty() && *body.find("input") == "") texts.clear();  // which only loads the model
+  if (std::ssize(texts) > kMaxSubmission) {
+    body.refuse("input", fmt::format("has {} texts; the limit is {}", texts.size(), kMaxSubmission));
+  }
+  const bool may_truncate = body.get<bool>("truncate").value_or(true);
+  const int dimensions = body.get<int>("dimensions").value_or(0);
+  const TimedLease lease = lease_embedder(call);
+  const ServedModel& model = *lease.model();
+  if (dimensions < 0 || dimensions > model.info().output_width) {
+    body.refuse("dimensions", fmt::format("must be from 1 to {} for this model", model.info().output_width));
+  }
+
+  const int context = read_context(body, model);
+  std::vector<Request> requests;
+  std::vector<size_t> truncated;
+  for (const std::string& text : texts) {
+    Request request = model.prompter().embed(text, false);
+    if (may_truncate && std::ssize(request.prompt) > context) {
+      cut(request.prompt, context, model.prompter());
+      truncated.push_back(requests.size());
+    }
+    require_fit(request, context);
+    requests.push_back(std::move(request));
+  }
+
+  Vectors vectors = compute_vectors(call, lease.model(), std::move(requests));
+  for (std::vector<float>& row : vectors.rows) {
+    if (dimensions > 0) row.resize(dimensions);
+    normalize(row);
+  }
+  Json reply{{"model", read_model_name(body)}, {"embeddings", vectors.rows}};
+  lease.add_durations(reply);
+  reply["prompt_eval_count"] = vectors.prompt_tokens;
+  if (!truncated.empty()) reply["truncated_inputs"] = truncated;
+  call.reply(reply);
+}
+
+// The older route, which neither truncates nor normalises.
+void embed_one(Call& call) {
+  const std::string text = call.body().get<std::string>("prompt").value_or("");
+  const TimedLease lease = lease_embedder(call);
+  if (text.empty()) return call.reply({{"embedding", Json::array()}});
+  Request request = lease.model()->prompter().embed(text, false);
+  require_fit(request, read_context(call.body(), *lease.model()));
+  call.reply({{"embedding", compute_vectors(call, lease.model(), {std::move(request)}).rows.front()}});
+}
+
+}  // namespace turing::server::ollama

@@ -1,0 +1,93 @@
+#include "server/ollama/history.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+#include "server/openai/messages.hpp"
+
+namespace turing::server::ollama {
+namespace {
+
+constexpr std::string_view kRoles[] = {"system", "user", "assistant", "tool"};
+
+Json read_call(Fields& call) {
+  std::optional<Fields> function = call.object("function");
+  if (!function) call.refuse("function", "is required");
+  return openai::read_call(call.get<std::string>("id").value_or(""), *function);
+}
+
+Json read_message(Fields& message) {
+  message.allow_only("images", "[]");
+  std::string role = lower(message.require<std::string>("role"));
+  if (role == "developer") role = "system";
+  if (std::ranges::count(kRoles, role) == 0) {
+    message.refuse("role",
+                   fmt::format("is '{}', but must be system, user, assistant or tool", printable(role)));
+  }
+  Json converted{{"role", role}, {"content", message.get<std::string>("content").value_or("")}};
+  const auto copy = [&](const char* from, const char* to) {
+    const std::string text = message.get<std::string>(from).value_or("");
+    if (!text.empty()) converted[to] = text;
+  };
+  copy("thinking", "reasoning_content");
+  copy("tool_name", "name");
+  copy("tool_call_id", "tool_call_id");
+  for (Fields& call : message.objects("tool_calls")) converted["tool_calls"].push_back(read_call(call));
+  return converted;
+}
+
+bool is_system(const Json& message) { return message["role"] == "system"; }
+
+// Where the history may start: at a user's message, so that roles still alternate and every result has its
+// call. Cuts lie `stride` bytes apart, counted from the beginning, so that one serves a growing conversation
+// for several turns, and the prefix cache with it. The last turn is always among them.
+std::vector<size_t> find_cuts(const Json& messages, size_t stride) {
+  std::vector<size_t> cuts;
+  size_t bytes = 0;
+  size_t last_turn = 0;
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (messages[i]["role"] == "user") {
+      last_turn = i;
+      if (bytes >= stride) {
+        cuts.push_back(i);
+        bytes = 0;
+      }
+    }
+    if (!is_system(messages[i])) bytes += messages[i].dump().size();
+  }
+  if (cuts.empty() || cuts.back() != last_turn) cuts.push_back(last_turn);
+  return cuts;
+}
+
+Json kept_from(const Json& messages, size_t cut) {
+  Json kept = Json::array();
+  for (size_t i = 0; i < messages.size(); ++i) {
+    if (i >= cut || is_system(messages[i])) kept.push_back(messages[i]);
+  }
+  return kept;
+}
+
+}  // namespace
+
+Json read_messages(Fields& body) {
+  Json messages = Json::array();
+  for (Fields& message : body.objects("messages")) messages.push_back(read_message(message));
+  return messages;
+}
+
+Fitted fit_history(const Json& messages, int context, FunctionRef<Request(const Json& messages)> render) {
+  if (Request whole = render(messages); std::ssize(whole.prompt) <= context) return {std::move(whole)};
+
+  // A reply ends where the context does, so it is left a quarter. A token has about four bytes, so a cut
+  // takes up to another quarter.
+  const int room = context - context / 4;
+  const std::vector<size_t> cuts = find_cuts(messages, context);
+  const auto is_too_early = [&](size_t cut) {
+    return std::ssize(render(kept_from(messages, cut)).prompt) > room;
+  };
+  const Json kept = kept_from(messages, *std::partition_point(cuts.begin(), cuts.end() - 1, is_too_early));
+  return {render(kept), messages.size() - kept.size()};
+}
+
+}  // namespace turing::server::ollama

@@ -1,0 +1,99 @@
+#include "server/ollama/model_card.hpp"
+
+#include <algorithm>
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+#include "runtime/model_files.hpp"
+#include "server/ollama/disclosure.hpp"
+
+namespace turing::server::ollama {
+namespace {
+
+// Reads one model at a time, so that a crowd of requests cannot fill the memory with vocabularies.
+template <class Value>
+class Memo {
+ public:
+  // `read` may give nothing, and is then asked again next time.
+  template <class Read>
+  std::optional<Value> get(const ListedModel& model, const Read& read) {
+    const std::scoped_lock lock(mutex_);
+    Entry& entry = entries_[model.path];
+    if (!entry.value || entry.bytes != model.bytes || entry.modified != model.modified) {
+      entry = {model.bytes, model.modified, read()};
+    }
+    return entry.value;
+  }
+
+ private:
+  struct Entry {
+    uint64_t bytes = 0;
+    std::chrono::system_clock::time_point modified;
+    std::optional<Value> value;
+  };
+
+  std::mutex mutex_;
+  std::map<std::filesystem::path, Entry> entries_;
+};
+
+struct Header {
+  ModelInfo info;
+  std::string commonest_type;
+};
+
+Header read_header(const std::filesystem::path& path) {
+  try {
+    const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(path);
+    Header header{describe_model(*checkpoint)};
+    std::map<std::string, int64_t> counts;
+    for (const auto& [name, tensor] : checkpoint->tensors()) {
+      counts[tensor.stored.type_name] += tensor.stored.elements();
+    }
+    header.commonest_type =
+        std::ranges::max_element(counts, {}, [](const auto& c) { return c.second; })->first;
+    return header;
+  } catch (const Error&) {
+    return {};  // one broken model must not hide the others
+  }
+}
+
+std::string format_parameters(int64_t parameters) {
+  const auto count = static_cast<double>(parameters);
+  if (count >= 1e9) return fmt::format("{:.1f}B", count / 1e9);
+  if (count >= 1e6) return fmt::format("{:.2f}M", count / 1e6);
+  return count > 0 ? fmt::format("{:.0f}K", count / 1e3) : "";
+}
+
+}  // namespace
+
+Json details_of(const ListedModel& model, Clock::time_point deadline) {
+  static Memo<Header> headers;
+  const auto read = [&] {
+    return Clock::now() < deadline ? std::optional(read_header(model.path)) : std::nullopt;
+  };
+  const auto [info, commonest_type] = headers.get(model, read).value_or(Header());
+  std::error_code unreadable;
+  return {{"parent_model", ""},
+          {"format", std::filesystem::is_directory(model.path, unreadable) ? "safetensors" : "gguf"},
+          {"family", info.family},
+          {"families", info.family.empty() ? Json::array() : Json::array({info.family})},
+          {"parameter_size", format_parameters(info.parameters)},
+          {"quantization_level", commonest_type}};
+}
+
+ModelCard card_of(const ListedModel& model) {
+  static Memo<ModelCard> cards;
+  const auto read = [&] {
+    // A relative path that has gone could be taken for a hub id, and downloaded.
+    const ModelFiles files = open_model(std::filesystem::absolute(model.path).string());
+    return ModelCard{files.info, files.defaults.sampling, files.text.chat_template,
+                     files.text.infill.has_value()};
+  };
+  try {
+    return cards.get(model, read).value();
+  } catch (const Error& error) {
+    fail("cannot read {}: {}", model.name, without_folders(error.what()));
+  }
+}
+
+}  // namespace turing::server::ollama

@@ -1,0 +1,111 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "server/ollama/disclosure.hpp"
+#include "server/ollama/handlers.hpp"
+#include "server/ollama/model_card.hpp"
+#include "server/ollama/parameters.hpp"
+#include "server/timestamp.hpp"
+
+namespace turing::server::ollama {
+namespace {
+
+// What one listing may spend on models that it sees for the first time.
+constexpr std::chrono::seconds kReadingTime{1};
+// Clients need a date, and Ollama too gives a distant one for "never".
+constexpr const char* kNever = "2262-01-01T00:00:00Z";
+
+// Without a size and a date if its files have gone since it was loaded.
+ListedModel entry_of(const ModelName& model, const std::vector<ListedModel>& listed) {
+  const auto entry = std::ranges::find(listed, model.path, &ListedModel::path);
+  return entry != listed.end() ? ListedModel{model, entry->bytes, entry->modified} : ListedModel{model};
+}
+
+Json describe(const ListedModel& model, Clock::time_point deadline) {
+  const std::string modified = timestamp(model.modified);
+  return {{"name", model.name},
+          {"model", model.name},
+          {"modified_at", modified},
+          {"size", model.bytes},
+          {"digest", digest_of(fmt::format("{} {} {}", model.name, model.bytes, modified))},
+          {"details", details_of(model, deadline)}};
+}
+
+// Clients size their prompts by it, so what the server holds counts for more than what the model allows.
+int context_of(const ModelName& model, const ModelCard& card, const ModelPool& pool) {
+  for (const LoadedModel& loaded : pool.loaded()) {
+    if (loaded.path == model.path) return loaded.context;
+  }
+  return card.info.context;
+}
+
+std::string parameters_of(const Sampling& sampling, int context) {
+  return fmt::format("num_ctx {}\ntemperature {}\ntop_k {}\ntop_p {}\nmin_p {}\nrepeat_penalty {}", context,
+                     sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+                     sampling.repetition_penalty);
+}
+
+// Under GGUF's keys.
+Json model_info_of(const std::string& name, const ModelInfo& info, int context) {
+  const auto key = [&](const char* rest) { return fmt::format("{}.{}", info.family, rest); };
+  return {{"general.architecture", info.family},
+          {"general.basename", name.substr(name.find('/') + 1)},
+          {"general.parameter_count", info.parameters},
+          {key("context_length"), context},
+          {key("embedding_length"), info.width},
+          {key("block_count"), info.layers},
+          {key("attention.head_count"), info.query_heads},
+          {key("attention.head_count_kv"), info.key_heads},
+          {key("vocab_size"), info.vocabulary}};
+}
+
+Json capabilities_of(const ModelCard& card) {
+  Json capabilities = Json::array();
+  if (card.info.task == Task::kGenerate) capabilities.push_back("completion");
+  if (card.info.task == Task::kEmbed) capabilities.push_back("embedding");
+  if (card.can_infill) capabilities.push_back("insert");
+  return capabilities;
+}
+
+}  // namespace
+
+void list_models(Call& call) {
+  const std::vector<ListedModel> listed = call.services().catalog.list();
+  const auto deadline = Clock::now() + kReadingTime;
+  Json models = Json::array();
+  for (const ListedModel& model : listed) models.push_back(describe(model, deadline));
+  call.reply({{"models", models}});
+}
+
+void list_loaded(Call& call) {
+  const std::vector<ListedModel> listed = call.services().catalog.list();
+  Json models = Json::array();
+  for (const LoadedModel& model : call.services().models.loaded()) {
+    Json entry = describe(entry_of(model, listed), Clock::time_point::max());
+    entry.erase("modified_at");
+    entry.update({{"size", model.bytes},
+                  {"size_vram", model.device == Device::kCuda ? model.bytes : 0},
+                  {"expires_at", model.expires ? timestamp(*model.expires) : kNever},
+                  {"context_length", model.context}});
+    models.push_back(std::move(entry));
+  }
+  call.reply({{"models", models}});
+}
+
+void show(Call& call) {
+  const Services& services = call.services();
+  const ListedModel model =
+      entry_of(services.catalog.find(read_model_name(call.body())), services.catalog.list());
+  const ModelCard card = card_of(model);
+  const int context = context_of(model, card, services.models);
+  // Continue looks for the Go variable's name to learn that it may send a suffix.
+  const char* note = card.can_infill ? "{#- Given a .Suffix, the model fills in the middle instead. #}" : "";
+  call.reply({{"parameters", parameters_of(card.sampling, context)},
+              {"template", note + card.chat_template},
+              {"details", details_of(model, Clock::time_point::max())},
+              {"model_info", model_info_of(model.name, card.info, context)},
+              {"capabilities", capabilities_of(card)},
+              {"modified_at", timestamp(model.modified)}});
+}
+
+}  // namespace turing::server::ollama

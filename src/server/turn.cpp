@@ -1,0 +1,33 @@
+#include "server/turn.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "server/problem.hpp"
+
+namespace turing::server {
+
+Request prompt_for(const Turn& turn, const Prompter& prompter) {
+  const Json& messages = turn.messages;
+  const bool is_begun = !messages.empty() && messages.back()["role"] == "assistant";
+  if (is_begun && messages.back().contains("tool_calls")) {
+    throw Problem(400, "messages ends with a tool call, but needs its result after it", "", "messages");
+  }
+  // Chat programs append an empty message to fill. Templates write that otherwise than a new turn.
+  const bool is_blank =
+      is_begun && messages.back()["content"] == "" && !messages.back().contains("reasoning_content");
+  const Json earlier = is_blank ? Json(messages.begin(), messages.end() - 1) : Json();
+
+  const std::string field(turn.thinking_forbidden_by);
+  const Json variables = field.empty() ? Json() : Json{{"enable_thinking", false}};
+  Request request = prompter.chat({.messages = is_blank ? earlier : messages,
+                                   .tools = turn.tools,
+                                   .variables = &variables,
+                                   .continue_final_message = is_begun && !is_blank});
+  if (!field.empty() && request.reasoning && request.reasoning->open.empty()) {
+    throw Problem(400, field + " cannot be switched off: this model's template always opens a thought", "",
+                  field);
+  }
+  return request;
+}
+
+}  // namespace turing::server
