@@ -18,14 +18,13 @@ std::string random_id() {
   return fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
 }
 
-std::string percent_decode(const std::string& text) {
+std::string decode_path(std::string_view target) {
+  const std::string path(target.substr(0, target.find('?')));
   int length = 0;
   const std::unique_ptr<char, decltype(&curl_free)> decoded(
-      curl_easy_unescape(nullptr, text.c_str(), 0, &length), curl_free);
+      curl_easy_unescape(nullptr, path.c_str(), 0, &length), curl_free);
   return {decoded.get(), static_cast<size_t>(length)};
 }
-
-std::string before(char end, std::string_view text) { return std::string(text.substr(0, text.find(end))); }
 
 std::string to_text(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
@@ -40,23 +39,11 @@ const char* purpose_of(Task task) {
 }  // namespace
 
 Call::Call(Exchange& exchange, Services& services)
-    : exchange_(exchange),
-      services_(services),
-      id_(random_id()),
-      path_(percent_decode(before('?', exchange.target()))) {
+    : exchange_(exchange), services_(services), id_(random_id()), path_(decode_path(exchange.target())) {
   exchange.set_header("X-Request-Id", id_);
 }
 
 Call::~Call() = default;
-
-std::optional<std::string> Call::query(std::string_view name) const {
-  const std::string_view target = exchange_.target();
-  for (size_t at = target.find('?'); at != std::string_view::npos; at = target.find('&', at + 1)) {
-    const std::string pair = before('&', target.substr(at + 1));
-    if (pair.starts_with(fmt::format("{}=", name))) return percent_decode(pair.substr(name.size() + 1));
-  }
-  return std::nullopt;
-}
 
 Fields& Call::body() {
   if (!body_) {

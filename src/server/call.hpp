@@ -41,7 +41,6 @@ class Call {
   const std::string& id() const { return id_; }
   // Percent-decoded, without the query.
   const std::string& path() const { return path_; }
-  std::optional<std::string> query(std::string_view name) const;
   // The JSON object, whatever Content-Type says. `lane` and `cache_salt` count as read.
   Fields& body();
 

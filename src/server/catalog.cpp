@@ -25,6 +25,18 @@ std::string name_of_path(const fs::path& path) {
   return whole.extension() == ".gguf" ? whole.stem() : whole.filename();
 }
 
+ListedModel describe(ModelName model) {
+  std::error_code unreadable;
+  const auto size_of = [&](const fs::path& file) {
+    return fs::is_regular_file(file, unreadable) ? fs::file_size(file, unreadable) : 0;
+  };
+  uint64_t bytes = size_of(model.path);
+  for (const auto& entry : fs::directory_iterator(model.path, unreadable)) bytes += size_of(entry);
+  const auto modified = fs::last_write_time(model.path, unreadable);
+  return {std::move(model), bytes,
+          unreadable ? std::chrono::system_clock::time_point() : std::chrono::file_clock::to_sys(modified)};
+}
+
 }  // namespace
 
 const ModelName& Catalog::add(const std::string& argument, const fs::path& path) {
@@ -68,29 +80,17 @@ ModelName Catalog::find(std::string_view name) const {
       "model_not_found", "model");
 }
 
-ListedModel Catalog::entry(ModelName model) {
-  std::error_code unreadable;
-  const auto size_of = [&](const fs::path& file) {
-    return fs::is_regular_file(file, unreadable) ? fs::file_size(file, unreadable) : 0;
-  };
-  uint64_t bytes = size_of(model.path);
-  for (const auto& file : fs::directory_iterator(model.path, unreadable)) bytes += size_of(file);
-  const auto modified = fs::last_write_time(model.path, unreadable);
-  return {std::move(model), bytes,
-          unreadable ? std::chrono::system_clock::time_point() : std::chrono::file_clock::to_sys(modified)};
-}
-
 std::vector<ListedModel> Catalog::list() const {
   std::vector<ListedModel> models;
   models.reserve(added_.size() + aliases_.size());
-  for (const ModelName& model : added_) models.push_back(entry(model));
+  for (const ModelName& model : added_) models.push_back(describe(model));
   for (const auto& [alias, model] : aliases_) {
-    if (alias != "*") models.push_back(entry({alias, model.path}));
+    if (alias != "*") models.push_back(describe({alias, model.path}));
   }
-  for (const hub::CachedModel& cached : hub::list()) {
-    const auto path = hub::find(cached.name);
-    if (path && std::ranges::count(added_, *path, &ModelName::path) == 0)
-      models.push_back(entry({cached.name, *path}));
+  for (const auto& [name, bytes, modified] : hub::list()) {
+    const auto path = hub::find(name);
+    if (!path || std::ranges::count(added_, *path, &ModelName::path) > 0) continue;
+    models.push_back({{name, *path}, bytes, std::chrono::file_clock::to_sys(modified)});
   }
   return models;
 }

@@ -32,7 +32,6 @@ class Catalog {
   ModelName find(std::string_view name) const;
   // The added models, their aliases, and then the cache's.
   std::vector<ListedModel> list() const;
-  static ListedModel entry(ModelName model);
 
  private:
   const ModelName* find_added(std::string_view name) const;
