@@ -13,7 +13,12 @@ from typing import Any
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "openai-community/gpt2",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+]
 PROMPT_CHARACTERS = 4000
 ROUNDS = 3
 # Latin, Greek, Cyrillic, Arabic, Devanagari, kana, Han, Hangul and emoji.
@@ -41,6 +46,8 @@ def compare(probe: Path, folder: Path) -> None:
     start = time.perf_counter()
     reference = Tokenizer.from_file(str(folder / "tokenizer.json"))
     their_load = time.perf_counter() - start
+    reference.no_padding()
+    reference.no_truncation()
     our_load = run_probe(probe, folder, [])["load_seconds"]
     print(f"  {'load':14}{our_load * 1e3:7.0f} ms   against {their_load * 1e3:5.0f} ms")
 

@@ -36,6 +36,11 @@ void File::read(uint64_t offset, std::span<std::byte> out) const {
   }
 }
 
+bool is_present(const std::filesystem::path& path) {
+  std::error_code absent;
+  return exists(symlink_status(path, absent));
+}
+
 std::string read_file(const std::filesystem::path& path, uint64_t max_bytes) {
   const File file(path);
   if (file.size() > max_bytes)

@@ -29,6 +29,9 @@ class File {
   uint64_t size_ = 0;
 };
 
+// A broken link counts, so that opening it reports it instead of its being passed over.
+bool is_present(const std::filesystem::path& path);
+
 // A whole file; one larger than `max_bytes` is refused before it is read.
 std::string read_file(const std::filesystem::path& path, uint64_t max_bytes);
 

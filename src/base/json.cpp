@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 
 namespace turing {
 namespace {
@@ -46,8 +47,7 @@ class Builder final : public Json::json_sax_t {
   }
 
   bool parse_error(size_t /*offset*/, const std::string& /*token*/, const Json::exception& error) override {
-    const std::string_view message = error.what();  // "[json.exception.KIND] cause"
-    fail("{} is not valid JSON: {:.200}", origin_, message.substr(message.find(' ') + 1));
+    fail("{} is not valid JSON: {}", origin_, json_error_cause(error));
   }
 
  private:
@@ -81,6 +81,11 @@ Json parse_json(std::string_view text, std::string_view origin) {
   Builder builder(origin);
   Json::sax_parse(text, &builder);
   return builder.take();
+}
+
+std::string json_error_cause(const std::exception& error) {
+  const std::string_view message = error.what();  // "[json.exception.KIND] cause"
+  return printable(message.substr(message.find(' ') + 1));
 }
 
 }  // namespace turing

@@ -11,6 +11,7 @@
 #include "base/token.hpp"
 #include "formats/metadata.hpp"
 #include "formats/quant_mix.hpp"
+#include "formats/readout.hpp"
 #include "formats/settings.hpp"
 #include "formats/tensor.hpp"
 
@@ -32,6 +33,7 @@ struct CheckpointContents {
   Settings settings;
   std::map<std::string, Tensor, std::less<>> tensors;
   GenerationSettings generation;
+  std::optional<Readout> readout;
   std::optional<Metadata> gguf_metadata;
 };
 
@@ -43,6 +45,8 @@ class Checkpoint {
   // The format and its element types, for people: "GGUF v3, Q4_K 71% Q6_K 29%".
   std::string describe() const;
   GenerationSettings generation_settings() const { return contents_.generation; }
+  // Absent for a model that generates.
+  const std::optional<Readout>& readout() const { return contents_.readout; }
   // Null for a Hugging Face folder, whose vocabulary is in files of its own.
   const Metadata* gguf_metadata() const;
 

@@ -92,9 +92,39 @@ void infer_settings(Settings& settings, const TensorTable& tensors) {
   settings.set("tie_word_embeddings", !tensors.contains("output.weight"));
   settings.set("attention_bias", tensors.contains("blk.0.attn_q.bias"));
   settings.set("mlp_bias", tensors.contains("blk.0.ffn_up.bias"));
+  if (const auto types = tensors.find("token_types.weight");
+      types != tensors.end() && !types->second.shape.empty())
+    settings.set("type_vocab_size", types->second.shape[0], "the number of token types");
   // GGUF files call Mistral models Llama.
   if (settings.text("model_type") == "llama" && settings.has("sliding_window"))
     settings.set("model_type", std::string("mistral"));
+}
+
+// Writers drop a dimension of 1.
+void restore_single_rows(TensorTable& tensors) {
+  for (const char* name : {"token_types.weight", "cls.output.weight"}) {
+    const auto found = tensors.find(name);
+    if (found != tensors.end() && found->second.shape.size() == 1)
+      found->second.shape.insert(found->second.shape.begin(), 1);
+  }
+}
+
+// GGUF does not say whether embeddings have unit length; llama.cpp's server gives them that.
+std::optional<Readout> read_readout(const Settings& settings, const TensorTable& tensors) {
+  enum PoolingType { kNone, kMean, kCls, kLast, kRank };
+  const int type = settings.integer("pooling_type", kNone, kRank, kNone);
+  const bool is_encoder = settings.text("model_type") == "bert";
+  if (is_encoder && tensors.contains("cls.output.weight")) {
+    // llama.cpp's converter drops BERT's, though not RoBERTa's.
+    if (!tensors.contains("cls.weight"))
+      fail("the file lacks the classifier's hidden layer, cls.weight; use the model's safetensors folder");
+    return Readout::to_rank("cls", "cls.output");
+  }
+  if (type == kNone && !is_encoder) return std::nullopt;
+  if (type == kNone || type == kRank)
+    settings.refuse("pooling_type", "but must be 1 (mean), 2 (CLS) or 3 (last)");
+  constexpr Pooling kPoolings[] = {Pooling::kMean, Pooling::kFirst, Pooling::kLast};
+  return Readout{.pooling = kPoolings[type - kMean], .normalizes = true};
 }
 
 // Rare types triple in size as they load, so a model that is made of them counts as unreadable.
@@ -144,9 +174,13 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
   check_other_fields(settings);
   limit_rare_types(gguf.tensors);
   translate_rope_scaling(settings, gguf.tensors);
+  restore_single_rows(gguf.tensors);
+  const std::optional<Readout> readout = read_readout(settings, gguf.tensors);
+  if (readout) gguf.tensors.erase("output.weight");
   infer_settings(settings, gguf.tensors);
 
-  CheckpointContents contents{.format = fmt::format("GGUF v{}", gguf.version), .settings = settings};
+  CheckpointContents contents{
+      .format = fmt::format("GGUF v{}", gguf.version), .settings = settings, .readout = readout};
   for (auto& [name, stored] : gguf.tensors) {
     Tensor tensor{std::move(stored)};
     const bool is_rotated =

@@ -21,18 +21,19 @@ inline constexpr Spelling kSettings[] = {
     {"attention.layer_norm_epsilon", "layer_norm_epsilon"},
     {"attention.sliding_window", "sliding_window"},
     {"attention.causal", "is_causal"},
+    {"pooling_type", "pooling_type"},
     {"rope.freq_base", "rope_parameters.rope_theta"},
     {"rope.scaling.type", "rope_parameters.rope_type"},
     {"rope.scale_linear", "rope_parameters.factor"},
     {"rope.scaling.factor", "rope_parameters.factor"},
     {"rope.scaling.original_context_length", "rope_parameters.original_max_position_embeddings"},
-    {"rope.scaling.yarn_attn_factor", "rope_parameters.attention_factor"},
     {"rope.scaling.yarn_beta_fast", "rope_parameters.beta_fast"},
     {"rope.scaling.yarn_beta_slow", "rope_parameters.beta_slow"},
 };
 
-// Settings that leave the logits as they are.
-inline constexpr std::string_view kHarmlessSettings[] = {"pooling_type", "rope.scaling.finetuned",
+// Settings that leave the logits as they are. llama.cpp reads yarn_attn_factor only for other architectures.
+inline constexpr std::string_view kHarmlessSettings[] = {"classifier.output_labels", "rope.scaling.finetuned",
+                                                         "rope.scaling.yarn_attn_factor",
                                                          "tensor_data_layout", "use_parallel_residual"};
 
 // Each follows "general.sampling.".
@@ -75,6 +76,22 @@ inline constexpr Spelling kGpt2Tensors[] = {
     {"output", "lm_head"},
 };
 
+// RoBERTa is stored as BERT, without the positions that it skips.
+inline constexpr Spelling kBertTensors[] = {
+    {"token_embd", "embeddings.word_embeddings"},
+    {"position_embd", "embeddings.position_embeddings"},
+    {"token_types", "embeddings.token_type_embeddings"},
+    {"token_embd_norm", "embeddings.LayerNorm"},
+    {"blk.{}.attn_q", "encoder.layer.{}.attention.self.query"},
+    {"blk.{}.attn_k", "encoder.layer.{}.attention.self.key"},
+    {"blk.{}.attn_v", "encoder.layer.{}.attention.self.value"},
+    {"blk.{}.attn_output", "encoder.layer.{}.attention.output.dense"},
+    {"blk.{}.attn_output_norm", "encoder.layer.{}.attention.output.LayerNorm"},
+    {"blk.{}.ffn_up", "encoder.layer.{}.intermediate.dense"},
+    {"blk.{}.ffn_down", "encoder.layer.{}.output.dense"},
+    {"blk.{}.layer_output_norm", "encoder.layer.{}.output.LayerNorm"},
+};
+
 struct Architecture {
   Spelling name;  // general.architecture, and model_type
   std::span<const Spelling> tensors;
@@ -82,10 +99,9 @@ struct Architecture {
 };
 
 inline constexpr Architecture kArchitectures[] = {
-    {{"llama", "llama"}, kLlamaTensors, true},
-    {{"qwen2", "qwen2"}, kLlamaTensors},
-    {{"qwen3", "qwen3"}, kLlamaTensors},
-    {{"gpt2", "gpt2"}, kGpt2Tensors},
+    {{"llama", "llama"}, kLlamaTensors, true}, {{"qwen2", "qwen2"}, kLlamaTensors},
+    {{"qwen3", "qwen3"}, kLlamaTensors},       {{"gpt2", "gpt2"}, kGpt2Tensors},
+    {{"bert", "bert"}, kBertTensors},
 };
 
 }  // namespace turing::gguf_names

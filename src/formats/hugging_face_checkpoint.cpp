@@ -2,6 +2,7 @@
 
 #include "formats/readers.hpp"
 #include "formats/safetensors.hpp"
+#include "formats/sentence_transformers.hpp"
 
 namespace turing {
 namespace {
@@ -12,19 +13,19 @@ constexpr Spelling kGpt2Settings[] = {
     {"n_inner", "intermediate_size"},  {"activation_function", "hidden_act"},
 };
 
-// Masks and frequencies, which older versions of transformers saved and none reads back.
-constexpr std::string_view kBuffers[] = {".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq"};
+// Masks, frequencies and indices, which older versions of transformers saved and none reads back.
+constexpr std::string_view kBuffers[] = {".attn.bias", ".attn.masked_bias", ".rotary_emb.inv_freq",
+                                         "embeddings.position_ids", "embeddings.token_type_ids"};
+
+// The first BERT checkpoints have TensorFlow's names for these.
+constexpr Spelling kNormEndings[] = {{"LayerNorm.gamma", "LayerNorm.weight"},
+                                     {"LayerNorm.beta", "LayerNorm.bias"}};
 
 // GPT-2's linear layers are Conv1D modules, which store their weights transposed.
 constexpr std::string_view kConv1dWeights[] = {".c_attn.weight", ".c_proj.weight", ".c_fc.weight"};
 
 bool ends_with_any(std::string_view name, std::span<const std::string_view> endings) {
   return std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
-}
-
-bool holds(const std::filesystem::path& folder, std::string_view name) {
-  std::error_code absent;
-  return exists(symlink_status(folder / name, absent));  // a broken link is reported when it is opened
 }
 
 // transformers 5 keeps under rope_parameters what earlier versions spread over several keys.
@@ -43,9 +44,9 @@ void gather_rope_parameters(Settings& config) {
 }
 
 Settings read_config(const std::filesystem::path& folder) {
-  if (!holds(folder, "config.json"))
+  if (!is_present(folder / "config.json"))
     fail("{} has no config.json; for a GGUF model, name the file", folder.string());
-  Settings config = read_json_settings(folder / "config.json");
+  Settings config = read_json_settings(folder, "config.json");
   if (!config.keys_under("quantization_config.").empty()) {
     fail(
         "config.json has a quantization_config ({}), which is not supported; use float weights or a GGUF "
@@ -56,34 +57,70 @@ Settings read_config(const std::filesystem::path& folder) {
   if (config.text("model_type") == "gpt2") {
     for (const auto& [stored, common] : kGpt2Settings) config.rename(stored, std::string(common));
   }
+  config.rename("layer_norm_eps", "layer_norm_epsilon");
   return config;
 }
 
 TensorTable read_weights(const std::filesystem::path& folder) {
-  if (holds(folder, "model.safetensors")) return read_safetensors(folder / "model.safetensors");
-  if (holds(folder, "model.safetensors.index.json"))
+  if (is_present(folder / "model.safetensors")) return read_safetensors(folder / "model.safetensors");
+  if (is_present(folder / "model.safetensors.index.json"))
     return read_safetensors_shards(folder / "model.safetensors.index.json");
   fail("{} has neither model.safetensors nor model.safetensors.index.json", folder.string());
+}
+
+// A model that was saved without its head lacks the name of its body.
+std::string decoder_name(const std::string& stored, const std::string& body) {
+  return stored.starts_with(body) || stored.starts_with("lm_head.") ? stored : body + stored;
+}
+
+std::string encoder_name(std::string name) {
+  if (name.starts_with("bert.") || name.starts_with("roberta.")) name.erase(0, name.find('.') + 1);
+  for (const auto& [stored, common] : kNormEndings) {
+    if (name.ends_with(stored)) name.replace(name.size() - stored.size(), stored.size(), common);
+  }
+  return name;
+}
+
+// What a model that embeds or ranks keeps from its training to predict words and sentences.
+bool is_leftover(std::string_view name, const Readout& readout) {
+  return name.starts_with("lm_head.") || name.starts_with("cls.") ||
+         (name.starts_with("pooler.") && !(readout.ranks && name.starts_with(readout.layers.front().module)));
+}
+
+void add(CheckpointContents& contents, const std::string& name, Tensor tensor) {
+  if (!contents.tensors.emplace(name, std::move(tensor)).second)
+    fail("tensor {} is stored twice", printable(name));
+}
+
+void add_model_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {
+  const bool is_encoder = sentence_transformers::is_encoder(contents.settings);
+  const bool is_gpt2 = contents.settings.text("model_type") == "gpt2";
+  for (auto& [stored_name, stored] : read_weights(folder)) {
+    const std::string name = is_encoder ? encoder_name(stored_name)
+                                        : decoder_name(stored_name, is_gpt2 ? "transformer." : "model.");
+    if (ends_with_any(name, kBuffers) || (contents.readout && is_leftover(name, *contents.readout))) continue;
+    add(contents, name, {std::move(stored), is_gpt2 && ends_with_any(name, kConv1dWeights)});
+  }
+}
+
+void add_module_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {
+  for (const std::filesystem::path file : sentence_transformers::module_files(folder).weights) {
+    for (auto& [name, stored] : read_safetensors(folder / file))
+      add(contents, fmt::format("{}.{}", file.parent_path().string(), name), {std::move(stored)});
+  }
 }
 
 }  // namespace
 
 CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder) {
   CheckpointContents contents{.format = "safetensors", .settings = read_config(folder)};
+  contents.readout = sentence_transformers::read_readout(folder, contents.settings);
+  if (contents.readout) contents.settings.set("tie_word_embeddings", true);  // so that no head is asked for
+  add_model_tensors(contents, folder);
+  add_module_tensors(contents, folder);
 
-  const bool is_gpt2 = contents.settings.text("model_type") == "gpt2";
-  const std::string body = is_gpt2 ? "transformer." : "model.";  // a model saved without its head lacks this
-  for (auto& [stored_name, stored] : read_weights(folder)) {
-    if (ends_with_any(stored_name, kBuffers)) continue;
-    const bool is_whole = stored_name.starts_with(body) || stored_name.starts_with("lm_head.");
-    const std::string name = is_whole ? stored_name : body + stored_name;
-    const bool transposed = is_gpt2 && ends_with_any(name, kConv1dWeights);
-    if (!contents.tensors.emplace(name, Tensor{std::move(stored), transposed}).second)
-      fail("tensor {} is stored twice", printable(name));
-  }
-
-  if (holds(folder, "generation_config.json")) {
-    const Settings generation = read_json_settings(folder / "generation_config.json");
+  if (is_present(folder / "generation_config.json")) {
+    const Settings generation = read_json_settings(folder, "generation_config.json");
     contents.generation = read_sampling(generation);
     add_end_tokens(contents.generation, generation.integers("eos_token_id"));
   }

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.hpp"
+#include "base/json.hpp"
 #include "base/text.hpp"
 #include "formats/settings.hpp"
 
@@ -44,16 +45,16 @@ void flatten(const json& object, const std::string& prefix, Settings& settings) 
 
 }  // namespace
 
-Settings read_json_settings(const std::filesystem::path& path) {
+Settings read_json_settings(const std::filesystem::path& folder, const std::string& name) {
+  const std::filesystem::path path = folder / name;
   json root;
   try {
     root = json::parse(read_file(path, kMaxSettingsBytes));
   } catch (const json::exception& error) {
-    const std::string_view message = error.what();  // "[json.exception.KIND] cause"
-    fail("{} is not valid JSON: {}", path.string(), printable(message.substr(message.find(' ') + 1)));
+    fail("{} is not valid JSON: {}", path.string(), json_error_cause(error));
   }
   if (!root.is_object()) fail("{} is not a JSON object", path.string());
-  Settings settings(path.filename().string());
+  Settings settings(name);
   flatten(root, "", settings);
   return settings;
 }

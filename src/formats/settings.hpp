@@ -61,6 +61,6 @@ class Settings {
 };
 
 // A JSON object such as config.json.
-Settings read_json_settings(const std::filesystem::path& path);
+Settings read_json_settings(const std::filesystem::path& folder, const std::string& name);
 
 }  // namespace turing

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "base/json.hpp"
 #include "hub/spelling.hpp"
 #include "models/model.hpp"
 
@@ -21,8 +22,7 @@ auto interpret(std::string_view text, std::string_view origin, const Extract& ex
   try {
     return extract(Document::parse(text));
   } catch (const Document::exception& error) {
-    const std::string_view message = error.what();  // "[json.exception.KIND] cause"
-    fail("{} is malformed: {}", origin, printable(message.substr(message.find(' ') + 1)));
+    fail("{} is malformed: {}", origin, json_error_cause(error));
   }
 }
 

@@ -1,6 +1,6 @@
 #include "hub/gguf_files.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 
@@ -14,9 +14,9 @@ namespace {
 
 // File types that the loader can read, the best default first. A name that gives only
 // the bits, or no type at all, is left for the loader to judge.
-constexpr std::array<std::string_view, 18> kRunnableTypes{
-    kDefaultGgufType, "Q4_K", "Q4_K_L", "Q4_0", "Q8_0", "Q6_K", "Q6_K_L", "Q5_0", "Q4_K_S",
-    "BF16",           "F16",  "FP16",   "F32",  "FP32", "Q4",   "Q8",     "Q6",   ""};
+constexpr std::array<std::string_view, 20> kRunnableTypes{
+    kDefaultGgufType, "Q4_K", "Q4_K_L", "Q4_0", "Q8_0", "Q6_K", "Q6_K_L", "Q6_K_XL", "Q8_K_XL", "Q5_0",
+    "Q4_K_S",         "BF16", "F16",    "FP16", "F32",  "FP32", "Q4",     "Q8",      "Q6",      ""};
 
 constexpr std::string_view kExtension = ".GGUF";
 constexpr std::string_view kPartPattern = "-#####-OF-#####";

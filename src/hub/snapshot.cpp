@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "formats/sentence_transformers.hpp"
 #include "hub/gguf_files.hpp"
 
 namespace turing::hub {
@@ -33,9 +34,17 @@ Selection select_safetensors(const Snapshot& snapshot, const ModelName& name, Re
 
   Paths text(kUsualFiles.begin(), kUsualFiles.end());
   text.insert(text.end(), kRareFiles.begin(), kRareFiles.end());
+  text.insert(text.end(), {sentence_transformers::kModules, sentence_transformers::kTextSettings,
+                           sentence_transformers::kModelSettings});
   std::erase_if(text, [&](const std::string& path) { return !snapshot.listing.contains(path); });
   text.emplace_back(kTokenizer);
   take(text);
+
+  const sentence_transformers::ModuleFiles modules = sentence_transformers::module_files(snapshot.folder);
+  take(modules.settings);
+  sentence_transformers::read_readout(snapshot.folder,
+                                      read_json_settings(snapshot.folder, kConfig));  // may refuse
+  take(modules.weights);
 
   if (snapshot.listing.contains(kWeights)) {
     take({kWeights});

@@ -20,4 +20,10 @@ Geometry read_geometry(const Settings& settings, std::optional<int> default_head
   return geometry;
 }
 
+void require_plain_heads(const Settings& settings, const Geometry& geometry) {
+  settings.require("num_key_value_heads", int64_t{geometry.query_heads});
+  if (geometry.query_heads * geometry.head_width != geometry.width)
+    settings.refuse("head_dim", "but the heads must fill the width");
+}
+
 }  // namespace turing

@@ -18,19 +18,33 @@ const Family& find_family(const Settings& settings) {
 }
 
 struct Built {
-  Decoder decoder;
+  Transformer transformer;
   ModelInfo info;
   WeightStore weights;
 };
 
+void bind_readout(const Readout& readout, Weights& weights, Transformer& transformer, ModelInfo& info) {
+  transformer.pooling = readout.pooling;
+  info.task = readout.ranks ? Task::kRank : Task::kEmbed;
+  info.normalizes = readout.normalizes;
+  info.context = std::min(info.context, readout.max_tokens.value_or(kMaxContext));
+  info.output_width = info.width;
+  for (const Readout::Layer& layer : readout.layers) {
+    const LinearSpec spec{layer.outputs.value_or(info.output_width), info.output_width, layer.bias,
+                          Sensitivity::kAsStored};
+    transformer.readout.push_back({weights.linear(layer.module, spec), layer.tanh});
+    info.output_width = spec.outputs;
+  }
+}
+
 Built build(const Checkpoint& checkpoint, Backend* backend) {
   const Settings& settings = checkpoint.settings();
   const Family& family = find_family(settings);
-  settings.require("is_causal", true);
   Weights weights(checkpoint, backend);
-  Decoder decoder = family.build(settings, weights);
+  Transformer transformer = family.build(settings, weights);
+  settings.require("is_causal", transformer.is_causal);
 
-  const Geometry& geometry = decoder.geometry;
+  const Geometry& geometry = transformer.geometry;
   ModelInfo info{.family = std::string(family.model_type),
                  .vocabulary = geometry.vocabulary,
                  .output_width = geometry.vocabulary,
@@ -40,10 +54,11 @@ Built build(const Checkpoint& checkpoint, Backend* backend) {
                  .query_heads = geometry.query_heads,
                  .key_heads = geometry.key_heads,
                  .head_width = geometry.head_width};
-  for (const auto& block : decoder.blocks) info.page_bytes += block->page_bytes();
-  for (const auto& block : decoder.blocks_for_every_row()) info.prefill_weights += block->row_weights();
+  if (checkpoint.readout()) bind_readout(*checkpoint.readout(), weights, transformer, info);
+  for (const auto& block : transformer.blocks) info.page_bytes += block->page_bytes();
+  for (const auto& block : transformer.blocks_for_every_row()) info.prefill_weights += block->row_weights();
   WeightStore store = weights.finish(info);
-  return {std::move(decoder), std::move(info), std::move(store)};
+  return {std::move(transformer), std::move(info), std::move(store)};
 }
 
 }  // namespace
@@ -60,8 +75,7 @@ std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend
     fail("the weights need {} MiB, but {} MiB are free; try a smaller quantisation", needed >> 20,
          free >> 20);
   Built built = build(checkpoint, &backend);
-  return make_decoder_model(std::move(built.decoder), std::move(built.weights), std::move(built.info),
-                            backend);
+  return make_model(std::move(built.transformer), std::move(built.weights), std::move(built.info), backend);
 }
 
 }  // namespace turing

@@ -32,9 +32,10 @@ Norm Weights::layer_norm(const std::string& module, int width, float epsilon) {
   return {vector(module + ".weight", width), vector(module + ".bias", width), epsilon, true};
 }
 
-const Matrix* Weights::position_table(const std::string& module, int positions, int width) {
-  const Tensor& tensor = claim(module + ".weight", {positions, width});
-  const Matrix* table = load(tensor.matrix(), tensor, Sensitivity::kAsStored);
+const Matrix* Weights::table(const std::string& module, int rows, int width, Sensitivity sensitivity,
+                             int first_row) {
+  const Tensor& tensor = claim(module + ".weight", {rows, width});
+  const Matrix* table = load(slice_rows(tensor.matrix(), first_row, rows - first_row), tensor, sensitivity);
   lookup_bytes_ += bytes(*table);
   return table;
 }

@@ -34,7 +34,9 @@ class Weights {
   std::vector<Linear> fused_linears(const std::string& module, int parts, const LinearSpec& spec);
   Norm rms_norm(const std::string& module, int width, float epsilon);
   Norm layer_norm(const std::string& module, int width, float epsilon);
-  const Matrix* position_table(const std::string& module, int positions, int width);
+  // Rows that are only looked up, from `first_row` on.
+  const Matrix* table(const std::string& module, int rows, int width, Sensitivity sensitivity,
+                      int first_row = 0);
 
   struct Vocabulary {
     const Matrix* embedding;

@@ -43,4 +43,11 @@ ModelFiles open_model(std::string_view name, std::string_view quant, const hub::
   return files;
 }
 
+void require_generator(const ModelInfo& info) {
+  if (info.task == Task::kGenerate) return;
+  const bool embeds = info.task == Task::kEmbed;
+  fail("the model {} and does not write text; `turing serve` offers it at {}",
+       embeds ? "makes embeddings" : "ranks documents", embeds ? "/v1/embeddings" : "/v1/rerank");
+}
+
 }  // namespace turing

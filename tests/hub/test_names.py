@@ -136,7 +136,7 @@ def test_the_default_is_a_type_that_runs(hub, client, files):
         (folder_model({"config.json": None}), "", "no config.json"),
         (folder_model({"tokenizer.json": None}), "", "no tokenizer.json"),
         (folder_model({"config.json": b"{}"}), "", "no model_type"),
-        (folder_model({"config.json": b'{"model_type":"bert"}'}), "", "architecture bert is not supported"),
+        (folder_model({"config.json": b'{"model_type":"mamba"}'}), "", "architecture mamba is not supported"),
         (folder_model({"config.json": b"{"}), "", "config.json is malformed"),
         (folder_model({"config.json": b'{"model_type":"llama","quantization_config":{}}'}), "", "quantised"),
     ],
@@ -149,7 +149,7 @@ def test_refusals_come_before_any_weights(hub, client, files, tag, message):
 
 def test_a_gguf_architecture_is_judged_by_the_first_bytes(hub, client):
     files = {}
-    for architecture in ["qwen3", "bert"]:
+    for architecture in ["qwen3", "mamba"]:
         path = client.home / f"{architecture}.gguf"
         writer = gguf.GGUFWriter(path, architecture)
         writer.write_header_to_file()
@@ -158,11 +158,11 @@ def test_a_gguf_architecture_is_judged_by_the_first_bytes(hub, client):
         files[path.name] = path.read_bytes() + weights(architecture)
     hub.publish("org/repo", files)
     snapshot = client.locate("org/repo:qwen3").parent
-    hub.faults["bert.gguf"] = ["hold"]
+    hub.faults["mamba.gguf"] = ["hold"]
     for _ in range(2):
-        assert "architecture bert is not supported" in client.error("locate", "org/repo:bert")
-    assert hub.downloads() == ["qwen3.gguf", "bert.gguf"]
-    (snapshot / "bert.gguf").write_bytes(files["bert.gguf"])
+        assert "architecture mamba is not supported" in client.error("locate", "org/repo:mamba")
+    assert hub.downloads() == ["qwen3.gguf", "mamba.gguf"]
+    (snapshot / "mamba.gguf").write_bytes(files["mamba.gguf"])
     assert list(client.list()) == ["org/repo:qwen3.gguf"]
 
 
@@ -217,3 +217,50 @@ def test_every_spelling_of_a_cached_model_has_the_listed_name(hub, client):
     spellings = ["org/repo", "hf.co/org/repo:q8_0", "org/repo:model-Q8_0.gguf@main"]
     assert {name(text) for text in spellings} == set(client.list()) == {"org/repo:Q8_0"}
     assert name("org/repo:F16") == "org/repo:F16"
+
+
+def embedding_model(*modules):
+    listed = [("", "Transformer"), ("1_Pooling", "Pooling"), *modules]
+    listing = [{"path": path, "type": f"sentence_transformers.models.{kind}"} for path, kind in listed]
+    dense = {"out_features": 8, "activation_function": "torch.nn.modules.activation.Tanh"}
+    return folder_model(
+        {
+            "config.json": b'{"model_type": "bert"}',
+            "modules.json": json.dumps(listing).encode(),
+            "sentence_bert_config.json": b'{"max_seq_length": 128}',
+            "1_Pooling/config.json": b'{"pooling_mode_cls_token": true}',
+            "2_Dense/config.json": json.dumps(dense).encode(),
+            "2_Dense/model.safetensors": weights("dense"),
+        }
+    )
+
+
+def test_an_embedding_model_comes_with_its_modules(hub, client):
+    files = embedding_model(("2_Dense", "Dense"), ("3_Normalize", "Normalize"))
+    hub.publish("org/repo", files | {"onnx/config.json": b"{}"})
+    folder = client.locate("org/repo")
+    assert client.contents(folder) == files
+    assert client.list() == {"org/repo": sum(map(len, files.values()))}
+    (folder / "1_Pooling/config.json").unlink()
+    assert client.list() == {}
+    assert client.contents(client.locate("org/repo")) == files
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (embedding_model(("2_LayerNorm", "LayerNorm")), "LayerNorm is not supported"),
+        (embedding_model(("3_Dense", "Dense")), "it has no 3_Dense/config.json"),
+        (folder_model({"config.json": b'{"model_type": "bert"}'}), "neither ranks nor says how it embeds"),
+    ],
+)
+def test_an_encoder_that_cannot_run_is_refused_before_its_weights(hub, client, files, message):
+    hub.publish("org/repo", files)
+    assert message in client.error("locate", "org/repo")
+    assert not any(path.endswith(".safetensors") for path in hub.downloads())
+
+
+@pytest.mark.parametrize("tag", ["UD-Q6_K_XL", "UD-Q8_K_XL"])
+def test_mixes_of_supported_types_are_taken(hub, client, tag):
+    hub.publish("org/repo", gguf_files("m-Q4_0.gguf", f"m-{tag}.gguf"))
+    assert client.locate(f"org/repo:{tag}").name == f"m-{tag}.gguf"

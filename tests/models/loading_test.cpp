@@ -98,6 +98,14 @@ TEST_F(Loading, RefusesAnElementTypeByName) {
   EXPECT_FAILS(describe(gguf), "element type number 999");
 }
 
+TEST_F(Loading, TakesADecoderWithAPoolingTypeForAnEmbeddingModel) {
+  const ModelInfo info = describe_with("llama.pooling_type", int64_t{3});
+  EXPECT_EQ(info.task, Task::kEmbed);
+  EXPECT_EQ(info.output_width, info.width);
+  EXPECT_EQ(describe_with("llama.pooling_type", int64_t{0}).task, Task::kGenerate);
+  EXPECT_FAILS(describe_with("llama.pooling_type", int64_t{4}), "llama.pooling_type is 4");
+}
+
 TEST_F(Loading, RefusesSettingsByTheirNamesInTheFile) {
   const std::pair<std::string, Metadata::Value> cases[] = {
       {"llama.block_count", int64_t{2'000'000'000}},

@@ -130,7 +130,7 @@ def test_widths_that_are_not_round(folder):
             "mrope_section is a list, an unknown setting",
         ),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ("llama", {"hidden_act": "gelu"}, 'hidden_act is "gelu"'),
+        ("llama", {"hidden_act": "relu"}, 'hidden_act is "relu"'),
         ("llama", {"hidden_size": 2**40}, "hidden_size is 1099511627776"),
         ("llama", {"vocab_size": 10**30}, "vocab_size"),
         ("llama", {"num_hidden_layers": "3"}, "num_hidden_layers"),

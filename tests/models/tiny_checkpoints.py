@@ -65,6 +65,7 @@ GGUF_VARIANTS = {
 # GGUF has no way to say these.
 FOLDER_VARIANTS = {
     "llama-gelu": {"hidden_act": "gelu_pytorch_tanh"},
+    "llama-dynamic": rope("dynamic", factor=2.0),
     "llama-yarn_betas": rope(
         "yarn", **YARN, beta_fast=4.0, beta_slow=0.5, truncate=False, attention_factor=0.8
     ),
@@ -82,17 +83,20 @@ VARIANTS = GGUF_VARIANTS | FOLDER_VARIANTS
 
 
 def build_model(variant, **changes):
-    """A seeded transformers model in which every weight, bias and norm moves the logits."""
     family = variant.split("-")[0]
     sizes = GPT2_SIZES if family == "gpt2" else LLAMA_SIZES
     settings = sizes | {"bos_token_id": 1, "eos_token_id": 2} | VARIANTS[variant] | changes
     config = AutoConfig.for_model(family, **copy.deepcopy(settings))
-    model = AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+    return randomise(AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval())
+
+
+def randomise(model):
+    """Seeded, so that every weight, bias and norm moves the output."""
     random = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape, generator=random)
         if parameter.ndim == 2:
-            parameter.data = noise * 1.3 / config.hidden_size**0.5
+            parameter.data = noise * 1.3 / model.config.hidden_size**0.5
         else:
             parameter.data = noise * 0.3 + name.endswith(".weight")
     return model

@@ -20,11 +20,11 @@ void Attention::add_to(Rows x, Backend& backend, const Batch& batch, Scratch scr
   const Rows attended = scratch.take(x.count, query_width());
 
   const Projection projections[] = {{parts_.query, queries}, {parts_.key, keys}, {parts_.value, values}};
-  backend.project(input, projections);
+  project(backend, input, parts_.norm_place, projections);
   backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm),
                  or_null(parts_.rotary)},
                 batch);
-  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window}, batch);
+  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.causal}, batch);
   backend.multiply(x, attended, parts_.output, Write::kAdd);
 }
 

@@ -8,18 +8,20 @@
 
 namespace turing {
 
-// Causal attention with grouped queries, over paged keys and values.
+// Attention with grouped queries, over paged keys and values.
 class Attention final : public Block {
  public:
   struct Parts {
     Norm norm;
+    NormPlace norm_place = NormPlace::kBranch;
     Linear query;
     Linear key;
     Linear value;
     Linear output;
     int head_width;
     float scale;
-    int window = 0;  // as in AttendArgs
+    int window = 0;  // these two as in AttendArgs
+    bool causal = true;
     std::optional<Rotary> rotary;
     std::optional<Norm> query_norm;  // over each head
     std::optional<Norm> key_norm;

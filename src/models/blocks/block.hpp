@@ -26,6 +26,12 @@ class Scratch {
   std::span<float> free_;
 };
 
+// What a block's norm changes: only its branch's input, or the residual rows themselves.
+enum class NormPlace : uint8_t { kBranch, kStream };
+
+void project(Backend& backend, const NormedRows& input, NormPlace place,
+             std::span<const Projection> projections);
+
 // One residual branch of a layer: x += f(norm(x)). It owns whatever state it keeps between steps.
 class Block {
  public:

@@ -7,7 +7,7 @@ void Mlp::add_to(Rows x, Backend& backend, const Batch&, Scratch scratch) {
   const Rows hidden = scratch.take(x.count, parts_.up.matrix->rows);
 
   const Projection up[] = {{parts_.up, hidden}};
-  backend.project(input, up);
+  project(backend, input, parts_.norm_place, up);
   backend.activate(hidden, parts_.activation, nullptr);
   backend.multiply(x, hidden, parts_.down, Write::kAdd);
 }
@@ -36,6 +36,7 @@ int64_t GatedMlp::row_weights() const { return 3 * parts_.up.matrix->size(); }
 Activation read_activation(const Settings& settings, std::string_view fallback) {
   const std::string name = settings.text("hidden_act", fallback);
   if (name == "silu" || name == "swish") return Activation::kSilu;
+  if (name == "gelu") return Activation::kGelu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::kGeluTanh;
   settings.refuse("hidden_act");
 }

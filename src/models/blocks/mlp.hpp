@@ -10,6 +10,7 @@ class Mlp final : public Block {
  public:
   struct Parts {
     Norm norm;
+    NormPlace norm_place = NormPlace::kBranch;
     Linear up;
     Linear down;
     Activation activation;

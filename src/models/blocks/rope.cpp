@@ -89,8 +89,8 @@ Rope read_rope(const Settings& settings, const Geometry& geometry) {
     scale_as_yarn(settings, theta, rope);
   } else if (type == "default") {
     settings.require(key("factor"), 1.0);
-  } else {
-    settings.refuse(key("rope_type"), "but only default, linear, llama3 and yarn are supported");
+  } else if (type != "dynamic") {  // which changes nothing within the context
+    settings.refuse(key("rope_type"), "but only default, dynamic, linear, llama3 and yarn are supported");
   }
   // transformers and llama.cpp ignore attn_factor, which DeepSeek-R1-0528-Qwen3-8B has.
   settings.allow_only(

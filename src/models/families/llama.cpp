@@ -8,7 +8,7 @@
 
 namespace turing {
 
-Decoder build_llama_variant(const Settings& settings, Weights& weights, const LlamaVariant& variant) {
+Transformer build_llama_variant(const Settings& settings, Weights& weights, const LlamaVariant& variant) {
   const auto [tokens, context, layers, width, query_heads, key_heads, head_width] = variant.geometry;
   const int query_width = query_heads * head_width;
   const int key_width = key_heads * head_width;
@@ -18,10 +18,10 @@ Decoder build_llama_variant(const Settings& settings, Weights& weights, const Ll
   const Rope rope = read_rope(settings, variant.geometry);
   const Rotary rotary{weights.constant(rope.frequencies), head_width / 2, rope.scale};
 
-  Decoder decoder{variant.geometry};
-  decoder.geometry.context = rope.context;
-  decoder.vocabulary = weights.vocabulary("model.embed_tokens", "lm_head", tokens, width,
-                                          settings.flag("tie_word_embeddings", false));
+  Transformer transformer{variant.geometry};
+  transformer.geometry.context = rope.context;
+  transformer.vocabulary = weights.vocabulary("model.embed_tokens", "lm_head", tokens, width,
+                                              settings.flag("tie_word_embeddings", false));
   for (int layer = 0; layer < layers; ++layer) {
     const std::string at = fmt::format("model.layers.{}.", layer);
     const Sensitivity sensitivity = layer_sensitivity(layer, layers);
@@ -41,8 +41,8 @@ Decoder build_llama_variant(const Settings& settings, Weights& weights, const Ll
       attention.query_norm = weights.rms_norm(at + "self_attn.q_norm", head_width, epsilon);
       attention.key_norm = weights.rms_norm(at + "self_attn.k_norm", head_width, epsilon);
     }
-    decoder.add<Attention>(attention);
-    decoder.add<GatedMlp>({
+    transformer.add<Attention>(attention);
+    transformer.add<GatedMlp>({
         .norm = weights.rms_norm(at + "post_attention_layernorm", width, epsilon),
         .gate = weights.linear(at + "mlp.gate_proj", {hidden, width, variant.mlp_bias}),
         .up = weights.linear(at + "mlp.up_proj", {hidden, width, variant.mlp_bias}),
@@ -50,11 +50,11 @@ Decoder build_llama_variant(const Settings& settings, Weights& weights, const Ll
         .activation = activation,
     });
   }
-  decoder.final_norm = weights.rms_norm("model.norm", width, epsilon);
-  return decoder;
+  transformer.final_norm = weights.rms_norm("model.norm", width, epsilon);
+  return transformer;
 }
 
-Decoder build_llama(const Settings& settings, Weights& weights) {
+Transformer build_llama(const Settings& settings, Weights& weights) {
   const bool attention_bias = settings.flag("attention_bias", false);
   return build_llama_variant(settings, weights,
                              {.geometry = read_geometry(settings),

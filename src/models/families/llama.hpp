@@ -16,6 +16,6 @@ struct LlamaVariant {
   std::vector<int> windows;  // one for each layer, or none
 };
 
-Decoder build_llama_variant(const Settings& settings, Weights& weights, const LlamaVariant& variant);
+Transformer build_llama_variant(const Settings& settings, Weights& weights, const LlamaVariant& variant);
 
 }  // namespace turing

@@ -4,7 +4,7 @@
 namespace turing {
 
 // Llama, attending within a sliding window.
-Decoder build_mistral(const Settings& settings, Weights& weights) {
+Transformer build_mistral(const Settings& settings, Weights& weights) {
   const Geometry geometry = read_geometry(settings);
   return build_llama_variant(settings, weights,
                              {.geometry = geometry, .windows = read_windows(settings, geometry.layers, 0)});

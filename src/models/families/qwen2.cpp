@@ -11,7 +11,7 @@ std::vector<int> read_qwen_windows(const Settings& settings, int layers) {
 }
 
 // Llama, with a bias on queries, keys and values.
-Decoder build_qwen2(const Settings& settings, Weights& weights) {
+Transformer build_qwen2(const Settings& settings, Weights& weights) {
   const Geometry geometry = read_geometry(settings);
   return build_llama_variant(settings, weights,
                              {.geometry = geometry,

@@ -4,7 +4,7 @@
 namespace turing {
 
 // Llama, with a norm on each query and key head.
-Decoder build_qwen3(const Settings& settings, Weights& weights) {
+Transformer build_qwen3(const Settings& settings, Weights& weights) {
   const Geometry geometry = read_geometry(settings, 128);
   const bool attention_bias = settings.flag("attention_bias", false);
   return build_llama_variant(settings, weights,

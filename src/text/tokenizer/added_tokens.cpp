@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
+#include "text/tokenizer/characters.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::tokenizer {
@@ -21,12 +22,6 @@ bool is_html_element(std::string_view name) {
   return std::ranges::find(kElements, name) != std::end(kElements);
 }
 
-bool is_space(char32_t code) {
-  const utf8proc_category_t category = utf8proc_category(code);
-  return (code >= '\t' && code <= '\r') || code == 0x85 ||
-         (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
-
 // Letters, marks, digits, letter-like numbers, connectors and the two joiners.
 bool is_word_character(char32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
@@ -37,18 +32,6 @@ bool is_word_character(char32_t code) {
 bool stands_alone(std::string_view text, size_t begin, size_t end) {
   return (begin == 0 || !is_word_character(character_before(text, begin).code)) &&
          (end == text.size() || !is_word_character(character_at(text, end).code));
-}
-
-size_t skip_spaces_left(std::string_view text, size_t offset, size_t limit) {
-  while (offset > limit && is_space(character_before(text, offset).code))
-    offset -= character_before(text, offset).size;
-  return offset;
-}
-
-size_t skip_spaces_right(std::string_view text, size_t offset) {
-  while (offset < text.size() && is_space(character_at(text, offset).code))
-    offset += character_at(text, offset).size;
-  return offset;
 }
 
 bool touches_quoted(const MarkedText& text, size_t begin, size_t end) {

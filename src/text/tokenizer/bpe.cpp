@@ -33,15 +33,14 @@ Merge merge_of(const Vocabulary& vocabulary, std::string_view line, int32_t rank
   return merge_of(vocabulary, line.substr(0, space), line.substr(space + 1), rank);
 }
 
-Bpe::Bpe(Vocabulary vocabulary, std::span<const Merge> merges, std::span<const Token> reserved,
-         Options options)
+Bpe::Bpe(Vocabulary vocabulary, std::span<const Token> reserved, const Rules& rules)
     : vocabulary_(std::move(vocabulary)),
-      options_(options),
+      options_(rules.options),
       reserved_(vocabulary_.size()),
-      slots_(std::bit_ceil(merges.size() * 3 / 2 + 1)) {
+      slots_(std::bit_ceil(rules.merges.size() * 3 / 2 + 1)) {
   for (const Token token : reserved)
     if (token < vocabulary_.size()) reserved_[token] = true;
-  for (const Merge& merge : merges) {
+  for (const Merge& merge : rules.merges) {
     if (reserved_[merge.result]) continue;
     slots_[slot_of(merge.left, merge.right)] = merge;
     seams_[seam(merge.left, merge.right)] = true;
@@ -52,7 +51,7 @@ Bpe::Bpe(Vocabulary vocabulary, std::span<const Merge> merges, std::span<const T
     low_characters_[code] = find_ordinary(spelling);
   }
   for (int byte = 0; byte < 256; ++byte)
-    fallback_bytes_[byte] = options.byte_fallback ? vocabulary_.find(fallback_spelling(byte)) : kNoToken;
+    fallback_bytes_[byte] = options_.byte_fallback ? vocabulary_.find(fallback_spelling(byte)) : kNoToken;
 }
 
 Token Bpe::find_ordinary(std::string_view spelling) const {

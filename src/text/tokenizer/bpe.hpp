@@ -37,10 +37,13 @@ class Bpe {
     bool fuse_unknown = false;
   };
 
-  // Text never turns into a `reserved` token, whatever the merges say.
-  Bpe(Vocabulary vocabulary, std::span<const Merge> merges, std::span<const Token> reserved, Options options);
+  struct Rules {
+    std::vector<Merge> merges;
+    Options options;
+  };
 
-  const Vocabulary& vocabulary() const { return vocabulary_; }
+  // Text never turns into a `reserved` token, whatever the merges say.
+  Bpe(Vocabulary vocabulary, std::span<const Token> reserved, const Rules& rules);
 
   void encode(std::string_view word, std::vector<Token>& out) const;
 

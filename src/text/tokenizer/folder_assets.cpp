@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/file.hpp"
+#include "formats/sentence_transformers.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 #include "text/tokenizer/tokenizer_json.hpp"
 #include "text/tokenizer/utf8.hpp"
@@ -16,12 +17,6 @@ namespace tokenizer {
 namespace {
 
 namespace fs = std::filesystem;
-
-// A broken link counts, so that it is reported instead of being passed over.
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
 
 std::string read_template_file(const fs::path& path) {
   constexpr uint64_t kMaxBytes = 4 << 20;
@@ -48,6 +43,10 @@ class FolderReader {
       assets_.chat_template = read_template_file(path);
     if (const fs::path path = folder_ / "additional_chat_templates/tool_use.jinja"; is_present(path))
       assets_.tool_chat_template = read_template_file(path);
+
+    read_if_present(sentence_transformers::kTextSettings, [&](JsonField root) {
+      if (root["do_lower_case"].flag_or(false)) recipe->normalizer.add_lowercase_first();
+    });
 
     complete(*recipe);
     add_tokenizer(assets_, std::move(*recipe));

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "formats/metadata.hpp"
+#include "text/tokenizer/framing.hpp"
 #include "text/tokenizer/gguf_presets.hpp"
 #include "text/tokenizer/pipeline.hpp"
 #include "text/tokenizer/utf8.hpp"
@@ -40,10 +41,19 @@ int32_t rank_of(double score) {
   return bits < 0 ? bits ^ 0x7FFFFFFF : bits;
 }
 
-Token sentencepiece_default(std::string_view name) {
-  if (name == "unknown") return 0;
-  if (name == "bos") return 1;
-  return name == "eos" ? 2 : kNoToken;
+// What llama.cpp assumes where a file names no such token.
+Token usual_token(std::string_view model, std::string_view name) {
+  struct Usual {
+    std::string_view model;
+    std::string_view name;
+    Token token;
+  };
+  static constexpr Usual kUsual[] = {
+      {"llama", "unknown", 0}, {"llama", "bos", 1},        {"llama", "eos", 2}, {"bert", "unknown", 100},
+      {"bert", "bos", 101},    {"bert", "seperator", 102}, {"t5", "eos", 1},    {"t5", "unknown", 2}};
+  for (const Usual& usual : kUsual)
+    if (usual.model == model && usual.name == name) return usual.token;
+  return kNoToken;
 }
 
 class GgufReader {
@@ -55,7 +65,7 @@ class GgufReader {
         types_(per_token<int64_t>("tokenizer.ggml.token_type", kNormal)) {}
 
   TextAssets read() {
-    if (model_ != "gpt2" && model_ != "llama")
+    if (model_ != "gpt2" && model_ != "llama" && model_ != "bert" && model_ != "t5")
       fail("GGUF field tokenizer.ggml.model is {}, which is not supported", excerpt(model_));
     TextAssets assets;
     assets.chat_template = value_or<std::string>("tokenizer.chat_template", "");
@@ -67,11 +77,12 @@ class GgufReader {
 
     Recipe recipe{vocabulary()};
     recipe.added_tokens = added_tokens();
-    if (model_ == "gpt2") {
-      describe_byte_level(recipe);
-    } else {
-      describe_sentencepiece(recipe);
-    }
+    if (model_ == "gpt2") describe_byte_level(recipe);
+    if (model_ == "llama") describe_sentencepiece(recipe);
+    if (model_ == "bert") describe_word_piece(recipe);
+    if (model_ == "t5") describe_unigram(recipe);
+    if (const Token separator = named_token("seperator"); separator != kNoToken)  // GGUF's spelling
+      recipe.pair_framing = (model_ == "bert" ? bert_pair : roberta_pair)(recipe.framing, separator);
     recipe.infill = infill_tokens();
     add_tokenizer(assets, std::move(recipe));
     return assets;
@@ -97,10 +108,15 @@ class GgufReader {
   // kNoToken when the file names none, which some writers spell as -1.
   Token named_token(std::string_view name) const {
     const std::string key = fmt::format("tokenizer.ggml.{}_token_id", name);
-    const auto id = value_or<int64_t>(key, model_ == "llama" ? sentencepiece_default(name) : kNoToken);
+    const auto id = value_or<int64_t>(key, usual_token(model_, name));
     if (id == kNoToken || id == UINT32_MAX) return kNoToken;
     if (id < 0 || id >= size()) fail("GGUF field {} is {}, but there are {} tokens", key, id, size());
     return static_cast<Token>(id);
+  }
+
+  Token required_token(std::string_view name) const {
+    if (named_token(name) == kNoToken) fail("GGUF field tokenizer.ggml.{}_token_id is missing", name);
+    return named_token(name);
   }
 
   std::map<std::string, std::string> special_tokens() const {
@@ -161,26 +177,33 @@ class GgufReader {
     return tokens;
   }
 
-  Framing framing(bool usually_adds_bos) const {
+  Framing framing(bool usually_adds_bos, bool usually_adds_eos = false) const {
     const auto wanted = [&](std::string_view name, bool usually) -> std::vector<Token> {
       if (!value_or(fmt::format("tokenizer.ggml.add_{}_token", name), usually)) return {};
-      if (named_token(name) == kNoToken) fail("GGUF field tokenizer.ggml.{}_token_id is missing", name);
-      return {named_token(name)};
+      return {required_token(name)};
     };
-    return {wanted("bos", usually_adds_bos), wanted("eos", false)};
+    return {wanted("bos", usually_adds_bos), wanted("eos", usually_adds_eos)};
+  }
+
+  // The first Llama 3 files name no pipeline, or a relative's.
+  std::string preset_name() const {
+    constexpr Token kLlama3Bos = 128000;
+    const bool is_llama3 = size() > kLlama3Bos && spellings_[kLlama3Bos] == "<|begin_of_text|>";
+    if (is_llama3 && value_or<std::string>("tokenizer.ggml.pre", "smaug-bpe") == "smaug-bpe")
+      return "llama-bpe";
+    return gguf_.get<std::string>("tokenizer.ggml.pre");
   }
 
   void describe_byte_level(Recipe& recipe) const {
-    const GgufPreset& preset = find_gguf_preset(gguf_.get<std::string>("tokenizer.ggml.pre"));
+    const GgufPreset& preset = find_gguf_preset(preset_name());
     const auto& merges = gguf_.get<std::vector<std::string>>("tokenizer.ggml.merges");
-    recipe.merges.reserve(merges.size());
+    Bpe::Rules rules{.options = {.ignore_merges = preset.ignore_merges}};
+    rules.merges.reserve(merges.size());
     for (const std::string& line : merges)
-      recipe.merges.push_back(merge_of(recipe.vocabulary, line, static_cast<int32_t>(recipe.merges.size())));
-    recipe.options.ignore_merges = preset.ignore_merges;
+      rules.merges.push_back(merge_of(recipe.vocabulary, line, static_cast<int32_t>(rules.merges.size())));
+    recipe.rules = std::move(rules);
 
     if (preset.nfc) recipe.normalizer.add_unicode_form(UnicodeForm::kNfc);
-    if (value_or("tokenizer.ggml.add_space_prefix", false))
-      recipe.pre_tokenizer.add_space_mark(" ", PrependScheme::kAlways);
     for (const std::string_view pattern : preset.patterns)
       recipe.pre_tokenizer.add_split(Pattern::regex(pattern));
     recipe.pre_tokenizer.add_byte_alphabet();
@@ -191,17 +214,61 @@ class GgufReader {
   void describe_sentencepiece(Recipe& recipe) const {
     if (value_or("tokenizer.ggml.remove_extra_whitespaces", false))
       fail("GGUF field tokenizer.ggml.remove_extra_whitespaces is not supported");
-    recipe.merges = merges_by_score(recipe.vocabulary);
-    recipe.options = {.byte_fallback = true, .unknown = named_token("unknown"), .fuse_unknown = true};
-    if (recipe.options.unknown != kNoToken && recipe.vocabulary.spelling(recipe.options.unknown).empty())
+    const Token unknown = named_token("unknown");
+    if (unknown != kNoToken && recipe.vocabulary.spelling(unknown).empty())
       fail("GGUF field tokenizer.ggml.unknown_token_id names an unused token");
+    recipe.rules = Bpe::Rules{merges_by_score(recipe.vocabulary),
+                              {.byte_fallback = true, .unknown = unknown, .fuse_unknown = true}};
 
     const bool adds_space = value_or("tokenizer.ggml.add_space_prefix", true);
-    if (adds_space) recipe.normalizer.add_prepend(kSpaceMark);
-    recipe.pre_tokenizer.add_space_mark(kSpaceMark, PrependScheme::kNever);
+    recipe.pre_tokenizer.add_space_mark(kSpaceMark,
+                                        adds_space ? PrependScheme::kSentencePiece : PrependScheme::kNever);
     recipe.framing = framing(true);
     recipe.decoder = {
         .byte_fallback = true, .space_mark = std::string(kSpaceMark), .strips_leading_space = adds_space};
+  }
+
+  // GGUF marks the pieces that open a word, where BERT marks the others.
+  void describe_word_piece(Recipe& recipe) const {
+    const WordPiece::Rules rules{required_token("unknown")};
+    std::vector<std::string> pieces(spellings_.size());
+    for (Token token = 0; token < size(); ++token) {
+      const std::string_view spelling = recipe.vocabulary.spelling(token);
+      if (spelling.starts_with(kSpaceMark)) {
+        pieces[token] = spelling.substr(kSpaceMark.size());
+      } else if (types_[token] == kNormal) {
+        pieces[token] = rules.continuation + std::string(spelling);
+      }
+    }
+    recipe.vocabulary = Vocabulary(std::vector<std::string_view>(pieces.begin(), pieces.end()));
+    recipe.rules = rules;
+
+    const bool lowercases =
+        value_or("tokenizer.ggml.normalizer.lowercase", recipe.vocabulary.find("A") == kNoToken);
+    recipe.normalizer.add_bert(
+        {.cleans = true,
+         .spaces_ideographs = true,
+         .strips_accents = value_or("tokenizer.ggml.normalizer.strip_accents", lowercases),
+         .lowercases = lowercases});
+    recipe.pre_tokenizer.add_space_split(true);
+    recipe.framing = {{required_token(named_token("cls") != kNoToken ? "cls" : "bos")},
+                      {required_token("seperator")}};
+    recipe.decoder = {.continuation = rules.continuation, .strips_leading_space = true};
+  }
+
+  void describe_unigram(Recipe& recipe) const {
+    recipe.rules = Unigram::Rules{required_token("unknown"), per_token<double>("tokenizer.ggml.scores", 0)};
+    if (const auto* map = gguf_.find<std::vector<int64_t>>("tokenizer.ggml.precompiled_charsmap"))
+      recipe.normalizer.add_character_map(CharacterMap(std::string(map->begin(), map->end())));
+    const bool adds_space = value_or("tokenizer.ggml.add_space_prefix", false);
+    if (value_or("tokenizer.ggml.remove_extra_whitespaces", false)) {
+      if (!adds_space) fail("GGUF field tokenizer.ggml.remove_extra_whitespaces needs add_space_prefix");
+      recipe.pre_tokenizer.add_space_split();
+    }
+    recipe.pre_tokenizer.add_space_mark(kSpaceMark,
+                                        adds_space ? PrependScheme::kAlways : PrependScheme::kNever);
+    recipe.framing = framing(false, true);
+    recipe.decoder = {.space_mark = std::string(kSpaceMark), .strips_leading_space = adds_space};
   }
 
   // SentencePiece joins any two neighbours that spell a piece, the best-scored piece first.

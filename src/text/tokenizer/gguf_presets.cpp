@@ -34,7 +34,7 @@ constexpr std::string_view kDeepSeekV3 =
 
 const GgufPreset& find_gguf_preset(std::string_view name) {
   static const std::vector<GgufPreset> presets = {
-      {.names = {"gpt-2", "phi-2", "granite-docling", "exaone4"}, .patterns = {kGpt2Words}},
+      {.names = {"gpt-2", "phi-2", "granite-docling", "exaone4", "roberta-bpe"}, .patterns = {kGpt2Words}},
       {.names = {"olmo", "mpt"}, .patterns = {kGpt2Words}, .nfc = true},
       {.names = {"smollm", "starcoder", "refact", "command-r"}, .patterns = {R"(\p{N})", kGpt2Words}},
       {.names = {"llama-bpe", "llama3", "llama-v3", "falcon3"},

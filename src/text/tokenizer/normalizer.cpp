@@ -1,9 +1,14 @@
 #include "text/tokenizer/normalizer.hpp"
 
+#include <utf8proc.h>
+
+#include <algorithm>
 #include <string>
 #include <utility>
 
 #include "base/error.hpp"
+#include "text/tokenizer/characters.hpp"
+#include "text/tokenizer/utf8.hpp"
 
 namespace turing::tokenizer {
 namespace {
@@ -59,6 +64,22 @@ class Rewriter {
   size_t range_ = 0;
 };
 
+// A step that lets `rewrite(code, out)` spell a character anew, in which case it returns true.
+template <class Rewrite>
+auto each_character(Rewrite rewrite) {
+  return [rewrite](std::string_view text, EditSink edit) {
+    std::string replacement;
+    for (size_t offset = 0; offset < text.size();) {
+      const Character character = character_at(text, offset);
+      if (rewrite(character.code, replacement)) {
+        edit(offset, offset + character.size, replacement);
+        replacement.clear();
+      }
+      offset += character.size;
+    }
+  };
+}
+
 }  // namespace
 
 void Normalizer::add_unicode_form(UnicodeForm form) {
@@ -75,6 +96,53 @@ void Normalizer::add_replace(Pattern pattern, std::string_view replacement) {
   add([pattern = std::move(pattern), with = std::string(replacement)](std::string_view text, EditSink edit) {
     pattern.find_all(text, [&](size_t begin, size_t end) { edit(begin, end, with); });
   });
+}
+
+void Normalizer::add_strip(bool left, bool right) {
+  add([=](std::string_view text, EditSink edit) {
+    const size_t begin = left ? skip_spaces_right(text, 0) : 0;
+    edit(0, begin, "");
+    if (right) edit(skip_spaces_left(text, text.size(), begin), text.size(), "");
+  });
+}
+
+void Normalizer::add_character_map(CharacterMap map) {
+  add([map = std::move(map)](std::string_view text, EditSink edit) { map.find_edits(text, edit); });
+}
+
+void Normalizer::add_lowercase_first() {
+  add_lowercase();
+  std::rotate(steps_.begin(), steps_.end() - 1, steps_.end());
+}
+
+void Normalizer::add_lowercase() {
+  add(each_character([](char32_t code, std::string& out) {
+    if (code < 0x80 && (code < 'A' || code > 'Z')) return false;
+    const char32_t lower = utf8proc_tolower(code);
+    if (lower == code) return false;
+    append_utf8(lower, out);
+    if (code == U'İ') out += "\u0307";  // the one that becomes two
+    return true;
+  }));
+}
+
+void Normalizer::add_bert(Bert steps) {
+  add(each_character([steps](char32_t code, std::string& out) {
+    if (code >= ' ' && code < 0x7F) return false;
+    if (steps.cleans && is_invisible(code)) return true;
+    if (steps.spaces_ideographs && is_ideograph(code)) {
+      append_utf8(code, out += ' ');
+    } else if (!steps.cleans || !is_space(code)) {
+      return false;
+    }
+    out += ' ';
+    return true;
+  }));
+  if (steps.strips_accents) {
+    add_unicode_form(UnicodeForm::kNfd);
+    add(each_character([](char32_t code, std::string& /*out*/) { return is_accent(code); }));
+  }
+  if (steps.lowercases) add_lowercase();
 }
 
 void Normalizer::add(Step step) {

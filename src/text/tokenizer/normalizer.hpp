@@ -6,6 +6,7 @@
 
 #include "base/function_ref.hpp"
 #include "text/marked_text.hpp"
+#include "text/tokenizer/character_map.hpp"
 #include "text/tokenizer/pattern.hpp"
 #include "text/tokenizer/unicode_form.hpp"
 
@@ -18,6 +19,19 @@ class Normalizer {
   void add_unicode_form(UnicodeForm form);
   void add_prepend(std::string_view prefix);
   void add_replace(Pattern pattern, std::string_view replacement);
+  void add_strip(bool left, bool right);
+  void add_character_map(CharacterMap map);
+  // It comes before the other steps.
+  void add_lowercase_first();
+  void add_lowercase();
+
+  struct Bert {
+    bool cleans;  // drops invisible characters, and makes all white space plain
+    bool spaces_ideographs;
+    bool strips_accents;
+    bool lowercases;
+  };
+  void add_bert(Bert steps);
 
   MarkedText normalize(MarkedText text) const;
 

@@ -31,7 +31,18 @@ std::vector<Token> reserved_ids(std::span<const AddedToken> tokens) {
   return ids;
 }
 
-// Added tokens, normalisation, words, merges.
+using WordModel = std::variant<Bpe, WordPiece, Unigram>;
+
+WordModel word_model(const Recipe& recipe) {
+  const std::vector<Token> reserved = reserved_ids(recipe.added_tokens);
+  if (const auto* rules = std::get_if<Bpe::Rules>(&recipe.rules))
+    return Bpe(recipe.vocabulary, reserved, *rules);
+  if (const auto* rules = std::get_if<WordPiece::Rules>(&recipe.rules))
+    return WordPiece(recipe.vocabulary, reserved, *rules);
+  return Unigram(recipe.vocabulary, reserved, std::get<Unigram::Rules>(recipe.rules));
+}
+
+// Added tokens, normalisation, words, and the tokens of each word.
 class Pipeline final : public Tokenizer {
  public:
   explicit Pipeline(Recipe recipe)
@@ -39,10 +50,10 @@ class Pipeline final : public Tokenizer {
         original_tokens_(recipe.added_tokens, nullptr),
         normalized_tokens_(recipe.added_tokens, &normalizer_),
         pre_tokenizer_(std::move(recipe.pre_tokenizer)),
-        bpe_(std::move(recipe.vocabulary), recipe.merges, reserved_ids(recipe.added_tokens), recipe.options),
+        word_model_(word_model(recipe)),
         framing_(std::move(recipe.framing)),
         adds_leading_space_(recipe.decoder.strips_leading_space) {
-    tabulate_bytes(recipe.added_tokens, recipe.decoder);
+    tabulate_bytes(recipe.vocabulary, recipe.added_tokens, recipe.decoder);
     for (const auto* tokens : {&framing_.before, &framing_.after})
       for (const Token token : *tokens)
         if (!holds(token)) fail("token {}, which frames a prompt, is not in the vocabulary", token);
@@ -82,14 +93,15 @@ class Pipeline final : public Tokenizer {
     const MarkedText text = normalizer_.normalize(std::move(original));
     const auto encode_words = [&](Range range) {
       const std::string_view part = std::string_view(text.text).substr(range.begin, range.end - range.begin);
-      pre_tokenizer_.split({part, opens_text && range.begin == 0},
-                           [&](Word word) { bpe_.encode(word.text, tokens); });
+      pre_tokenizer_.split({part, opens_text && range.begin == 0}, [&](Word word) {
+        std::visit([&](const auto& model) { model.encode(word.text, tokens); }, word_model_);
+      });
     };
     normalized_tokens_.split(text, encode_words, [&](Token token) { tokens.push_back(token); });
   }
 
-  void tabulate_bytes(std::span<const AddedToken> added_tokens, const Decoder& decoder) {
-    const Vocabulary& vocabulary = bpe_.vocabulary();
+  void tabulate_bytes(const Vocabulary& vocabulary, std::span<const AddedToken> added_tokens,
+                      const Decoder& decoder) {
     std::vector<const AddedToken*> added(vocabulary.size());
     for (const AddedToken& token : added_tokens) {
       added.resize(std::max<size_t>(added.size(), token.id + 1));
@@ -113,7 +125,7 @@ class Pipeline final : public Tokenizer {
   AddedTokenFinder original_tokens_;
   AddedTokenFinder normalized_tokens_;
   PreTokenizer pre_tokenizer_;
-  Bpe bpe_;
+  WordModel word_model_;
   Framing framing_;
   bool adds_leading_space_;
   StringTable bytes_;

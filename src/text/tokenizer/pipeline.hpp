@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <variant>
 #include <vector>
 
 #include "text/tokenizer/added_tokens.hpp"
@@ -9,15 +10,16 @@
 #include "text/tokenizer/pre_tokenizer.hpp"
 #include "text/tokenizer/spelling.hpp"
 #include "text/tokenizer/tokenizer.hpp"
+#include "text/tokenizer/unigram.hpp"
 #include "text/tokenizer/vocabulary.hpp"
+#include "text/tokenizer/word_piece.hpp"
 
 namespace turing::tokenizer {
 
 // A tokenizer as a loader describes it, whichever format it came from.
 struct Recipe {
   Vocabulary vocabulary;
-  std::vector<Merge> merges;
-  Bpe::Options options;
+  std::variant<Bpe::Rules, WordPiece::Rules, Unigram::Rules> rules;
   std::vector<AddedToken> added_tokens;  // ids below kMaxTokens, and may lie past the vocabulary
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;

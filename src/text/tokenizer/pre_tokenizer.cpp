@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "text/tokenizer/characters.hpp"
 #include "text/tokenizer/spelling.hpp"
 #include "text/tokenizer/utf8.hpp"
 
@@ -51,12 +52,36 @@ void PreTokenizer::add_split(Pattern pattern, SplitBehavior behavior, bool inver
   });
 }
 
+void PreTokenizer::add_space_split(bool isolates_punctuation) {
+  add([=](Word word, WordSink sink) {
+    size_t begin = 0;
+    const auto end_word = [&](size_t end) {
+      if (begin < end) sink({word.text.substr(begin, end - begin), word.opens_text && begin == 0});
+      begin = end;
+    };
+    for (size_t offset = 0; offset < word.text.size();) {
+      const Character character = character_at(word.text, offset);
+      const size_t next = offset + character.size;
+      if (is_space(character.code)) {
+        end_word(offset);
+        begin = next;
+      } else if (isolates_punctuation && is_punctuation(character.code)) {
+        end_word(offset);
+        end_word(next);
+      }
+      offset = next;
+    }
+    end_word(word.text.size());
+  });
+}
+
 void PreTokenizer::add_space_mark(std::string_view mark, PrependScheme scheme) {
   add([scheme, mark = std::string(mark)](Word word, WordSink sink) {
     std::string marked = replace_all(word.text, " ", mark);
     const bool prepends =
-        scheme == PrependScheme::kAlways || (scheme == PrependScheme::kFirst && word.opens_text);
-    if (prepends && !marked.starts_with(mark)) marked.insert(0, mark);
+        scheme != PrependScheme::kNever && (scheme != PrependScheme::kFirst || word.opens_text);
+    const bool insists = scheme == PrependScheme::kSentencePiece && word.opens_text;
+    if (insists || (prepends && !marked.starts_with(mark))) marked.insert(0, mark);
     sink({marked, word.opens_text});
   });
 }

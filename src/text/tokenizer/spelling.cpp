@@ -64,6 +64,10 @@ std::string fallback_spelling(uint8_t byte) { return fmt::format("<0x{:02X}>", b
 
 std::string Decoder::decode(std::string_view spelling) const {
   if (byte_alphabet) return from_byte_alphabet(spelling);
+  if (!continuation.empty()) {
+    if (spelling.starts_with(continuation)) return std::string(spelling.substr(continuation.size()));
+    return (spelling.empty() || spelling.find_first_of(".,?!") == 0 ? "" : " ") + std::string(spelling);
+  }
   if (const auto byte = fallback_byte(spelling); byte && byte_fallback) return {static_cast<char>(*byte)};
   return space_mark.empty() ? std::string(spelling) : replace_all(spelling, space_mark, " ");
 }

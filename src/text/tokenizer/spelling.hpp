@@ -24,7 +24,8 @@ struct Decoder {
 
   bool byte_alphabet = false;
   bool byte_fallback = false;
-  std::string space_mark;  // empty when spaces are not marked
+  std::string space_mark;    // empty when spaces are not marked
+  std::string continuation;  // WordPiece's; a piece without it opens a word, so stands for a space too
   bool strips_leading_space = false;
 };
 

@@ -1,9 +1,11 @@
 #include "text/tokenizer/tokenizer_json.hpp"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
 #include "base/error.hpp"
+#include "text/tokenizer/framing.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::tokenizer {
@@ -30,10 +32,6 @@ Pattern read_pattern(JsonField pattern) {
 // --- The model
 
 Vocabulary read_vocabulary(JsonField model) {
-  // Early files name no type; among them only BPE has merges.
-  const std::string_view type = model["type"].string_or(model["merges"] ? "BPE" : "without merges");
-  if (type != "BPE") refuse("the tokenizer model", type);
-
   std::vector<std::string_view> spellings;
   model["vocab"].for_each_field([&](std::string_view spelling, JsonField entry) {
     const size_t id = entry.token();
@@ -69,7 +67,74 @@ Bpe::Options read_options(JsonField model, const Vocabulary& vocabulary) {
           .fuse_unknown = model["fuse_unk"].flag_or(false)};
 }
 
+Recipe read_bpe(JsonField model) {
+  Recipe recipe{read_vocabulary(model)};
+  const Bpe::Options options = read_options(model, recipe.vocabulary);
+  recipe.rules = Bpe::Rules{read_merges(model["merges"], recipe.vocabulary), options};
+  return recipe;
+}
+
+Recipe read_word_piece(JsonField model) {
+  Recipe recipe{read_vocabulary(model)};
+  const Token unknown = recipe.vocabulary.find(model["unk_token"].string());
+  if (unknown == kNoToken) fail("the unk_token is not in the vocabulary");
+  recipe.rules = WordPiece::Rules{
+      unknown, std::string(model["continuing_subword_prefix"].string()),
+      static_cast<size_t>(std::clamp(model["max_input_chars_per_word"].number_or(100), 0.0, 1e9))};
+  return recipe;
+}
+
+Recipe read_unigram(JsonField model) {
+  if (model["byte_fallback"].flag_or(false)) refuse("the Unigram setting", "byte_fallback");
+  std::vector<std::string_view> spellings;
+  Unigram::Rules rules{model["unk_id"].token()};
+  model["vocab"].for_each_item([&](JsonField entry) {
+    entry.for_each_item([&](JsonField part) {
+      part.is_string() ? spellings.push_back(part.string()) : rules.scores.push_back(part.number_or(0));
+    });
+    if (spellings.size() != rules.scores.size()) fail("an entry of \"vocab\" is not a piece and its score");
+  });
+  if (rules.unknown >= std::ssize(spellings)) fail("the unk_id is not in the vocabulary");
+  return {Vocabulary(spellings), std::move(rules)};
+}
+
+Recipe read_model(JsonField model) {
+  if (!model) fail("\"model\" is missing");
+  // Early files name no type.
+  const char* evident = model["merges"]                      ? "BPE"
+                        : model["unk_id"]                    ? "Unigram"
+                        : model["continuing_subword_prefix"] ? "WordPiece"
+                                                             : "WordLevel";
+  const std::string_view type = model["type"].string_or(evident);
+  if (type == "BPE") return read_bpe(model);
+  if (type == "WordPiece") return read_word_piece(model);
+  if (type == "Unigram") return read_unigram(model);
+  refuse("the tokenizer model", type);
+}
+
 // --- The steps before the model
+
+std::string from_base64(std::string_view text) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string bytes;
+  size_t bits = 0;
+  int count = 0;
+  for (const char digit : text.substr(0, text.find('='))) {
+    const size_t value = kDigits.find(digit);
+    if (value == std::string_view::npos) fail("{} is not base64", excerpt(text));
+    bits = bits << 6 | value;
+    if ((count += 6) >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+  }
+  return bytes;
+}
+
+Normalizer::Bert read_bert_steps(JsonField step) {
+  const bool lowercases = step["lowercase"].flag_or(true);
+  return {.cleans = step["clean_text"].flag_or(true),
+          .spaces_ideographs = step["handle_chinese_chars"].flag_or(true),
+          .strips_accents = step["strip_accents"].flag_or(lowercases),
+          .lowercases = lowercases};
+}
 
 Normalizer read_normalizer(JsonField component) {
   Normalizer normalizer;
@@ -81,6 +146,12 @@ Normalizer read_normalizer(JsonField component) {
     if (type == "Prepend") return normalizer.add_prepend(step["prepend"].string());
     if (type == "Replace")
       return normalizer.add_replace(read_pattern(step["pattern"]), step["content"].string());
+    if (type == "Lowercase") return normalizer.add_lowercase();
+    if (type == "Strip")
+      return normalizer.add_strip(step["strip_left"].flag_or(true), step["strip_right"].flag_or(true));
+    if (type == "BertNormalizer") return normalizer.add_bert(read_bert_steps(step));
+    if (type == "Precompiled")
+      return normalizer.add_character_map(CharacterMap(from_base64(step["precompiled_charsmap"].string())));
     refuse("the normalizer", type);
   });
   return normalizer;
@@ -116,6 +187,8 @@ PreTokenizer read_pre_tokenizer(JsonField component) {
   for_each_step(component, "pretokenizers", [&](std::string_view type, JsonField step) {
     if (type == "Split") {
       words.add_split(read_pattern(step["pattern"]), read_behavior(step), step["invert"].flag_or(false));
+    } else if (type == "WhitespaceSplit" || type == "BertPreTokenizer") {
+      words.add_space_split(type == "BertPreTokenizer");
     } else if (type == "Digits") {
       words.add_split(Pattern::regex(step["individual_digits"].flag_or(false) ? R"(\p{N})" : R"(\p{N}+)"));
     } else if (type == "Punctuation") {
@@ -138,40 +211,28 @@ PreTokenizer read_pre_tokenizer(JsonField component) {
 
 // --- The steps after it
 
-Framing read_template(JsonField processor) {
-  constexpr size_t kMaxFramingTokens = 64;
-  Framing framing;
-  std::vector<Token>* side = &framing.before;
-  size_t pieces = 0;
-  processor["single"].for_each_item([&](JsonField piece) {
-    if (++pieces > kMaxFramingTokens) fail("the post-processor has more than {} pieces", kMaxFramingTokens);
-    if (piece["Sequence"]) {
-      if (std::exchange(side, &framing.after) == &framing.after) fail("the post-processor repeats the text");
-      return;
-    }
-    const std::string_view name = piece["SpecialToken"]["id"].string();
-    const JsonField ids = processor["special_tokens"][name]["ids"];
-    if (!ids) fail("the post-processor does not define {}", excerpt(name));
-    ids.for_each_item([&](JsonField id) {
-      if (side->size() == kMaxFramingTokens)
-        fail("the post-processor adds more than {} tokens", kMaxFramingTokens);
-      side->push_back(id.token());
-    });
-  });
-  if (side != &framing.after) fail("the post-processor leaves the text out");
-  return framing;
+// From ["[SEP]", 102].
+Token read_named_token(JsonField pair) {
+  JsonField id;
+  pair.for_each_item([&](JsonField part) { id = part; });
+  return (id ? id : pair).token();
 }
 
-Framing read_framing(JsonField component) {
-  Framing framing;
+void read_framing(JsonField component, Recipe& recipe) {
   bool framed = false;
   for_each_step(component, "processors", [&](std::string_view type, JsonField step) {
     if (type == "ByteLevel") return;  // moves offsets only
-    if (type != "TemplateProcessing") refuse("the post-processor", type);
     if (std::exchange(framed, true)) refuse("a second post-processor", type);
-    framing = read_template(step);
+    if (type == "BertProcessing" || type == "RobertaProcessing") {
+      const Token separator = read_named_token(step["sep"]);
+      recipe.framing = {{read_named_token(step["cls"])}, {separator}};
+      recipe.pair_framing = (type == "BertProcessing" ? bert_pair : roberta_pair)(recipe.framing, separator);
+      return;
+    }
+    if (type != "TemplateProcessing") refuse("the post-processor", type);
+    recipe.framing = read_single_template(step);
+    recipe.pair_framing = read_pair_template(step);
   });
-  return framing;
 }
 
 Decoder read_decoder(JsonField component) {
@@ -179,6 +240,9 @@ Decoder read_decoder(JsonField component) {
   for_each_step(component, "decoders", [&](std::string_view type, JsonField step) {
     if (type == "ByteLevel") {
       decoder.byte_alphabet = true;
+    } else if (type == "WordPiece") {
+      decoder.continuation = step["prefix"].string();
+      decoder.strips_leading_space = true;
     } else if (type == "ByteFallback") {
       decoder.byte_fallback = true;
     } else if (type == "Metaspace") {
@@ -211,16 +275,12 @@ AddedToken read_added_token(JsonField entry, Token id) {
 
 // "truncation" and "padding" are left over from training runs, and are not read.
 Recipe read_tokenizer_json(JsonField root) {
-  const JsonField model = root["model"];
-  if (!model) fail("\"model\" is missing");
-  Recipe recipe{read_vocabulary(model)};
-  recipe.options = read_options(model, recipe.vocabulary);
-  recipe.merges = read_merges(model["merges"], recipe.vocabulary);
+  Recipe recipe = read_model(root["model"]);
   root["added_tokens"].for_each_item(
       [&](JsonField entry) { recipe.added_tokens.push_back(read_added_token(entry, entry["id"].token())); });
   recipe.normalizer = read_normalizer(root["normalizer"]);
   recipe.pre_tokenizer = read_pre_tokenizer(root["pre_tokenizer"]);
-  recipe.framing = read_framing(root["post_processor"]);
+  read_framing(root["post_processor"], recipe);
   recipe.decoder = read_decoder(root["decoder"]);
   return recipe;
 }

@@ -17,4 +17,8 @@ std::string recent_characters(std::string_view category);
 // Whether a character that came after Unicode 9 would decompose, combine or move among other marks.
 bool is_too_new_to_normalize(char32_t code);
 
+// Whether it is punctuation, an accent or a format character, but was not in Unicode 8, which BERT's steps
+// follow. May also hold for a character of any other kind.
+bool is_too_new_for_bert(char32_t code);
+
 }  // namespace turing::tokenizer

@@ -6,8 +6,6 @@
 
 namespace turing::tokenizer {
 
-using enum Character::State;
-
 Character character_before(std::string_view text, size_t offset) {
   size_t begin = offset - 1;
   while ((text[begin] & 0xC0) == 0x80) --begin;
@@ -31,20 +29,6 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
   return result.append(text);
 }
 
-std::string excerpt(std::string_view text) {
-  constexpr size_t kMaxBytes = 60;
-  std::string result = "\"";
-  size_t offset = 0;
-  while (offset < text.size() && offset < kMaxBytes) {
-    const Character character = character_at(text, offset);
-    if (character.state == kValid && utf8proc_category(character.code) != UTF8PROC_CATEGORY_CC) {
-      result.append(text, offset, character.size);
-      offset += character.size;
-    } else {
-      result += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[offset++]));
-    }
-  }
-  return result + (offset < text.size() ? "...\"" : "\"");
-}
+std::string excerpt(std::string_view text) { return '"' + printable(text) + '"'; }
 
 }  // namespace turing::tokenizer

@@ -18,7 +18,7 @@ void append_utf8(char32_t code, std::string& text);
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
-// A model file's text, made short and safe for a one-line message.
+// `printable`, in quotation marks.
 std::string excerpt(std::string_view text);
 
 }  // namespace turing::tokenizer

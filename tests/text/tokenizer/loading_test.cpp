@@ -26,11 +26,13 @@ TEST(TokenizerJson, ReadsMergesInBothForms) {
 
 TEST(TokenizerJson, RefusesUnknownStepsByName) {
   for (const BadField& bad : std::initializer_list<BadField>{
-           {"normalizer", R"({"type":"Precompiled"})", R"(tokenizer.json: the normalizer "Precompiled")"},
-           {"pre_tokenizer", R"({"type":"Sequence","pretokenizers":[{"type":"New\n"}]})", R"("New\x0a")"},
+           {"normalizer", R"({"type":"Nmt"})", R"(tokenizer.json: the normalizer "Nmt")"},
+           {"normalizer", R"({"type":"Precompiled","precompiled_charsmap":"CAAAAAAA"})", "truncated"},
+           {"normalizer", R"({"type":"Precompiled","precompiled_charsmap":"*"})", "not base64"},
+           {"pre_tokenizer", R"({"type":"Sequence","pretokenizers":[{"type":"New\n"}]})", R"("New?")"},
            {"pre_tokenizer", R"({"type":"Punctuation","behavior":"Odd"})", "Odd"},
            {"pre_tokenizer", R"({"type":"Metaspace","replacement":""})", "replacement"},
-           {"post_processor", R"({"type":"RobertaProcessing"})", "RobertaProcessing"},
+           {"post_processor", R"({"type":"Novel"})", "Novel"},
            {"post_processor", R"({"type":"TemplateProcessing","single":[]})", "leaves the text out"},
            {"decoder", R"({"type":"CTC"})", "CTC"},
            {"added_tokens", R"([{"id":4000000000,"content":"a"}])", R"("id" is 4000000000)"},
@@ -41,7 +43,7 @@ TEST(TokenizerJson, RefusesUnknownStepsByName) {
 
 TEST(TokenizerJson, RefusesABadModelByName) {
   for (const BadField& bad :
-       std::initializer_list<BadField>{{"type", R"("Unigram")", "Unigram"},
+       std::initializer_list<BadField>{{"type", R"("WordLevel")", "WordLevel"},
                                        {"dropout", "0.1", "dropout"},
                                        {"end_of_word_suffix", R"("</w>")", "end_of_word_suffix"},
                                        {"vocab", "{}", "0 tokens"},
@@ -137,9 +139,29 @@ TEST(GgufVocabulary, SentencePiecePutsASpaceAfterEachControlToken) {
               ElementsAre(kBos, ' ', kLow, kEnd, ' ', kOw));
 }
 
+TEST(GgufVocabulary, SentencePieceDoublesASpaceOnlyAtTheStart) {
+  EXPECT_THAT(load_text_assets(toy_gguf("llama")).tokenizer->encode({" low<|im_end|> ow"}),
+              ElementsAre(' ', ' ', kLow, kEnd, ' ', kOw));
+}
+
+TEST(GgufVocabulary, ByteLevelAddsNoSpace) {
+  EXPECT_THAT(load_gguf_with("gpt2", "add_space_prefix", true).tokenizer->encode({"low"}), ElementsAre(kLow));
+}
+
+TEST(GgufVocabulary, KnowsAnEarlyLlama3ByItsBos) {
+  Metadata gguf = toy_gguf("gpt2");
+  gguf.entries.erase("tokenizer.ggml.token_type");
+  gguf.entries.erase("tokenizer.ggml.pre");
+  EXPECT_FAILS(load_text_assets(gguf), "tokenizer.ggml.pre is missing");
+  auto& tokens = std::get<std::vector<std::string>>(gguf.entries["tokenizer.ggml.tokens"]);
+  tokens.resize(128000);
+  tokens.emplace_back("<|begin_of_text|>");
+  EXPECT_THAT(load_text_assets(gguf).tokenizer->encode_prompt("low"), ElementsAre(kBos, kLow));
+}
+
 TEST(GgufVocabulary, RefusesBadFieldsByName) {
   EXPECT_FAILS(load_text_assets(Metadata()), "tokenizer.ggml.model is missing");
-  EXPECT_FAILS(load_text_assets(toy_gguf("t5")), R"(tokenizer.ggml.model is "t5")");
+  EXPECT_FAILS(load_text_assets(toy_gguf("rwkv")), R"(tokenizer.ggml.model is "rwkv")");
   EXPECT_FAILS(load_gguf_with("gpt2", "pre", std::string("novel")), R"(tokenizer.ggml.pre is "novel")");
   EXPECT_FAILS(load_gguf_with("gpt2", "eos_token_id", int64_t{kToySize}), "eos_token_id is 262");
   EXPECT_FAILS(load_gguf_with("gpt2", "token_type", std::vector<int64_t>{1}), "1 entries for 262 tokens");
@@ -199,9 +221,46 @@ TEST(Fuzz, Folder) {
   });
 }
 
+TEST(Fuzz, EncoderFolder) {
+  const std::map<std::string, std::string> parts = {
+      {"normalizer", R"({"type":"Sequence","normalizers":[{"type":"Strip"},{"type":"BertNormalizer"}]})"},
+      {"pre_tokenizer", R"({"type":"BertPreTokenizer"})"},
+      {"post_processor", R"({"type":"RobertaProcessing","sep":["?",0],"cls":["l",1]})"},
+      {"decoder", R"({"type":"WordPiece","prefix":"##"})"}};
+  const char* models[] = {
+      R"({"vocab":{"?":0,"l":1,"o":2,"##o":3,"##ow":4},"unk_token":"?","continuing_subword_prefix":"##","max_input_chars_per_word":9})",
+      R"({"unk_id":0,"vocab":[["?",0],["l",-1.5],["o",-2],["ow",-3],["山",-9]]})"};
+  fuzz([&](std::mt19937& random) {
+    auto damaged = parts;
+    damaged["model"] = models[random() % 2];
+    damage(
+        random() % 2 == 0 ? damaged["model"] : std::next(damaged.begin(), random() % damaged.size())->second,
+        random);
+    return load_json(toy_json(damaged));
+  });
+}
+
+// A trie of 256 units that replaces "o" by "w", with one of the units on that path damaged.
+TEST(Fuzz, CharacterMap) {
+  fuzz([](std::mt19937& random) {
+    std::vector<uint32_t> words(1 + 256 + 1);
+    words.front() = 256 * sizeof(uint32_t);
+    words[1 + 'o'] = ('o' ^ 1) << 10 | 0x100 | 'o';
+    words[1 + 1] = 1U << 31;
+    words.back() = 'w';
+    const size_t used[] = {0, 1, 2, 1 + 'o', words.size() - 1};
+    words[used[random() % std::size(used)]] ^= 1U << random() % 32;
+    const auto* bytes = reinterpret_cast<const uint8_t*>(words.data());
+    Metadata gguf = toy_gguf("t5");
+    gguf.entries["tokenizer.ggml.precompiled_charsmap"] =
+        std::vector<int64_t>(bytes, bytes + words.size() * sizeof(uint32_t));
+    return load_text_assets(gguf);
+  });
+}
+
 TEST(Fuzz, GgufVocabulary) {
   fuzz([](std::mt19937& random) {
-    Metadata gguf = toy_gguf(random() % 2 == 0 ? "gpt2" : "llama");
+    Metadata gguf = toy_gguf(std::array{"gpt2", "llama", "bert", "t5"}[random() % 4]);
     const auto any_of = [&](auto& list) -> auto& {
       return list[random() % 2 == 0 ? random() % list.size() : list.size() - 1 - random() % 2];
     };

@@ -49,3 +49,16 @@ def test_normal_forms(check_surviving_text, form):
     # Between marks of the highest and the lowest class, then taken apart.
     parts = [f"a\u0345{c}\u0334 {unicodedata.normalize('NFD', c)}" for c in CHARACTERS if c < "\U00020000"]
     check_surviving_text(in_texts_of(64, parts), getattr(normalizers, form)())
+
+
+@pytest.mark.parametrize("strip_accents", [False, True])
+def test_berts_classes(check_surviving_text, strip_accents):
+    normalizer = normalizers.BertNormalizer(strip_accents=strip_accents, lowercase=False)
+    marked_words = [pre.BertPreTokenizer(), pre.Metaspace()]
+    check_surviving_text(in_texts_of(64, [f"a{c}" for c in CHARACTERS]), normalizer, marked_words)
+
+
+def test_lower_case_and_stripping(check_surviving_text):
+    known = [c for c in CHARACTERS if unicodedata.category(c) != "Cn"]
+    texts = [*in_texts_of(64, known), "\u3000 A b\n", " "]
+    check_surviving_text(texts, normalizers.Sequence([normalizers.Lowercase(), normalizers.Strip()]))

@@ -10,14 +10,24 @@
 namespace turing {
 
 // What a family builds: an embedding, residual blocks in order, a norm and a head.
-struct Decoder {
+// A model that embeds or ranks has no head, but pools its rows and passes them through `readout`.
+struct Transformer {
+  struct Dense {
+    Linear linear;
+    bool tanh;
+  };
+
   Geometry geometry;
-  Weights::Vocabulary vocabulary;
+  bool is_causal = true;
+  Weights::Vocabulary vocabulary{};
   const Matrix* positions = nullptr;  // learned, and added to the embedding; or null
+  const Matrix* segments = nullptr;   // likewise, for the texts of a pair
   std::vector<std::unique_ptr<Block>> blocks;
   Norm final_norm;
+  std::optional<Pooling> pooling;
+  std::vector<Dense> readout;
 
-  // The blocks up to the last that looks across tokens. After it, only rows whose logits are wanted matter.
+  // The blocks up to the last that looks across tokens. After it, only the rows that are read out matter.
   std::span<const std::unique_ptr<Block>> blocks_for_every_row() const;
 
   template <class Kind>
@@ -27,7 +37,7 @@ struct Decoder {
 };
 
 // The one layer loop, which every family runs under.
-std::unique_ptr<Model> make_decoder_model(Decoder decoder, WeightStore weights, ModelInfo info,
-                                          Backend& backend);
+std::unique_ptr<Model> make_model(Transformer transformer, WeightStore weights, ModelInfo info,
+                                  Backend& backend);
 
 }  // namespace turing

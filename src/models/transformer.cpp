@@ -1,0 +1,153 @@
+#include "models/transformer.hpp"
+
+#include <algorithm>
+
+namespace turing {
+namespace {
+
+class TransformerModel final : public Model {
+ public:
+  TransformerModel(Transformer transformer, WeightStore weights, ModelInfo info, Backend& backend)
+      : transformer_(std::move(transformer)),
+        weights_(std::move(weights)),
+        info_(std::move(info)),
+        backend_(backend) {}
+
+  const ModelInfo& info() const override { return info_; }
+
+  void reserve(const StepLimits& limits, int pages) override {
+    int block_width = 0;
+    for (const auto& block : transformer_.blocks) {
+      block->allocate_state(backend_, pages);
+      block_width = std::max(block_width, block->scratch_width());
+    }
+    const size_t width = Scratch::footprint(info_.width);
+    size_t head_width = 2 * width;
+    for (const auto& [linear, tanh] : transformer_.readout)
+      head_width += Scratch::footprint(linear.matrix->rows);
+    limits_ = limits;
+    scratch_floats_ = limits.rows * (width + block_width) + limits.outputs * head_width;
+    scratch_ = backend_.allocate(scratch_floats_);
+    output_ = backend_.allocate(static_cast<size_t>(std::max(limits.outputs, 1)) * info_.output_width);
+    backend_.reserve(limits);
+  }
+
+  Rows forward(const Batch& batch) override {
+    check(batch);
+    const Rows output{output_->data(), static_cast<int>(batch.outputs.size()), info_.output_width};
+    backend_.step(transformer_.pooling ? for_pooling(batch) : batch,
+                  [&](const Batch& on_device) { enqueue(on_device, output); });
+    return output;
+  }
+
+  void copy_page(int from, int to) override {
+    for (const auto& block : transformer_.blocks) block->copy_page(backend_, from, to);
+  }
+
+ private:
+  // The batch with the rows that are pooled as its outputs, and only segments that the model has.
+  Batch for_pooling(Batch batch) {
+    invariant(batch.outputs.size() == batch.sequences.size(),
+              "a step that pools has an output for each sequence");
+    if (transformer_.pooling == Pooling::kFirst) {
+      first_rows_.clear();
+      for (const SequenceRows& sequence : batch.sequences) first_rows_.push_back(sequence.first_row);
+      batch.outputs = first_rows_;
+    }
+    if (transformer_.segments != nullptr && transformer_.segments->rows == 1) {
+      zeros_.resize(batch.rows());
+      batch.segments = zeros_;
+    }
+    return batch;
+  }
+
+  void enqueue(const Batch& batch, Rows output) {
+    Scratch scratch(scratch_->data(), scratch_floats_);
+    const Rows x = scratch.take(batch.rows(), info_.width);
+    backend_.embed(x, *transformer_.vocabulary.embedding, batch.tokens, Write::kReplace);
+    if (transformer_.segments != nullptr)
+      backend_.embed(x, *transformer_.segments, batch.segments, Write::kAdd);
+    if (transformer_.positions != nullptr)
+      backend_.embed(x, *transformer_.positions, batch.positions, Write::kAdd);
+
+    for (const auto& block : transformer_.blocks_for_every_row()) block->add_to(x, backend_, batch, scratch);
+    if (output.count == 0) return;
+    if (transformer_.pooling) return read_out(output, x, batch, scratch);
+
+    const Rows wanted = scratch.take(output.count, info_.width);
+    finish_outputs(wanted, x, batch, scratch);
+    const Projection head[] = {{{transformer_.vocabulary.head}, output}};
+    backend_.project({wanted, transformer_.final_norm, scratch.take(wanted.count, wanted.width)}, head);
+  }
+
+  // Takes the batch's outputs from `x`, and through the remaining blocks.
+  void finish_outputs(Rows wanted, Rows x, const Batch& batch, Scratch scratch) {
+    backend_.gather(wanted, x, batch.outputs);
+    for (const auto& block :
+         std::span(transformer_.blocks).subspan(transformer_.blocks_for_every_row().size()))
+      block->add_to(wanted, backend_, batch, scratch);
+  }
+
+  void read_out(Rows output, Rows x, const Batch& batch, Scratch scratch) {
+    const std::vector<Transformer::Dense>& layers = transformer_.readout;
+    Rows rows = layers.empty() ? output : scratch.take(output.count, x.width);
+    if (transformer_.pooling == Pooling::kMean) {
+      backend_.normalize(x, x, transformer_.final_norm);
+      backend_.average(rows, x, batch);
+    } else {
+      finish_outputs(rows, x, batch, scratch);
+      backend_.normalize(rows, rows, transformer_.final_norm);
+    }
+    for (const Transformer::Dense& layer : layers) {
+      const Rows next =
+          &layer == &layers.back() ? output : scratch.take(rows.count, layer.linear.matrix->rows);
+      backend_.multiply(next, rows, layer.linear, Write::kReplace);
+      if (layer.tanh) backend_.activate(next, Activation::kTanh, nullptr);
+      rows = next;
+    }
+  }
+
+  // Kernels index tables by these numbers unchecked.
+  void check(const Batch& batch) const {
+    invariant(
+        batch.rows() > 0 && batch.rows() <= limits_.rows && std::ssize(batch.outputs) <= limits_.outputs,
+        "a step is within the limits that were reserved");
+    invariant(transformer_.segments == nullptr || std::ssize(batch.segments) == batch.rows(),
+              "an encoder is told each row's segment");
+    for (const Token token : batch.tokens) {
+      if (token < 0 || token >= info_.vocabulary)
+        fail("token {} is outside the vocabulary of {}", token, info_.vocabulary);
+    }
+    for (const int position : batch.positions) {
+      if (position < 0 || position >= info_.context)
+        fail("position {} is outside the context of {}", position, info_.context);
+    }
+  }
+
+  Transformer transformer_;
+  WeightStore weights_;
+  ModelInfo info_;
+  Backend& backend_;
+  StepLimits limits_{};
+  size_t scratch_floats_ = 0;
+  std::unique_ptr<Buffer> scratch_;
+  std::unique_ptr<Buffer> output_;
+  std::vector<int32_t> first_rows_;
+  std::vector<int32_t> zeros_;
+};
+
+}  // namespace
+
+std::span<const std::unique_ptr<Block>> Transformer::blocks_for_every_row() const {
+  if (pooling == Pooling::kMean) return blocks;
+  const auto mixes = [](const auto& block) { return block->mixes_tokens(); };
+  return {blocks.begin(), std::find_if(blocks.rbegin(), blocks.rend(), mixes).base()};
+}
+
+std::unique_ptr<Model> make_model(Transformer transformer, WeightStore weights, ModelInfo info,
+                                  Backend& backend) {
+  return std::make_unique<TransformerModel>(std::move(transformer), std::move(weights), std::move(info),
+                                            backend);
+}
+
+}  // namespace turing
