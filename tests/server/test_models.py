@@ -1,0 +1,81 @@
+"""Names, and models that come and go."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+from server.serving import CHAT, Server, response_of, wait_until
+
+
+def ask(server, model):
+    return server.post("/v1/completions", model=model, prompt="?", max_tokens=9, temperature=0)
+
+
+def is_loaded(server, model):
+    return server.metric("turing_model_reserved_bytes", model=model) > 0
+
+
+def test_names_and_aliases(build, scripted_folders):
+    lantern, stray = scripted_folders["lantern"], scripted_folders["stray"]
+    with Server(build, f"{lantern}/", stray, "--alias", "gpt-4=stray", "--alias", "*=lantern") as server:
+        for name in ["lantern", "Lantern:latest", f"{lantern}/", "", "anything"]:
+            assert ask(server, name).json()["choices"][0]["text"] == "red lantern glows"
+        assert ask(server, "gpt-4").json()["choices"][0]["text"].startswith("ok")
+        listed = [model["id"] for model in server.http.get("/v1/models").json()["data"]]
+        assert listed[:3] == ["lantern", "stray", "gpt-4"]
+
+
+def test_a_downloaded_model_loads_once_on_demand_and_unloads_when_idle(build, hub_folder):
+    hub_folder(CHAT)
+    with Server(build, "--keep-alive", "2") as server:
+        assert CHAT in [model["id"] for model in server.http.get("/v1/models").json()["data"]]
+        assert not is_loaded(server, CHAT)
+        with server.start("/v1/completions", model=CHAT, prompt="?", max_tokens=8000, ignore_eos=True):
+            with ThreadPoolExecutor() as pool:
+                replies = list(
+                    pool.map(lambda name: ask(server, name), [CHAT, f"hf.co/{CHAT}", f"{CHAT}:latest"])
+                )
+            assert len({reply.json()["choices"][0]["text"] for reply in replies}) == 1
+        wait_until(lambda: "unloading" in server.log())
+        assert not is_loaded(server, CHAT)
+        assert server.log().count("loaded ") == 1
+
+
+def test_a_model_makes_way_once_its_requests_have_ended(build, scripted_folders, hub_folder):
+    hub_folder(CHAT)
+    with Server(
+        build,
+        scripted_folders["lantern"],
+        scripted_folders["endless"],
+        "--memory",
+        "200M",
+        "--context",
+        "20000",
+    ) as server:
+        assert [is_loaded(server, "lantern"), is_loaded(server, "endless")] == [False, True]
+
+        refused = ask(server, CHAT)
+        assert refused.status_code == 400
+        assert "of memory" in refused.json()["error"]["message"]
+        assert is_loaded(server, "endless")
+
+        with server.start("/v1/completions", model="endless", prompt="?", max_tokens=19000, n=8) as busy:
+            wait_until(lambda: server.metric("turing_requests_running") > 0)
+            with server.start("/v1/completions", model="lantern", prompt="?") as waiting:
+                wait_until(lambda: "lantern waits for endless" in server.log())
+                assert [is_loaded(server, "lantern"), is_loaded(server, "endless")] == [False, True]
+                busy.close()
+                assert response_of(waiting).status == 200
+        assert [is_loaded(server, "lantern"), is_loaded(server, "endless")] == [True, False]
+
+
+def test_a_model_that_fails_to_load_is_tried_again(build, scripted_folders, tmp_path):
+    folder = shutil.copytree(scripted_folders["lantern"], tmp_path / "fragile")
+    weights = (folder / "model.safetensors").read_bytes()
+    with Server(build, folder) as server:
+        assert server.post("/api/generate", model="fragile", keep_alive=0).json()["done_reason"] == "unload"
+        (folder / "model.safetensors").write_bytes(weights[:-100])
+        message = ask(server, "fragile").json()["error"]["message"]
+        assert "cannot load fragile" in message
+        assert str(tmp_path) not in message
+        (folder / "model.safetensors").write_bytes(weights)
+        assert ask(server, "fragile").status_code == 200
