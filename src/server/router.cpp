@@ -48,6 +48,7 @@ Router::Router(Services& services, Access access, Log log)
   add(anthropic::routes());
   add(openai::routes());
   add(ollama::routes());
+  add(ui::routes());
 }
 
 void Router::handle(Exchange& exchange) const {

@@ -1,0 +1,52 @@
+// A question and its reply, on the page.
+
+import { copyButton } from "./copy.js";
+import { element } from "./dom.js";
+import { showMarkdown } from "./markdown.js";
+import { Reply } from "./reply.js";
+
+// Each drawing reads the whole reply. Resting this many times as long keeps their share of the time constant.
+const REST_FACTOR = 10;
+const MIN_REST_MS = 30;
+
+export class Turn {
+  reply = new Reply();
+
+  #answer = element("div", [], { class: "markdown" });
+  #problem = element("p", [], { class: "problem", role: "alert" });
+  #figures = element("div", [], { class: "figures" });
+  #copy = copyButton(() => this.reply.text);
+  #timer = null;
+  #rest = MIN_REST_MS;
+
+  constructor(question, onRetry) {
+    this.question = question;
+    const retry = element("button", ["Retry"], { class: "quiet retry" });
+    retry.onclick = onRetry;
+    const asked = element("p", [question], { class: "question", dir: "auto" });
+    const footer = element("footer", [this.#figures, this.#copy, retry]);
+    this.node = element("article", [asked, this.#answer, this.#problem, footer], { class: "turn" });
+  }
+
+  // Replaces the reply.
+  async ask(fields) {
+    this.reply = new Reply();
+    this.#draw();
+    await this.reply.receive(fields, () => (this.#timer ??= setTimeout(() => this.#draw(), this.#rest)));
+    this.#draw();
+    this.#figures.replaceChildren(...this.reply.figures().map((figure) => element("span", [figure])));
+  }
+
+  #draw() {
+    clearTimeout(this.#timer);
+    this.#timer = null;
+    const start = performance.now();
+    const { text, error, isComplete } = this.reply;
+    this.node.ariaBusy = !isComplete;
+    showMarkdown(this.#answer, text, !isComplete);
+    this.#problem.hidden = !error;
+    this.#problem.textContent = error;
+    this.#copy.hidden = !text;
+    this.#rest = Math.max(MIN_REST_MS, REST_FACTOR * (performance.now() - start));
+  }
+}
