@@ -13,8 +13,8 @@ Request prompt_for(const Turn& turn, const Prompter& prompter) {
     throw Problem(400, "messages ends with a tool call, but needs its result after it", "", "messages");
   }
   // Chat programs append an empty message to fill. Templates write that otherwise than a new turn.
-  const bool is_blank =
-      is_begun && messages.back()["content"] == "" && !messages.back().contains("reasoning_content");
+  const bool is_blank = is_begun && messages.back().value("content", "").empty() &&
+                        !messages.back().contains("reasoning_content");
   const Json earlier = is_blank ? Json(messages.begin(), messages.end() - 1) : Json();
 
   const std::string field(turn.thinking_forbidden_by);

@@ -30,7 +30,8 @@ void cut(std::vector<Token>& prompt, int context, const Prompter& prompter) {
 void embed(Call& call) {
   Fields& body = call.body();
   std::vector<std::string> texts = body.list<std::string>("input");
-  if (!texts.empty() && *body.find("input") == "") texts.clear();  // which only loads the model
+  // A lone empty string only loads the model.
+  if (texts.size() == 1 && texts[0].empty() && body.find("input")->is_string()) texts.clear();
   if (std::ssize(texts) > kMaxSubmission) {
     body.refuse("input", fmt::format("has {} texts; the limit is {}", texts.size(), kMaxSubmission));
   }
