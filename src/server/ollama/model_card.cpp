@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "runtime/model_files.hpp"
-#include "server/ollama/disclosure.hpp"
+#include "server/disclosure.hpp"
 
 namespace turing::server::ollama {
 namespace {

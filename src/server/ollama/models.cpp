@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "server/ollama/disclosure.hpp"
+#include "server/disclosure.hpp"
 #include "server/ollama/handlers.hpp"
 #include "server/ollama/model_card.hpp"
 #include "server/ollama/parameters.hpp"

@@ -4,7 +4,7 @@
 #include "base/text.hpp"
 #include "hub/hub.hpp"
 #include "hub/name.hpp"
-#include "server/ollama/disclosure.hpp"
+#include "server/disclosure.hpp"
 #include "server/ollama/handlers.hpp"
 #include "server/ollama/parameters.hpp"
 

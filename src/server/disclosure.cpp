@@ -1,11 +1,11 @@
-#include "server/ollama/disclosure.hpp"
+#include "server/disclosure.hpp"
 
 #include <fmt/ranges.h>
 #include <openssl/sha.h>
 
 #include <array>
 
-namespace turing::server::ollama {
+namespace turing::server {
 
 std::string digest_of(std::string_view description) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
@@ -23,4 +23,4 @@ std::string without_folders(std::string_view message) {
   return text;
 }
 
-}  // namespace turing::server::ollama
+}  // namespace turing::server
