@@ -1,4 +1,5 @@
 import pytest
+from server.gateway import litellm  # noqa: F401
 from server.openai_api.wire import sdk_for
 from server.scripted import write_scripted_model
 from server.serving import CHAT, EMBEDDER, RANKER, Server

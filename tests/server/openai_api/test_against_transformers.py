@@ -3,7 +3,7 @@
 import pytest
 import torch
 from server.openai_api.wire import user
-from server.serving import CHAT
+from server.serving import CHAT, wait_until
 from transformers import AutoModelForCausalLM
 
 MESSAGES = [user("What is the capital of France?")]
@@ -72,7 +72,7 @@ def test_scores_come_before_bias_penalties_and_temperature(sdk, reference, refer
     )
 
 
-def test_a_seeded_request_gives_the_same_bits_alone_among_fifteen_and_from_the_cache(sdk):
+def test_a_seeded_request_gives_the_same_bits_alone_among_fifteen_and_from_the_cache(server, sdk):
     asked = {
         "model": CHAT,
         "messages": [user("Tell a tale of a lantern and a beaver. " * 3)],
@@ -94,6 +94,7 @@ def test_a_seeded_request_gives_the_same_bits_alone_among_fifteen_and_from_the_c
     prompts = [f"Story {'x' * index}:" for index in range(15)]
     with sdk.completions.create(
         model=CHAT, prompt=prompts, max_tokens=4000, stream=True, extra_body={"ignore_eos": True}
-    ) as crowd:
-        next(crowd)
+    ):
+        wait_until(lambda: server.metric("turing_requests_running") == 15)
         assert ask("crowded") == (alone, 0)
+        assert server.metric("turing_requests_running") == 15
