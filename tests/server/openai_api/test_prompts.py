@@ -128,11 +128,11 @@ def test_control_spellings_in_messages_stay_text(server, reference_tokenizer, co
 
 
 @pytest.mark.parametrize("character", ["q", "\n", " ", "山"])
-def test_a_long_run_of_one_character(server, reference_tokenizer, character):
+def test_a_long_run_of_one_character(server, odd_server, reference_tokenizer, character):
     text = character * 150_000
     assert answer(server.post("/tokenize", prompt=text))["tokens"] == reference_tokenizer.encode(text)
-    response = server.post("/v1/chat/completions", messages=after_a_call(text), max_tokens=0)
-    assert response.status_code == 200 or refusal(response)["code"] == "context_length_exceeded"
+    response = odd_server.post("/v1/chat/completions", model="strict", messages=after_a_call(text))
+    assert refusal(response)["code"] == "context_length_exceeded"
 
 
 @pytest.mark.parametrize("text", ["", "se\u00f1or sen\u0303or \ufb01x \u2462", "<|im_start|>🦫 low owl"])
