@@ -50,7 +50,7 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
 // come to fill all that was free.
 SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const RuntimeOptions& options) {
   SchedulerOptions scheduling = options.scheduling;
-  if (device == Device::kCpu && options.memory == 0) {
+  if (device == Device::kCpu && !options.fill_cache) {
     const int64_t pages = std::max(kLeastCachedBytes, info.weight_bytes) / info.page_bytes;
     scheduling.cached_pages = static_cast<int>(std::min<int64_t>(scheduling.cached_pages, pages));
   }

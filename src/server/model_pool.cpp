@@ -206,6 +206,7 @@ ModelPool::Room ModelPool::room_for(const Slot& slot) const {
   const int64_t limit = options_.runtime.memory;
   Room room{options_.runtime, limit > 0 ? limit : host_bytes_};
   room.options.cache_share = slot.cache_share;
+  room.options.fill_cache = limit > 0;
   // The system counts a cache as free until it fills, so what is promised is counted here. A GPU counts its
   // own.
   int64_t promised = 0;
