@@ -142,7 +142,7 @@ def beside_streams(client: Client, count: int, prompts: int) -> tuple[float, lis
             arrivals.append(arrival)
             if done.is_set():
                 return arrivals
-        raise SystemExit("a stream ended before the prompts did; use fewer rounds")
+        raise SystemExit("a stream ended before the prompts did")
 
     streams = [client.arrivals(random_prompt(DEPTH), LONG_PROMPT) for _ in range(count)]
     for stream in streams:
@@ -163,17 +163,22 @@ def median_and_p99(streams: list[list[float]]) -> tuple[float, float]:
 
 
 def measure_mixed(arguments: argparse.Namespace, file: Path) -> dict[str, Any]:
+    solo_rates, shares, quiet_streams, busy_streams = [], [], [], []
     with served(arguments, file) as client:
-        solo_rate = batch_prefill_rate(client, arguments.rounds)
-        rate, streams = beside_streams(client, arguments.streams, arguments.rounds)
-        quiet, busy = median_and_p99(client.streams(len(streams), len(streams[0]))), median_and_p99(streams)
+        for _ in range(arguments.rounds):
+            solo_rates.append(batch_prefill_rate(client, 1))
+            rate, streams = beside_streams(client, arguments.streams, 2)
+            shares.append(rate / solo_rates[-1])
+            busy_streams += streams
+            quiet_streams += client.streams(len(streams), len(streams[0]))
+    quiet, busy = median_and_p99(quiet_streams), median_and_p99(busy_streams)
     return {
         "Streams": arguments.streams,
         "Quiet P50, P99, ms": "{:.1f}, {:.1f}".format(*quiet),
         "With prompts": "{:.1f}, {:.1f}".format(*busy),
         "P99 over quiet P99 (over P50)": f"{busy[1] / quiet[1]:.1f} ({busy[1] / quiet[0]:.1f})",
-        "Prefill alone, tokens/s": f"{solo_rate:.0f}",
-        "Kept": f"{rate / solo_rate:.0%}",
+        "Prefill alone, tokens/s": f"{median(solo_rates):.0f}",
+        "Kept (range)": f"{median(shares):.0%} ({min(shares):.0%}-{max(shares):.0%})",
     }
 
 
@@ -186,7 +191,7 @@ def main() -> None:
     parser.add_argument("--measures", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--turing", type=Path, default=BENCH.parent / "build" / "turing")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=3, help="for mixed, the number of long prompts")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tokens", type=int, default=64, help="for decode, in each stream")
     parser.add_argument("--streams", type=int, default=1, help="for mixed, beside the long prompts")
     arguments = parser.parse_args()

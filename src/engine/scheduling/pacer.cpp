@@ -5,9 +5,9 @@
 namespace turing {
 namespace {
 
-// The automatic target, in plain steps. Two thirds of the time then go to other work, and a step that
-// overshoots by a third still takes under four.
-constexpr double kAutomaticStretch = 3;
+// The automatic target, in plain steps. Over two thirds of the time then go to other work, and a step that
+// overshoots by a fifth still takes under four.
+constexpr double kAutomaticStretch = 3.25;
 // Takes the place of a target that the streams miss even alone.
 constexpr double kLeastStretch = 1.5;
 constexpr int kFirstRows = 8;
