@@ -57,13 +57,14 @@ void Engine::cancel(RequestId id) {
 }
 
 std::vector<Event> Engine::step() {
-  while (scheduler_.crowded() && shed("memory")) {
+  while (scheduler_.crowded() && shed(scheduler_.first_to_shed(), "memory")) {
   }
+  shed(scheduler_.stranded(), "memory");
   const double start = clock_();
   const StepPlan plan = scheduler_.plan([&](int streams) { return pacer_.allowance(streams); });
   if (!plan.empty()) {
     run(plan);
-    if (pacer_.observe(plan.mix, clock_() - start)) shed("time");
+    if (pacer_.observe(plan.mix, clock_() - start)) shed(scheduler_.first_to_shed(), "time");
   }
   return std::exchange(events_, {});
 }
@@ -102,8 +103,7 @@ void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row
   if (const auto reason = reply.finish_reason()) finish(id, *reason);
 }
 
-bool Engine::shed(const char* cause) {
-  const std::optional<RequestId> id = scheduler_.first_to_shed();
+bool Engine::shed(std::optional<RequestId> id, const char* cause) {
   if (id) close({*id, Failed{fmt::format("the request was shed: a higher lane needs the {}", cause), true}});
   return id.has_value();
 }

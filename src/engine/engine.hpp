@@ -45,7 +45,7 @@ class Engine {
  private:
   void run(const StepPlan& plan);
   void deliver(StepPlan::Prediction prediction, std::span<const float> row);
-  bool shed(const char* cause);
+  bool shed(std::optional<RequestId> id, const char* cause);
   void finish(RequestId id, FinishReason reason);
   void close(Event last);
 

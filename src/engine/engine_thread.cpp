@@ -6,12 +6,14 @@
 #include <numeric>
 #include <utility>
 
-#include "engine/turn.hpp"
+#include "engine/device_turn.hpp"
 
 namespace turing {
 namespace {
 
 constexpr double kLongestRetrySeconds = 60;
+// What the device's time costs an engine beside other models, by its highest lane.
+constexpr std::array kTimePrices{1, 4, 16};
 
 int total_down_to(Lane lane, const std::array<int, 3>& by_lane) {
   return std::reduce(by_lane.begin(), by_lane.begin() + static_cast<int>(lane) + 1);
@@ -20,9 +22,10 @@ int total_down_to(Lane lane, const std::array<int, 3>& by_lane) {
 }  // namespace
 
 struct EngineThread::Submission {
-  Submission(std::vector<Request> all, Sink sink)
+  Submission(std::vector<Request> all, Sink sink, int copies)
       : lane(all.front().lane),
-        size(static_cast<int>(all.size())),
+        copies(copies),
+        size(static_cast<int>(all.size()) * copies),
         unseen(size),
         requests(std::move(all)),
         sink(std::make_shared<Sink>(std::move(sink))) {}
@@ -39,9 +42,19 @@ struct EngineThread::Submission {
     abandoned = true;
   }
 
+  // Copies are made only now, so that a waiting submission takes no more memory than its sender's text.
+  Request next_request() {
+    Request& original = requests[fed / copies];
+    const int copy = fed % copies;
+    Request request = copy + 1 < copies ? Request(original) : std::move(original);
+    if (request.sampling.seed) *request.sampling.seed += copy;
+    return request;
+  }
+
   bool has_place() const { return queued && !displaced && !abandoned; }
 
   const Lane lane;
+  const int copies;
   const int size;
   const Clock::time_point arrival = Clock::now();
   std::atomic<bool> abandoned = false;
@@ -82,12 +95,12 @@ EngineThread::~EngineThread() {
   thread_.join();
 }
 
-EngineThread::Ticket EngineThread::submit(std::vector<Request> requests, Sink sink) {
-  if (requests.empty() || requests.size() > kMaxSubmission) {
-    fail("a request has {} prompts, but must have 1 to {}", requests.size(), kMaxSubmission);
+EngineThread::Ticket EngineThread::submit(std::vector<Request> requests, Sink sink, int copies) {
+  if (const int64_t size = std::ssize(requests) * copies; size < 1 || size > kMaxSubmission) {
+    fail("a request has {} prompts and choices, but must have 1 to {}", size, kMaxSubmission);
   }
   for (const Request& request : requests) engine_.validate(request);
-  auto submission = std::make_shared<Submission>(std::move(requests), std::move(sink));
+  auto submission = std::make_shared<Submission>(std::move(requests), std::move(sink), copies);
   const std::lock_guard lock(mutex_);
   if (failure_) throw Error(*failure_);
   make_room(submission->lane);
@@ -167,12 +180,15 @@ void EngineThread::run() {
 }
 
 void EngineThread::serve() {
-  for (Turn turn(engine_.device());; turn.pass()) {
+  DeviceTurn turn(engine_.device());
+  while (true) {
     std::unique_lock lock(mutex_);
     if (stopping_ || submissions_.empty()) return;
     const Submissions current = submissions_;
     lock.unlock();
+    Lane highest = Lane::kBackground;
     for (const auto& submission : current) {
+      highest = std::min(highest, submission->lane);
       if (submission->abandoned || submission->displaced) {
         withdraw(*submission, {"the queue was full, and a higher lane took this request's place", true});
       } else {
@@ -180,13 +196,14 @@ void EngineThread::serve() {
       }
     }
     step();
+    turn.pass(kTimePrices[static_cast<int>(highest)]);
   }
 }
 
 // The engine holds no more of a submission than could run at once, so later ones need not wait for all of it.
 void EngineThread::feed(Submission& submission) {
   while (submission.fed < submission.size && std::ssize(submission.live) < engine_.limits().sequences) {
-    const RequestId id = engine_.submit(std::move(submission.requests[submission.fed]));
+    const RequestId id = engine_.submit(submission.next_request());
     routes_[id] = {&submission, submission.fed++};
     submission.live.push_back(id);
   }

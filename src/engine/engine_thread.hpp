@@ -58,7 +58,8 @@ class EngineThread {
 
   // Takes all of the requests or throws `TooLong`, `Overloaded` or `Error`. Together they have one place in
   // the queue, in the lane of the first. From a full queue they displace the youngest of a lower lane.
-  Ticket submit(std::vector<Request> requests, Sink sink);
+  // Each runs `copies` times, with successive seeds; its events have the index request * copies + copy.
+  Ticket submit(std::vector<Request> requests, Sink sink, int copies = 1);
 
   // As of the last step, but counting every submission so far.
   EngineLoad load() const;

@@ -11,12 +11,6 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-void check_token(const char* field, int64_t token, int vocabulary) {
-  if (token < 0 || token >= vocabulary) {
-    fail("{} holds token {}, but the vocabulary runs from 0 to {}", field, token, vocabulary - 1);
-  }
-}
-
 // Callers state what must hold, so NaN fails every check.
 template <class Number>
 void check(const char* field, Number value, bool holds, const char* expected) {
@@ -41,15 +35,25 @@ void check_sampling(const Sampling& s, int vocabulary) {
 
 void check_stops(const std::vector<std::string>& stops) {
   if (stops.size() > kMaxStops) fail("stop has {} strings; the limit is {}", stops.size(), kMaxStops);
+  size_t bytes = 0;
   for (const std::string& stop : stops) {
+    bytes += stop.size();
     if (stop.empty() || stop.size() > kMaxStopBytes) {
       fail("a stop string has {} bytes, but must have 1 to {}", stop.size(), kMaxStopBytes);
     }
     tokenizer::require_utf8(stop, "a stop string");
   }
+  if (bytes > kMaxBytesOfAllStops)
+    fail("stop has {} bytes in all; the limit is {}", bytes, kMaxBytesOfAllStops);
 }
 
 }  // namespace
+
+void check_token(std::string_view field, int64_t token, int vocabulary) {
+  if (token < 0 || token >= vocabulary) {
+    fail("{} holds token {}, but the vocabulary runs from 0 to {}", field, token, vocabulary - 1);
+  }
+}
 
 void validate_prompt(const Request& request, int vocabulary, int context) {
   if (request.prompt.empty()) fail("the prompt is empty");
@@ -67,6 +71,9 @@ void validate_prompt(const Request& request, int vocabulary, int context) {
 void validate_settings(const Request& request, int vocabulary) {
   check_sampling(request.sampling, vocabulary);
   check_stops(request.stop);
+  if (request.end_tokens.size() > kMaxEndTokens) {
+    fail("there are {} stop tokens; the limit is {}", request.end_tokens.size(), kMaxEndTokens);
+  }
   if (request.max_tokens) check("max_tokens", *request.max_tokens, *request.max_tokens >= 0, "at least 0");
   check("min_tokens", request.min_tokens,
         request.min_tokens >= 0 && request.min_tokens <= request.max_tokens.value_or(request.min_tokens),

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/error.hpp"
@@ -66,9 +67,12 @@ class TooLong : public Error {
 inline constexpr int kMaxLogprobs = 100;
 inline constexpr int kMaxStops = 256;
 inline constexpr int kMaxStopBytes = 1024;
+inline constexpr int kMaxBytesOfAllStops = 16384;
+inline constexpr int kMaxEndTokens = 256;
 inline constexpr int kMaxScopeBytes = 4096;
 
-// Both fail, naming the field, on what a model with this vocabulary and context cannot serve.
+// All fail, naming the field, on what a model with this vocabulary and context cannot serve.
+void check_token(std::string_view field, int64_t token, int vocabulary);
 void validate_prompt(const Request& request, int vocabulary, int context);
 void validate_settings(const Request& request, int vocabulary);
 

@@ -11,6 +11,8 @@ namespace {
 
 // A context shortened below this would hold no useful prompt.
 constexpr int kLeastContext = 256;
+// A cache may exceed its share to hold this much.
+constexpr int kUsefulContext = 4096;
 // Slots are numbered with 32 bits.
 constexpr int64_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
 
@@ -44,10 +46,11 @@ CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
         format_bytes(pages_for(least) * demand.page_bytes), least, format_bytes(free_bytes)));
   }
   const int64_t room = std::min((free_bytes - bytes_with(demand, 0)) / demand.page_bytes, kMaxPages);
-  const int64_t context =
-      demand.context > 0 ? demand.context : std::min<int64_t>(demand.model_context, room * kPageTokens);
-  const int64_t one = pages_for(context);
   const auto share = static_cast<int64_t>(static_cast<double>(room) * demand.cache_share);
+  const int64_t fitting = std::min(room, std::max<int64_t>(share, pages_for(kUsefulContext))) * kPageTokens;
+  const int64_t context =
+      demand.context > 0 ? demand.context : std::min<int64_t>(demand.model_context, fitting);
+  const int64_t one = pages_for(context);
   return {static_cast<int>(context), static_cast<int>(std::clamp(share, one, one * demand.sequences))};
 }
 
@@ -55,7 +58,8 @@ std::string format_bytes(int64_t bytes) {
   const auto amount = static_cast<double>(bytes);
   if (amount >= 1e9) return fmt::format("{:.2f} GB", amount / 1e9);
   if (amount >= 1e6) return fmt::format("{:.0f} MB", amount / 1e6);
-  return fmt::format("{:.0f} kB", amount / 1e3);
+  if (amount >= 1e3) return fmt::format("{:.0f} kB", amount / 1e3);
+  return fmt::format("{} B", bytes);
 }
 
 }  // namespace turing

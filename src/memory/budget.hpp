@@ -18,7 +18,7 @@ struct MemoryDemand {
   int model_context;
   int context = 0;  // 0 for the model's own, or as much of it as fits
   int sequences = 1;
-  double cache_share = 1;     // of what the weights leave; one full context may take more
+  double cache_share = 1;     // of what the weights leave; a short or given context may take more
   int64_t scratch_bytes = 0;  // beyond what any model of this size takes
 };
 

@@ -20,7 +20,7 @@ struct RuntimeOptions {
   int context = 0;                // 0 for the model's own, or as much of it as fits
   int sequences = 1;              // that run at once; more requests wait their turn
   int64_t memory = 0;             // bytes for weights, scratch and cache; 0 for what is free
-  double cache_share = 1;         // of what the weights leave; one full context may take more
+  double cache_share = 1;         // of what the weights leave; a short or given context may take more
   bool fill_cache = false;        // lets old prompts take every page, even where unused ones cost nothing
   SchedulerOptions scheduling;
   // Hears of choices that a user would not expect, a line at a time.

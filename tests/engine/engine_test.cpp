@@ -127,6 +127,8 @@ TEST(BadRequest, IsNamedAndFailsAlone) {
       {{.prompt = {1}, .sampling = {.repetition_window = -1}}, "repetition_window is -1"},
       {{.prompt = {1}, .second_text = 2}, "second_text is 2"},
       {{.prompt = {1}, .cache_scope = std::string(kMaxScopeBytes + 1, 'a')}, "4097 bytes"},
+      {{.prompt = {1}, .end_tokens = std::vector<Token>(257)}, "257 stop tokens"},
+      {{.prompt = {1}, .stop = std::vector(17, std::string(1000, 'a'))}, "17000 bytes in all"},
       {{.prompt = {1}, .stop = {""}}, "a stop string has 0 bytes"},
       {{.prompt = {1}, .stop = {"\xC5"}}, "UTF-8"},
       {{.prompt = {1}, .stop = std::vector<std::string>(kMaxStops + 1, "a")}, "stop has 257 strings"},

@@ -20,11 +20,15 @@ Request ask(Token token, int max_tokens, Lane lane = Lane::kInteractive) {
 
 class Client {
  public:
-  Client(EngineThread& thread, const std::vector<Request>& requests) : outcomes_(requests.size()) {
-    ticket = thread.submit(requests, [this](const Event& event) {
-      outcomes_.at(event.request).hear(event);
-      if (outcomes_[event.request].over() && ++over_ == outcomes_.size()) done_.release();
-    });
+  Client(EngineThread& thread, const std::vector<Request>& requests, int copies = 1)
+      : outcomes_(requests.size() * copies) {
+    ticket = thread.submit(
+        requests,
+        [this](const Event& event) {
+          outcomes_.at(event.request).hear(event);
+          if (outcomes_[event.request].over() && ++over_ == outcomes_.size()) done_.release();
+        },
+        copies);
   }
 
   std::vector<Outcome> wait() {
@@ -68,6 +72,17 @@ TEST(EngineThread, AnswersEachRequestOfASubmissionUnderItsIndex) {
   for (int index = 0; index < 20; ++index) {
     const Outcome alone = FakeEngine().run(requests[index]);
     for (const auto& each : outcomes) EXPECT_EQ(each[index].tokens, alone.tokens);
+  }
+}
+
+TEST(EngineThread, CopiesOfARequestHaveSuccessiveSeeds) {
+  FakeEngine fake;
+  EngineThread thread(fake.engine);
+  const std::vector<Outcome> outcomes = Client(thread, {ask(10, 9), ask(20, 9)}, 3).wait();
+  for (int index = 0; index < 6; ++index) {
+    Request request = ask(index < 3 ? 10 : 20, 9);
+    *request.sampling.seed += index % 3;
+    EXPECT_EQ(outcomes[index].tokens, FakeEngine().run(request).tokens);
   }
 }
 

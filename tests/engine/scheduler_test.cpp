@@ -40,15 +40,16 @@ TEST(Chunks, RideBesideAStreamAtTheirLanesSize) {
   }
 }
 
-TEST(Chunks, ShrinkToTheAllowanceAndAsAttentionGrows) {
+TEST(Chunks, ShrinkToTheAllowanceAtOnceAndGrowBackGradually) {
   Scheduler scheduler(kWide, 1024, {.row = 1000});
   scheduler.add(0, ask(0, 1000, 9, kBatch));
   scheduler.add(1, ask(1, 1, 99));
   EXPECT_THAT(next_rows(scheduler, 0), ElementsAre(1));
-  EXPECT_THAT(next_rows(scheduler, 1), ElementsAre(1, 4));
   EXPECT_THAT(next_rows(scheduler, 21'000), ElementsAre(1, 20));
   for (int step = 0; step < 3; ++step) next_rows(scheduler);
   EXPECT_THAT(next_rows(scheduler, 21'000), ElementsAre(1, 11));
+  EXPECT_THAT(next_rows(scheduler, 1), ElementsAre(1, 4));
+  EXPECT_THAT(next_rows(scheduler, 21'000), ElementsAre(1, 5));
 }
 
 TEST(Chunks, LetAShortPromptPassALongOne) {
@@ -106,18 +107,32 @@ TEST(Admission, PreemptsTheLowestLaneWhichResumesFromItsPages) {
 }
 
 TEST(Admission, StarvesNoLaneUnderAnEndlessStreamOfInteractiveRequests) {
-  FakeEngine fake({.rows = 16, .sequences = 1, .outputs = 1, .context = 128}, 4);
+  FakeEngine fake({.rows = 32, .sequences = 2, .outputs = 2, .context = 256}, 8);
   const RequestId batch = fake.engine.submit(ask(0, 80, 40, kBatch));
   const RequestId background = fake.engine.submit(ask(1, 80, 40, kBackground));
   int interactive = 0;
   for (int step = 0; step < 2300; ++step) {
     // Each of these takes every page.
-    if (fake.engine.load().waiting[0] == 0) fake.engine.submit(ask(2 + interactive++ % 200, 120, 2));
+    if (fake.engine.load().waiting[0] == 0) fake.engine.submit(ask(2 + interactive++ % 200, 250, 2));
     fake.step();
   }
   EXPECT_EQ(fake.outcomes[batch].tokens.size(), 40);
   EXPECT_EQ(fake.outcomes[background].tokens.size(), 40);
   EXPECT_GT(interactive, 230);
+}
+
+TEST(Admission, NeverPutsARequestForMostOfThePagesAheadOfInteractiveOnesButAnswersIt) {
+  FakeEngine fake({.rows = 32, .sequences = 2, .outputs = 2, .context = 256}, 8);
+  fake.model.predict = [](auto, auto) {};
+  const RequestId large = fake.engine.submit(ask(0, 230, 9, kBatch));
+  int steps = 0;
+  for (; steps < 9000 && !fake.outcomes[large].over(); ++steps) {
+    ASSERT_EQ(fake.engine.load().running[1], 0);
+    fake.engine.submit(ask(1, 1, 1));
+    fake.step();
+  }
+  EXPECT_TRUE(fake.outcomes[large].shed);
+  EXPECT_GT(steps, 8000);
 }
 
 TEST(Shedding, TakesTheLowestLaneFirstWhenRunningRequestsGrowPastNinetyFivePercent) {

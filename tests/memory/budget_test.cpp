@@ -33,10 +33,13 @@ TEST(Budget, HonoursOrRefusesAContextThatWasAskedFor) {
   EXPECT_FAILS(plan_cache(demand(8193), 9000 * kMegabyte), "8193 tokens is more than the model's 8192");
 }
 
-TEST(Budget, TakesItsShareButAtLeastOneContext) {
+TEST(Budget, TakesItsShareButHoldsAUsefulOrGivenContext) {
   MemoryDemand sharing = demand(0, 16);
   sharing.cache_share = 0.25;
   EXPECT_EQ(plan_cache(sharing, 5200 * kMegabyte).pages, 1000);
+  EXPECT_EQ(plan_cache(sharing, 2000 * kMegabyte).context, 200 * 32);
+  EXPECT_EQ(plan_cache(sharing, 1600 * kMegabyte).context, 4096);
+  sharing.context = 8192;
   EXPECT_EQ(plan_cache(sharing, 1600 * kMegabyte).pages, 256);
 }
 

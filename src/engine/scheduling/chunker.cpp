@@ -30,7 +30,13 @@ class Chunker::Step {
     take_row(sequence);
   }
 
-  void allow(Work work) { allowance_ = work; }
+  void allow(Work work, int rows) {
+    allowance_ = work;
+    if (work != kUnlimitedWork) paced_rows_ = rows;
+  }
+
+  int extra_rows() const { return extra_rows_; }
+  bool used_its_allowance() const { return used_its_allowance_; }
 
   // Returns whether the lane advanced: one of its prompts if it has any, else one of its replies.
   bool serve(Sequences& sequences, int lane) {
@@ -78,7 +84,12 @@ class Chunker::Step {
     for (; granted < most && sequence.remaining() > 0 && rows_ > 0; ++granted) {
       const bool output = sequence.computed >= sequence.next_output;
       const Work work = rules_.row + sequence.computed + (output ? rules_.output : 0);
-      if ((output && outputs_ == 0) || (granted >= least && plan_.mix.extra + work > limit)) break;
+      if (output && outputs_ == 0) break;
+      if (granted >= least && (plan_.mix.extra + work > limit || extra_rows_ >= paced_rows_)) {
+        used_its_allowance_ |= limit == allowance_;
+        break;
+      }
+      ++extra_rows_;
       plan_.mix.extra += work;
       plan_.mix.overdrawn = plan_.mix.extra > allowance_;
       plan_.mix.lower_lanes |= sequence.lane != Lane::kInteractive;
@@ -120,6 +131,9 @@ class Chunker::Step {
   int rows_;  // these two are what is left
   int outputs_;
   Work allowance_ = kUnlimitedWork;
+  int paced_rows_ = std::numeric_limits<int>::max();
+  int extra_rows_ = 0;
+  bool used_its_allowance_ = false;
   bool has_prompt_ = false;
   std::vector<Chunk> chunks_;
 };
@@ -132,7 +146,7 @@ void Chunker::fill(StepPlan& plan, std::array<Sequences, 3>& running, Allowance 
   }
   const Work work = plan.mix.streams > 0 ? allowance(plan.mix.streams) : kUnlimitedWork;
   if (work > 0) {
-    step.allow(work);
+    step.allow(work, most_paced_rows_);
     std::array order{0, 1, 2};
     for (const int lane : {2, 1}) {
       if (passed_over_[lane] < kPatience[lane]) continue;
@@ -143,6 +157,9 @@ void Chunker::fill(StepPlan& plan, std::array<Sequences, 3>& running, Allowance 
     for (const int lane : order)
       passed_over_[lane] = step.serve(running[lane], lane) ? 0 : passed_over_[lane] + 1;
   }
+  // Work is only an estimate, and errs when a new prompt's positions differ from the last one's. Chunks that
+  // grow gradually let the allowance be corrected before a step is far too long.
+  if (step.used_its_allowance()) most_paced_rows_ = step.extra_rows() + step.extra_rows() / 8 + 1;
   step.write();
 }
 

@@ -38,6 +38,7 @@ class Chunker {
   StepLimits limits_;
   RowRules rules_;
   int64_t steps_ = 0;
+  int most_paced_rows_ = kChunkRows[0];
   std::array<int, 3> passed_over_{};  // steps in a row, by lane
 };
 

@@ -16,6 +16,10 @@ constexpr int kShedPercent = 95;
 // all its pages were lost in between.
 constexpr std::array kOverdueSteps{0, 256, 1024};
 constexpr int kShelteredOutputs = 32;
+// One that needs over half the pages would lock the higher lanes out, so it waits for a lull, up to this
+// long.
+constexpr int kShelterPercent = 50;
+constexpr int kStrandedSteps = 8192;
 // Fewer shared tokens than this are sooner computed than waited for.
 constexpr int kWorthWaitingFor = 8;
 
@@ -77,6 +81,15 @@ std::optional<RequestId> Scheduler::first_to_shed() const {
 }
 
 bool Scheduler::crowded() const { return beyond(kShedPercent, pages_after(0)); }
+
+std::optional<RequestId> Scheduler::stranded() const {
+  for (const Sequences& lane : waiting_) {
+    if (lane.empty()) continue;
+    const Sequence& oldest = lane.begin()->second;
+    if (oldest.steps_waited >= kStrandedSteps && oldest.sheltered == 0) return oldest.id;
+  }
+  return std::nullopt;
+}
 
 StepPlan Scheduler::plan(Allowance allowance) {
   StepPlan plan;
@@ -165,7 +178,9 @@ void Scheduler::shelter_overdue() {
     if (waiting_[lane].empty()) continue;
     Sequence& oldest = waiting_[lane].begin()->second;
     if (!running_[lane].empty() && running_[lane].begin()->first < oldest.id) continue;
-    if (++oldest.steps_waited >= kOverdueSteps[lane]) oldest.sheltered = kShelteredOutputs;
+    if (++oldest.steps_waited < kOverdueSteps[lane]) continue;
+    const bool is_large = beyond(kShelterPercent, missing_pages(oldest, kShelteredOutputs));
+    oldest.sheltered = is_large ? 0 : kShelteredOutputs;
   }
 }
 

@@ -28,6 +28,9 @@ class Scheduler {
   // Running sequences are about to hold more than 95% of the pages.
   bool crowded() const;
 
+  // One that has waited very long for higher lanes, and is too large to be put ahead of them.
+  std::optional<RequestId> stranded() const;
+
   // The next step, which counts as computed from here on. Empty only when there are no sequences.
   StepPlan plan(Allowance allowance);
 

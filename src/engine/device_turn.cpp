@@ -1,4 +1,4 @@
-#include "engine/turn.hpp"
+#include "engine/device_turn.hpp"
 
 #include <condition_variable>
 #include <map>
@@ -6,8 +6,8 @@
 
 namespace turing {
 
-struct Turn::Line {
-  void wait(Turn& turn, std::unique_lock<std::mutex>& lock) {
+struct DeviceTurn::Line {
+  void wait(DeviceTurn& turn, std::unique_lock<std::mutex>& lock) {
     const auto place = waiting.emplace(turn.used_, &turn);
     freed.wait(lock, [&] { return !taken && waiting.begin() == place; });
     waiting.erase(place);
@@ -23,32 +23,32 @@ struct Turn::Line {
 
   std::mutex mutex;
   std::condition_variable freed;
-  std::multimap<Clock::duration, Turn*> waiting;  // by the time that each has used
-  Clock::duration least_used{};                   // where a newcomer starts: idleness earns no credit
+  std::multimap<Clock::duration, DeviceTurn*> waiting;  // by the time that each has used
+  Clock::duration least_used{};                         // where a newcomer starts: idleness earns no credit
   bool taken = false;
 };
 
-Turn::Line& Turn::line_of(const std::string& device) {
+DeviceTurn::Line& DeviceTurn::line_of(const std::string& device) {
   static std::mutex mutex;
   static std::map<std::string, Line> lines;
   const std::lock_guard lock(mutex);
   return lines[device];
 }
 
-Turn::Turn(const std::string& device) : line_(line_of(device)) {
+DeviceTurn::DeviceTurn(const std::string& device) : line_(line_of(device)) {
   std::unique_lock lock(line_.mutex);
   used_ = line_.least_used;
   line_.wait(*this, lock);
 }
 
-Turn::~Turn() {
+DeviceTurn::~DeviceTurn() {
   const std::lock_guard lock(line_.mutex);
   line_.release();
 }
 
-void Turn::pass() {
+void DeviceTurn::pass(int price) {
   std::unique_lock lock(line_.mutex);
-  used_ += Clock::now() - since_;
+  used_ += (Clock::now() - since_) * price;
   line_.release();
   line_.wait(*this, lock);
 }
