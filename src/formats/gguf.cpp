@@ -133,6 +133,7 @@ class HeaderReader {
 uint32_t read_version(HeaderReader& reader, const File& file) {
   constexpr uint32_t kMagic = 0x46554747;  // "GGUF"
   const std::string path = file.path().string();
+  refuse_lfs_pointer(file);
   if (file.size() < sizeof kMagic || reader.number<uint32_t>() != kMagic)
     fail("{} is not a GGUF file; for a Hugging Face model, name its folder", path);
   const auto version = reader.number<uint32_t>();

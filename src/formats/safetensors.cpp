@@ -13,10 +13,9 @@ constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
 
 std::string read_header(const File& file) {
   const std::string path = file.path().string();
+  refuse_lfs_pointer(file);
   uint64_t length = 0;
   file.read(0, std::as_writable_bytes(std::span(&length, 1)));
-  if (std::string_view(reinterpret_cast<const char*>(&length), sizeof length) == "version ")
-    fail("{} is a Git LFS pointer, not the weights; run git lfs pull", path);
   if (length > kMaxHeaderBytes)
     fail("{} is not a safetensors file: its header would have {} bytes", path, length);
   if (length > file.size() - sizeof length) fail("{} is truncated, in its header", path);

@@ -51,6 +51,14 @@ void check_disjoint(const TensorTable& table) {
   }
 }
 
+void refuse_lfs_pointer(const File& file) {
+  constexpr std::string_view kOpening = "version ";
+  std::string opening(std::min<uint64_t>(file.size(), kOpening.size()), '\0');
+  file.read(0, std::as_writable_bytes(std::span(opening)));
+  if (opening == kOpening)
+    fail("{} is a Git LFS pointer, not the weights; run git lfs pull", file.path().string());
+}
+
 std::optional<ElementType> element_type_named(std::string_view name) {
   const auto* found = std::ranges::find(kElementTypes, name, &ElementInfo::name);
   return found == kElementTypes.end() ? std::nullopt : std::optional(found->type);

@@ -47,6 +47,9 @@ void add_tensor(TensorTable& table, StoredTensor tensor);
 // Fails if two tensors of one file share bytes.
 void check_disjoint(const TensorTable& table);
 
+// Fails on what git leaves in the place of a large file that it has not fetched.
+void refuse_lfs_pointer(const File& file);
+
 std::optional<ElementType> element_type_named(std::string_view name);
 
 // "[576, 1536]"

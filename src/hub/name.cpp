@@ -45,13 +45,12 @@ bool is_name_part(std::string_view part) {
 
 // What follows the repository in an address: nothing, tree/REVISION, or blob|resolve/REVISION/FILE.
 bool read_page(std::string_view page, ModelName& name) {
-  page = take_until(page, "?#");
   if (page.empty()) return true;
   if (!drop_prefix(page, "tree/") && !drop_prefix(page, "blob/") && !drop_prefix(page, "resolve/"))
     return false;
   name.revision = take_until(page, "/");
   drop_prefix(page, "/");
-  name.tag = page;
+  if (upper(page).ends_with(".GGUF")) name.tag = page;  // any other file stands for its repository
   return is_confined(name.revision);
 }
 
@@ -92,6 +91,7 @@ bool is_meant_as_path(std::string_view text) {
 std::optional<ModelName> try_parse_name(std::string_view text) {
   std::string_view rest = text;
   const bool has_host = drop_host(rest);
+  if (has_host) rest = take_until(rest, "?#");
   ModelName name;
   name.repository = take_until(rest, "/");
   if (drop_prefix(rest, "/")) name.repository.append("/").append(take_until(rest, "/:@"));

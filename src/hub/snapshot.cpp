@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "formats/sentence_transformers.hpp"
 #include "hub/gguf_files.hpp"
 
@@ -81,6 +82,10 @@ Selection select_files(const Snapshot& snapshot, const ModelName& name, Require 
     if (!has_safetensors(listing))
       fail("{} cannot run: it has no {} and no GGUF model", name.text(), kWeights);
     return select_safetensors(snapshot, name, require);
+  }
+  if (models.empty() && has_safetensors(listing)) {
+    fail("{} has no GGUF model; drop the tag, and --quant {} quantises its weights as they load",
+         name.repository, printable(name.tag));
   }
   const Paths& parts = choose_gguf(models, name).parts;
   expect_listed(snapshot, name, parts);

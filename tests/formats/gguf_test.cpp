@@ -51,6 +51,7 @@ TEST_F(GgufFile, ReadsFieldsAndTensorsOfBothVersions) {
 
 TEST_F(GgufFile, RefusesOtherFilesAndVersions) {
   EXPECT_FAILS(read(""), "not a GGUF file");
+  EXPECT_FAILS(read("version https://git-lfs.github.com/spec/v1"), "Git LFS");
   EXPECT_FAILS(read("<!DOCTYPE html>"), "not a GGUF file");
   gguf.version = 1;
   EXPECT_FAILS(read(gguf.bytes()), "version 1");

@@ -131,7 +131,7 @@ def test_the_default_is_a_type_that_runs(hub, client, files):
         (gguf_files("m-Q2_K.gguf"), "", "only unsupported GGUF types: Q2_K"),
         (gguf_files("a-Q4_0.gguf", "b-Q4_0.gguf"), "", "use one as the tag: a-Q4_0.gguf, b-Q4_0.gguf"),
         (gguf_files("m-00001-of-00002.gguf"), "", "it has no m-00002-of-00002.gguf"),
-        (folder_model(), ":Q4_0", "no GGUF model"),
+        (folder_model(), ":Q4_0", "no GGUF model; drop the tag, and --quant Q4_0"),
         (gguf_files("pytorch_model.bin", "model.onnx"), "", "no model.safetensors and no GGUF model"),
         (folder_model({"config.json": None}), "", "no config.json"),
         (folder_model({"tokenizer.json": None}), "", "no tokenizer.json"),
@@ -264,3 +264,9 @@ def test_an_encoder_that_cannot_run_is_refused_before_its_weights(hub, client, f
 def test_mixes_of_supported_types_are_taken(hub, client, tag):
     hub.publish("org/repo", gguf_files("m-Q4_0.gguf", f"m-{tag}.gguf"))
     assert client.locate(f"org/repo:{tag}").name == f"m-{tag}.gguf"
+
+
+@pytest.mark.parametrize("page", ["?library=transformers", "/#usage", "/blob/main/model.safetensors"])
+def test_other_pages_mean_the_repository(hub, client, page):
+    commit = hub.publish("org/repo", folder_model())
+    assert client.locate("https://huggingface.co/org/repo" + page) == client.folder / "snapshots" / commit

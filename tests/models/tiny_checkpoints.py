@@ -170,6 +170,7 @@ def _add_llama_settings(writer, model):
         writer.add_rope_scaling_factor(scaling["factor"])
     if scaling["rope_type"] == "yarn":
         writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
+        writer.add_rope_scaling_yarn_attn_factor(0.5)  # from an attn_factor, which changes nothing
     if scaling["rope_type"] == "llama3":
         plain = scaling["rope_theta"] ** -(np.arange(0, head_width, 2) / head_width)
         divisors = plain / model.model.rotary_emb.inv_freq.numpy()
