@@ -46,14 +46,14 @@ void eval_perplexity(const PerplexityFlags& flags) {
   if (text.text.empty()) fail("{} is empty", flags.text);
   text.quoted = {{0, text.text.size()}};
 
-  ModelFiles files = open_model(flags.model.name, flags.model.quant, download_progress());
+  ModelFiles files = open_generator(flags.model.name, flags.model.quant, download_progress());
   RuntimeOptions options = flags.model.runtime;
   if (options.context == 0) options.context = std::min(kDefaultContext, files.info.context);
   const std::vector<Chunk> chunks = tokenize(files, text, options.context, flags.chunks);
 
   std::optional<Runtime> baseline;
   if (flags.baseline) {
-    ModelFiles other = open_model(*flags.baseline, "", download_progress());
+    ModelFiles other = open_generator(*flags.baseline, "", download_progress());
     if (other.info.vocabulary != files.info.vocabulary) {
       fail("the baseline has a vocabulary of {} tokens, but the model has {}", other.info.vocabulary,
            files.info.vocabulary);

@@ -5,16 +5,26 @@
 #include "cli/terminal.hpp"
 
 namespace turing::cli {
+namespace {
 
-void show(const ModelFlags& flags) {
-  const ModelFiles files = open_model(flags.name, flags.quant, download_progress());
-  const ModelInfo& info = files.info;
+void show_generation(const ModelFiles& files) {
   const Sampling& sampling = files.defaults.sampling;
   std::vector<std::string> end_tokens;
   for (const Token token : files.defaults.end_tokens) {
     end_tokens.push_back(fmt::format("{} {}", token, files.text.tokenizer->bytes(token)));
   }
+  print_field("chat template", files.text.chat_template.empty() ? "no" : "yes");
+  print_field("end tokens", end_tokens.empty() ? "none" : fmt::format("{}", fmt::join(end_tokens, ", ")));
+  print_field("sampling", fmt::format("temperature {}, top-k {}, top-p {}, min-p {}, repetition penalty {}",
+                                      sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
+                                      sampling.repetition_penalty));
+}
 
+}  // namespace
+
+void show(const ModelFlags& flags) {
+  const ModelFiles files = open_model(flags.name, flags.quant, download_progress());
+  const ModelInfo& info = files.info;
   print_field("path", files.path.string());
   print_field("format", files.checkpoint->describe());
   print_field("family", info.family);
@@ -26,11 +36,12 @@ void show(const ModelFlags& flags) {
   print_field("vocabulary", fmt::format("{} tokens", info.vocabulary));
   print_field("context", fmt::format("{} tokens, with {} of cache when full", info.context,
                                      format_bytes(pages_for(info.context) * info.page_bytes)));
-  print_field("chat template", files.text.chat_template.empty() ? "no" : "yes");
-  print_field("end tokens", end_tokens.empty() ? "none" : fmt::format("{}", fmt::join(end_tokens, ", ")));
-  print_field("sampling", fmt::format("temperature {}, top-k {}, top-p {}, min-p {}, repetition penalty {}",
-                                      sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
-                                      sampling.repetition_penalty));
+  if (info.task == Task::kGenerate) show_generation(files);
+  if (info.task == Task::kRank) print_field("task", "ranks documents for a query");
+  if (info.task == Task::kEmbed) {
+    print_field("task", fmt::format("makes embeddings of {} numbers{}", info.output_width,
+                                    info.normalizes ? ", of unit length" : ""));
+  }
 }
 
 }  // namespace turing::cli

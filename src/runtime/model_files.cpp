@@ -43,10 +43,11 @@ ModelFiles open_model(std::string_view name, std::string_view quant, const hub::
   return files;
 }
 
-void require_generator(const ModelInfo& info) {
-  if (info.task == Task::kGenerate) return;
-  const bool embeds = info.task == Task::kEmbed;
-  fail("the model {} and does not write text; `turing serve` offers it at {}",
+ModelFiles open_generator(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress) {
+  ModelFiles files = open_model(name, quant, on_progress);
+  if (files.info.task == Task::kGenerate) return files;
+  const bool embeds = files.info.task == Task::kEmbed;
+  fail("{} {} and does not write text; turing serve offers it at {}", printable(name),
        embeds ? "makes embeddings" : "ranks documents", embeds ? "/v1/embeddings" : "/v1/rerank");
 }
 

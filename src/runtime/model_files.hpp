@@ -25,7 +25,7 @@ struct ModelFiles {
 ModelFiles open_model(std::string_view name, std::string_view quant = "",
                       const hub::OnProgress& on_progress = {});
 
-// Fails, saying what the model is for, unless it writes text.
-void require_generator(const ModelInfo& info);
+// As `open_model`, but fails, saying what the model is for, unless it writes text.
+ModelFiles open_generator(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress);
 
 }  // namespace turing

@@ -253,6 +253,25 @@ def test_show_describes_the_model(turing, smol):
     assert fields["end tokens"] == "2 <|im_end|>"
 
 
+@pytest.mark.parametrize(
+    ("repository", "task", "route"),
+    [
+        ("sentence-transformers/all-MiniLM-L6-v2", "makes embeddings of 384 numbers", "/v1/embeddings"),
+        ("cross-encoder/ms-marco-MiniLM-L6-v2", "ranks documents", "/v1/rerank"),
+    ],
+)
+def test_a_model_that_writes_no_text_says_what_it_is_for(turing, repository, task, route):
+    assert task in turing("show", repository)[0]
+    for command in [
+        ("run", repository, "Hi"),
+        ("bench", repository),
+        ("eval", "perplexity", repository, "--text", __file__),
+    ]:
+        output, errors = turing(*command, status=1)
+        assert (output, errors.count("\n")) == ("", 1)
+        assert errors.endswith(f"does not write text; turing serve offers it at {route}\n")
+
+
 def test_pull_list_and_rm(turing, tmp_path):
     with closing(MockHub()) as hub:
         hub.publish("org/repo", folder_model())
