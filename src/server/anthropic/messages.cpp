@@ -5,7 +5,7 @@
 #include "server/anthropic/handlers.hpp"
 #include "server/anthropic/message_writer.hpp"
 #include "server/generation.hpp"
-#include "server/sampling_fields.hpp"
+#include "server/openai/parameters.hpp"
 #include "server/turn.hpp"
 
 // Fields that nothing here reads are let through: agents send those of every new beta to any server.
@@ -18,13 +18,22 @@ void refuse_hosted_features(Fields& body) {
   body.allow_only("mcp_servers", "[]");
 }
 
-void refuse_tools(Fields& body) {
-  body.allow_only("tools", "[]");
-  if (std::optional<Fields> choice = body.object("tool_choice")) {
-    const auto type = choice->require<std::string>("type");
-    if (type != "auto" && type != "none")
-      body.refuse("tool_choice", "asks for a call, which is not supported");
-  }
+// Other servers take these on this route, so a client may count on them.
+void refuse_extensions(Fields& body) {
+  for (const char* name : {"chat_template", "chat_template_kwargs", "reasoning_effort"})
+    body.allow_only(name, "null");
+  body.allow_only("n", "1");
+  body.allow_only("logprobs", "false");
+}
+
+// Tools that the model may not call are only shown to it.
+void refuse_tool_use(Fields& body) {
+  std::optional<Fields> choice = body.object("tool_choice");
+  const std::string type = choice ? choice->require<std::string>("type") : "auto";
+  if (type == "none") return;
+  if (type != "auto") body.refuse("tool_choice", "asks for a call, which is not supported");
+  if (!body.objects("tools").empty())
+    body.refuse("tools", "is not supported, except with a tool_choice of type none");
 }
 
 void refuse_output_format(Fields& body) {
@@ -52,6 +61,7 @@ struct Prompted {
 Prompted read_prompt(Call& call) {
   Fields& body = call.body();
   refuse_hosted_features(body);
+  refuse_extensions(body);
   refuse_output_format(body);
   const Json messages = read_messages(body);
   const Json tools = read_tools(body);
@@ -64,16 +74,15 @@ Prompted read_prompt(Call& call) {
 
 void create_message(Call& call) {
   Fields& body = call.body();
-  refuse_tools(body);
-  const int max_tokens = body.require<int>("max_tokens");
+  refuse_tool_use(body);
+  body.require<int>("max_tokens");
   const std::vector<std::string> stops = body.list<std::string>("stop_sequences");
   if (std::ranges::count(stops, "") > 0) body.refuse("stop_sequences", "holds an empty string");
   MessageWriter writer(call, body.require<std::string>("model"), body.get<bool>("stream").value_or(false));
 
   auto [model, request] = read_prompt(call);
-  request.max_tokens = max_tokens;
   request.stop = stops;
-  read_sampling(body, request);
+  openai::read_generation_settings(body, request);
   writer.expect(static_cast<int>(request.prompt.size()));
 
   Generation generation(call, model, {std::move(request)});

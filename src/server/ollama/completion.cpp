@@ -29,7 +29,8 @@ Settings read_settings(Fields& body) {
   const Settings settings{read_keep_alive(body), body.get<bool>("stream").value_or(true),
                           body.get<bool>("truncate").value_or(true),
                           body.find("think") != nullptr ? "think" : ""};
-  body.ignore({"model", "options", "logprobs", "top_logprobs"});  // which are read later
+  body.ignore({"model", "options", "num_predict", "logprobs", "top_logprobs"});  // which are read later
+  body.ignore({"metadata"});
   body.refuse_unread();
   return settings;
 }
@@ -54,7 +55,7 @@ struct Ending {
 
 Ending write_reply(Call& call, const TimedLease& lease, int context, Request request, ReplyWriter& writer) {
   require_fit(request, context);
-  read_options(call.body(), context, request);
+  read_options(call.body(), request);
   const std::vector<Token> end_tokens = request.end_tokens;
   const Tokenizer& tokenizer = lease.model()->prompter().tokenizer();
 

@@ -73,13 +73,20 @@ Json kept_from(const Json& messages, size_t cut) {
 Json read_messages(Fields& body) {
   Json messages = Json::array();
   for (Fields& message : body.objects("messages")) messages.push_back(read_message(message));
+
+  // Open WebUI sends this field, and may have put its text into the first message as well.
+  const std::string system = body.get<std::string>("system").value_or("");
+  if (system.empty() || messages.empty()) return messages;
+  if (!is_system(messages[0]) || messages[0]["content"] != system) {
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", system}});
+  }
   return messages;
 }
 
 Fitted fit_history(const Json& messages, int context, FunctionRef<Request(const Json& messages)> render) {
   if (Request whole = render(messages); std::ssize(whole.prompt) <= context) return {std::move(whole)};
 
-  // A reply ends where the context does, so it is left a quarter. A token has about four bytes, so a cut
+  // The context never shifts, so the reply is left a quarter. A token has about four bytes, so a cut
   // takes up to another quarter.
   const int room = context - context / 4;
   const std::vector<size_t> cuts = find_cuts(messages, context);

@@ -6,7 +6,7 @@
 
 namespace turing::server::ollama {
 
-// `messages`, in the form that chat templates read.
+// `messages` and `system`, in the form that chat templates read.
 Json read_messages(Fields& body);
 
 struct Fitted {

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "server/openai/parameters.hpp"
 #include "server/sampling_fields.hpp"
 
 namespace turing::server::ollama {
@@ -40,11 +41,12 @@ std::optional<double> parse_duration(std::string_view text) {
   return sign * seconds;
 }
 
+void read_length(Fields& fields, Request& request) {
+  if (const int most = fields.get<int>("num_predict").value_or(-1); most >= 0) request.max_tokens = most;
+}
+
 void read_logprobs(Fields& body, Request& request) {
-  const int likeliest = body.get<int>("top_logprobs").value_or(0);
-  if (likeliest < 0 || likeliest > kMaxLogprobs) {
-    body.refuse("top_logprobs", fmt::format("must be from 0 to {}", kMaxLogprobs));
-  }
+  const int likeliest = openai::read_alternatives(body, "top_logprobs").value_or(0);
   if (body.get<bool>("logprobs").value_or(false)) request.logprobs = likeliest;
   if (likeliest > 0 && !request.logprobs) body.refuse("top_logprobs", "needs logprobs to be true");
 }
@@ -74,19 +76,16 @@ int read_context(Fields& body, const ServedModel& model) {
   return asked > 0 ? std::min(asked, model.context()) : model.context();
 }
 
-void read_options(Fields& body, int context, Request& request) {
+void read_options(Fields& body, Request& request) {
   read_logprobs(body, request);
+  read_length(body, request);  // where Open WebUI puts it
   std::optional<Fields> options = body.object("options");
   if (!options) return;
   if (options->find("repeat_penalty") != nullptr) request.sampling.repetition_window = kDefaultRepeatWindow;
   read_sampling(*options, request);
 
-  if (const int most = options->get<int>("num_predict").value_or(-1); most >= 0) request.max_tokens = most;
-  if (options->find("num_ctx") != nullptr) {
-    // The last token of a reply is never read, so it needs no place.
-    const int room = context - static_cast<int>(request.prompt.size()) + 1;
-    request.max_tokens = std::min(request.max_tokens.value_or(room), room);
-  }
+  read_length(*options, request);
+  options->ignore({"num_ctx"});  // see `read_context`
 
   // These place a model, or tune a shift of the context, which never happens here, or Ollama ignores them
   // too.

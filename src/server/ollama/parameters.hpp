@@ -11,11 +11,11 @@ std::string read_model_name(Fields& body);
 // Seconds, or a Go duration such as "1h30m".
 std::optional<KeepAlive> read_keep_alive(Fields& body);
 
-// The model's context, or `options.num_ctx` if that is less.
+// The limit of a prompt: the model's context, or `options.num_ctx` if that is less.
 int read_context(Fields& body, const ServedModel& model);
 
-// Lays `options` and the log-probability fields over a request, whose reply must end within `context`.
-void read_options(Fields& body, int context, Request& request);
+// Lays `options` and the log-probability fields over a request.
+void read_options(Fields& body, Request& request);
 
 void require_fit(const Request& request, int context);
 

@@ -85,6 +85,16 @@ def test_tools_are_counted(narrow_client):
     )
 
 
+def test_tools_that_may_not_be_called_are_shown(narrow_client):
+    request = {"model": "telltale", "tools": [TOOL], "tool_choice": {"type": "none"}, "messages": [user("a")]}
+    usage = narrow_client.messages.create(max_tokens=1, **request).usage
+    assert (
+        usage.input_tokens + usage.cache_read_input_tokens
+        == narrow_client.messages.count_tokens(**request).input_tokens
+        > 100
+    )
+
+
 def test_control_tokens_in_a_tool_result_stay_text(client):
     def count(words):
         return client.messages.count_tokens(model=CHAT, messages=[user([result(words)])]).input_tokens
@@ -96,7 +106,7 @@ def test_control_tokens_in_a_tool_result_stay_text(client):
     ("fields", "named"),
     [
         ({"max_tokens": None}, "max_tokens"),
-        ({"max_tokens": -1}, "max_tokens"),
+        ({"max_tokens": -2}, "max_tokens"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "robot", "content": "a"}]}, "messages[0].role"),
         ({"messages": [user(7)]}, "messages[0].content"),
@@ -115,6 +125,10 @@ def test_control_tokens_in_a_tool_result_stay_text(client):
         ({"mcp_servers": [{"type": "url", "name": "a"}]}, "mcp_servers"),
         ({"thread": {"type": "continue", "previous_message_id": "msg_1"}}, "thread"),
         ({"stop_sequences": [""]}, "stop_sequences"),
+        ({"chat_template_kwargs": {"enable_thinking": False}}, "chat_template_kwargs"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"guided_json": {}}, "guided_json"),
+        ({"n": 2}, "n is not supported"),
         ({"top_p": 2}, "top_p"),
         ({"logit_bias": {str(2**40): 1}}, "logit_bias"),
     ],

@@ -70,7 +70,7 @@ def test_greedy_reply_is_the_openai_routes(server, client, route, is_streamed):
         ("lantern:latest", {"num_predict": -1}, "red lantern glows", "stop"),
         ("lantern", {"stop": ["tern gl"]}, "red lan", "stop"),
         ("lantern", {"num_predict": 0}, "", "length"),
-        ("lantern", {"num_ctx": 2, "num_gpu": 9, "mirostat": 0, "tfs_z": 1}, "red lan", "length"),
+        ("lantern", {"num_ctx": 2, "num_gpu": 9, "mirostat": 0, "tfs_z": 1}, "red lantern glows", "stop"),
         ("split", {}, "ř🦫語", "stop"),
         ("split", {"num_predict": 4}, "ř\ufffd", "length"),
         ("stray", {}, "ok\ufffd go", "stop"),
@@ -137,6 +137,18 @@ def test_the_prompts_of_chat(own_server):
     shown = f"[user]|a;[assistant]Hm.|{shown_call};[tooldim]|done;[assistant]"
     assert "dropped_messages" not in chat_and_check_prompt(own_server, shown, messages=messages)
     chat_and_check_prompt(own_server, shown + "|So", messages=[*messages, assistant("So")])
+
+
+@pytest.mark.parametrize("repeated", [[], [{"role": "system", "content": "S"}]])
+def test_the_fields_that_open_webui_puts_outside_the_options(own_server, repeated):
+    request = {
+        "messages": [*repeated, user("a")],
+        "system": "S",
+        "num_predict": 0,
+        "metadata": {"chat_id": "1"},
+    }
+    reply = chat_and_check_prompt(own_server, "[system]|S;[user]|a;[assistant]", **request)
+    assert (reply["eval_count"], reply["done_reason"]) == (0, "length")
 
 
 def conversation(turns):
@@ -213,6 +225,7 @@ def test_a_queued_stream_beats_and_a_client_that_leaves_frees_its_place(own_serv
         ("chat", {"options": {"max_tokens": 1}}, "options.max_tokens"),
         ("chat", {"options": {"mirostat": 2}}, "options.mirostat"),
         ("chat", {"options": {"num_predict": "1"}}, "options.num_predict"),
+        ("chat", {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         ("chat", {"top_logprobs": 2}, "top_logprobs"),
         ("generate", {"format": {"type": "object"}}, "format"),
         ("generate", {"think": "high"}, "think"),
