@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "hub/hub.hpp"
+#include "server/disclosure.hpp"
 #include "server/problem.hpp"
 
 namespace turing::server {
@@ -25,6 +26,21 @@ std::string name_of_path(const fs::path& path) {
   return whole.extension() == ".gguf" ? whole.stem() : whole.filename();
 }
 
+template <class Look>
+auto without_leaking_folders(const Look& look) {
+  try {
+    return look();
+  } catch (const Error& error) {
+    throw Problem(500, without_folders(error.what()));
+  }
+}
+
+// Absolute, so that nothing later takes it for a hub id.
+std::optional<fs::path> find_cached(std::string_view name) {
+  const auto path = without_leaking_folders([&] { return hub::find(name); });
+  return path ? std::optional(fs::absolute(*path)) : std::nullopt;
+}
+
 ListedModel describe(ModelName model) {
   std::error_code unreadable;
   const auto size_of = [&](const fs::path& file) {
@@ -43,7 +59,7 @@ const ModelName& Catalog::add(const std::string& argument, const fs::path& path)
   const std::string name = argument == path ? name_of_path(path) : argument;
   if (find_added(name) != nullptr) fail("two models are both named '{}'; rename one's file or folder", name);
   arguments_[argument] = name;
-  return added_.emplace_back(ModelName{name, path});
+  return added_.emplace_back(ModelName{name, fs::absolute(path)});
 }
 
 void Catalog::add_alias(const std::string& alias, const std::string& name) {
@@ -66,7 +82,7 @@ const ModelName* Catalog::find_added(std::string_view name) const {
 ModelName Catalog::find(std::string_view name) const {
   if (const ModelName* model = find_added(name)) return *model;
   if (name.empty()) throw Problem(400, "model is required", "", "model");
-  if (const auto path = hub::find(name)) {
+  if (const auto path = find_cached(name)) {
     for (const ModelName& model : added_) {
       if (model.path == *path) return model;
     }
@@ -87,8 +103,8 @@ std::vector<ListedModel> Catalog::list() const {
   for (const auto& [alias, model] : aliases_) {
     if (alias != "*") models.push_back(describe({alias, model.path}));
   }
-  for (const auto& [name, bytes, modified] : hub::list()) {
-    const auto path = hub::find(name);
+  for (const auto& [name, bytes, modified] : without_leaking_folders(hub::list)) {
+    const auto path = find_cached(name);
     if (!path || std::ranges::count(added_, *path, &ModelName::path) > 0) continue;
     models.push_back({{name, *path}, bytes, std::chrono::file_clock::to_sys(modified)});
   }

@@ -10,6 +10,8 @@ using namespace std::chrono_literals;
 
 // A reply that is not streamed wakes its thread only this often, for the metrics' sake.
 constexpr auto kQuietInterval = 500ms;
+// Events that may wait for a client which reads more slowly than the model writes.
+constexpr size_t kMaxBacklog = 1 << 17;
 
 }  // namespace
 
@@ -38,6 +40,8 @@ EngineThread::Ticket Generation::submit(std::vector<Request> requests) {
 void Generation::receive(Event event) {
   const bool is_urgent = is_streamed_ || event.as<Finished>() != nullptr || event.as<Failed>() != nullptr;
   const std::scoped_lock lock(mutex_);
+  if (arrived_.size() > kMaxBacklog) return;
+  if (arrived_.size() == kMaxBacklog) event.what = Failed{"the client reads the stream too slowly"};
   arrived_.push_back({std::move(event), Clock::now()});
   if (is_urgent) has_news_.raise();
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/platform.hpp"
+#include "server/disclosure.hpp"
 #include "server/problem.hpp"
 
 namespace turing::server {
@@ -10,19 +11,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A model that comes on demand leaves some room, so that a small one can join it.
-constexpr double kOnDemandCacheShare = 0.75;
+// Of what a model's weights leave, so that a small one can join it.
+constexpr double kCacheShare = 0.75;
+// A model has others unloaded rather than settle for less.
+constexpr int kUsefulContext = 8192;
 constexpr KeepAlive kForever{-1};
 constexpr KeepAlive kLongestKeepAlive = std::chrono::years(100);
-
-// Clients know a model by its name alone.
-std::string without_path(std::string message, const ModelName& model) {
-  const std::string path = model.path;
-  for (size_t at = 0; (at = message.find(path, at)) != std::string::npos; at += model.name.size()) {
-    message.replace(at, path.size(), model.name);
-  }
-  return message;
-}
+constexpr auto kTick = 250ms;
 
 }  // namespace
 
@@ -34,21 +29,23 @@ struct ModelPool::Slot {
   std::optional<std::string> failure;
   int users = 0;  // those waiting for it included
   Clock::time_point last_use = Clock::now();
-  bool retiring = false;    // it takes no new users
-  bool needs_room = false;  // it waits for a retiring model to go
+  bool dismissed = false;   // until its next use
+  bool making_way = false;  // for as long as another needs its room
+  bool needs_room = false;
+
+  bool takes_users() const { return !making_way && !failure && !(model && model->engine().broken()); }
 
   Clock::time_point expiry() const {
     if (users > 0) return Clock::time_point::max();
-    if (retiring || model == nullptr || model->engine().broken()) return {};
-    if (keep_alive < 0s) return Clock::time_point::max();
-    return after(keep_alive, last_use);
+    if (dismissed || model == nullptr || !takes_users()) return {};
+    return keep_alive < 0s ? Clock::time_point::max() : after(keep_alive, last_use);
   }
 };
 
 ModelPool::ModelPool(PoolOptions options)
     : options_(std::move(options)),
       host_bytes_(available_memory()),
-      next_cache_share_(kOnDemandCacheShare),
+      next_cache_share_(kCacheShare),
       keeper_([this] { keep(); }) {}
 
 ModelPool::~ModelPool() {
@@ -60,52 +57,57 @@ ModelPool::~ModelPool() {
   keeper_.join();
 }
 
-std::shared_ptr<ModelPool::Slot> ModelPool::slot_for(const ModelName& model) {
-  for (const auto& slot : slots_) {
-    if (slot->model != nullptr && slot->model->engine().broken()) slot->retiring = true;
-    if (slot->name.path == model.path && !slot->retiring) return slot;
-  }
-  const KeepAlive keep_alive =
-      std::ranges::count(preloaded_, model.path) > 0 ? kForever : options_.keep_alive;
-  const double cache_share = std::exchange(next_cache_share_, kOnDemandCacheShare);
-  return slots_.emplace_back(std::make_shared<Slot>(Slot{model, keep_alive, cache_share}));
-}
-
 void ModelPool::preload(const ModelName& model, int models_left) {
   {
     const Lock lock(mutex_);
     preloaded_.push_back(model.path);
-    next_cache_share_ = 1.0 / models_left;
+    next_cache_share_ = (options_.runtime.memory > 0 ? 1 : kCacheShare) / models_left;
   }
   lease(model, std::nullopt, [] {});
 }
 
 Lease ModelPool::lease(const ModelName& model, std::optional<KeepAlive> keep_alive,
                        FunctionRef<void()> while_waiting) {
-  Lock lock(mutex_);
-  const std::shared_ptr<Slot> slot = slot_for(model);
-  if (keep_alive) slot->keep_alive = std::min(*keep_alive, kLongestKeepAlive);
-  ++slot->users;
-  lock.unlock();
+  const auto await = [&](FunctionRef<bool()> holds) {
+    for (Lock lock(mutex_); !changed_.wait_for(lock, kTick, holds); lock.lock()) {
+      lock.unlock();
+      while_waiting();
+    }
+  };
+  std::shared_ptr<Slot> slot;
+  await([&] { return (slot = enter(model, keep_alive)) != nullptr; });
   const std::shared_ptr<void> use(nullptr, [this, slot](void*) {
-    const Lock held(mutex_);
+    const Lock lock(mutex_);
     --slot->users;
     slot->last_use = Clock::now();
     changed_.notify_all();
   });
-  const auto is_settled = [&] {
-    Lock held(mutex_);
-    if (slot->model == nullptr) changed_.notify_all();
-    return changed_.wait_for(held, 250ms, [&] { return slot->model != nullptr || slot->failure; });
-  };
-  while (!is_settled()) while_waiting();
+  await([&] { return slot->model != nullptr || slot->failure; });
   if (slot->failure) throw Problem(400, *slot->failure, "model_not_loaded", "model");
   return {use, slot->model.get()};
 }
 
+// Counts a user in, unless the model's slot is on its way out.
+std::shared_ptr<ModelPool::Slot> ModelPool::enter(const ModelName& model,
+                                                  std::optional<KeepAlive> keep_alive) {
+  const bool stays = std::ranges::count(preloaded_, model.path) > 0;
+  auto found = std::ranges::find_if(slots_, [&](const auto& slot) { return slot->name.path == model.path; });
+  if (found == slots_.end()) {
+    Slot fresh{model, stays ? kForever : options_.keep_alive, std::exchange(next_cache_share_, kCacheShare)};
+    found = slots_.insert(found, std::make_shared<Slot>(std::move(fresh)));
+    changed_.notify_all();
+  }
+  Slot& slot = **found;
+  if (!slot.takes_users()) return nullptr;
+  if (keep_alive && !stays) slot.keep_alive = std::min(*keep_alive, kLongestKeepAlive);
+  slot.dismissed = false;
+  ++slot.users;
+  return *found;
+}
+
 void ModelPool::unload(const ModelName& model) {
   const Lock lock(mutex_);
-  for (const auto& slot : slots_) slot->retiring = slot->retiring || slot->name.path == model.path;
+  for (const auto& slot : slots_) slot->dismissed = slot->dismissed || slot->name.path == model.path;
   changed_.notify_all();
 }
 
@@ -141,6 +143,7 @@ bool ModelPool::unload_one(Lock& lock) {
   if (due == slots_.end()) return false;
   std::unique_ptr<ServedModel> model = std::move((*due)->model);
   slots_.erase(due);
+  changed_.notify_all();
   if (model == nullptr) return true;
   lock.unlock();
   options_.runtime.on_notice(fmt::format("unloading {}", model->name()));
@@ -149,92 +152,94 @@ bool ModelPool::unload_one(Lock& lock) {
   return true;
 }
 
+// Models load in the order in which they were wanted.
 bool ModelPool::load_one(Lock& lock) {
   const auto wanted =
       std::ranges::find_if(slots_, [](const auto& slot) { return !slot->model && !slot->failure; });
-  if (wanted == slots_.end()) return false;
+  if (wanted == slots_.end()) {
+    for (const auto& slot : slots_) slot->making_way = false;
+    return false;
+  }
   Slot& slot = **wanted;
-  const auto is_leaving = [](const auto& other) { return other->model != nullptr && other->retiring; };
-  const bool room_is_coming = std::ranges::any_of(slots_, is_leaving);
-  const auto is_same = [&](const auto& other) { return other->model && other->name.path == slot.name.path; };
-  if ((slot.needs_room && room_is_coming) || std::ranges::any_of(slots_, is_same)) return false;
-  load(slot, lock);
+  if (slot.needs_room && std::ranges::any_of(slots_, [](const auto& other) { return other->making_way; }))
+    return false;
+
+  std::unique_ptr<ServedModel> model;
+  std::optional<std::string> failure;
+  lock.unlock();
+  try {
+    model = load(slot);
+  } catch (const std::exception& error) {
+    failure = fmt::format("cannot load {}: {}", slot.name.name, without_folders(error.what()));
+  }
+  lock.lock();
+  slot.model = std::move(model);
+  slot.failure = std::move(failure);
+  slot.needs_room = !slot.model && !slot.failure;
+  if (slot.needs_room) make_way_for(slot);
   changed_.notify_all();
   return true;
 }
 
-void ModelPool::load(Slot& slot, Lock& lock) {
-  Room room = room_for(slot);
+// Null when other models must go first.
+std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
+  const auto start = Clock::now();
+  ModelFiles files = open_model(slot.name.path.string(), options_.quant);
+  RuntimeOptions options = options_.runtime;
+  options.cache_share = slot.cache_share;
+  options.fill_cache = options.memory > 0;
+  options.context =
+      std::min(options.context, files.info.context);  // one limit serves all, and some have less
+  const int64_t least = least_bytes(files.info, options.context);
+  const int64_t useful = least_bytes(
+      files.info, options.context > 0 ? options.context : std::min(kUsefulContext, files.info.context));
+
+  // Beside others on the GPU, it takes their room rather than settle for the CPU.
+  const bool joins_gpu = promised_bytes(Device::kCuda) > 0 && least <= gpu_bytes_;
+  if (joins_gpu) options.device = Device::kCuda;
+  // The system counts a cache as free until it fills, so what is promised is counted here.
+  const int64_t limit = options.memory > 0 ? options.memory : INT64_MAX;
+  const int64_t on_gpu = promised_bytes(Device::kCuda), on_host = promised_bytes(Device::kCpu);
+  const int64_t when_alone = std::min(limit, joins_gpu ? gpu_bytes_ : host_bytes_);
+  const int64_t left =
+      std::min(limit - on_gpu - on_host, joins_gpu ? gpu_bytes_ - on_gpu : host_bytes_ - on_host);
+  const bool has_rivals = left < when_alone && least <= when_alone;
+  if (has_rivals && useful > left) return nullptr;
+  if (has_rivals) options.memory = left;
+
   std::unique_ptr<ServedModel> model;
-  std::string failure;
-  bool others_are_in_the_way = false;
-  lock.unlock();
   try {
-    const auto start = Clock::now();
-    ModelFiles files = open_model(slot.name.path.string(), options_.quant);
-    // One limit serves all models, and some have less.
-    room.options.context = std::min(room.options.context, files.info.context);
-    const int64_t least = least_bytes(files.info, room.options.context);
-    const bool could_fit = least <= room.when_alone;
-    // Loading regardless would cut the context short.
-    others_are_in_the_way = could_fit && room.options.memory > 0 && least > room.options.memory;
-    try {
-      if (!others_are_in_the_way)
-        model = std::make_unique<ServedModel>(slot.name.name, std::move(files), room.options);
-    } catch (const OutOfMemory& error) {
-      others_are_in_the_way = could_fit;
-      failure = error.what();
-    }
-    if (model != nullptr) {
-      options_.runtime.on_notice(
-          fmt::format("loaded {} in {:.1f} s: a context of {} tokens, a cache of {}, up to {} of memory",
-                      slot.name.name, KeepAlive(Clock::now() - start).count(), model->context(),
-                      model->engine().load().pages * kPageTokens, format_bytes(model->reserved_bytes())));
-    }
-  } catch (const std::exception& error) {
-    failure = error.what();
+    model = std::make_unique<ServedModel>(slot.name.name, std::move(files), options);
+  } catch (const OutOfMemory&) {
+    if (has_rivals) return nullptr;  // another program has taken some
+    throw;
   }
-  lock.lock();
-  slot.model = std::move(model);
-  slot.needs_room = others_are_in_the_way && make_way_for(slot);
-  if (slot.model != nullptr || slot.needs_room) return;
-  slot.failure = fmt::format("cannot load {}: {}", slot.name.name, without_path(failure, slot.name));
-  slot.retiring = true;
+  if (model->device() == Device::kCuda) gpu_bytes_ = on_gpu + model->reserved_bytes() + model->bytes_left();
+  options.on_notice(
+      fmt::format("loaded {} in {:.1f} s: a context of {} tokens, a cache of {}, up to {} of memory",
+                  model->name(), Seconds(Clock::now() - start).count(), model->context(),
+                  model->engine().load().pages * kPageTokens, format_bytes(model->reserved_bytes())));
+  return model;
 }
 
-ModelPool::Room ModelPool::room_for(const Slot& slot) const {
-  const int64_t limit = options_.runtime.memory;
-  Room room{options_.runtime, limit > 0 ? limit : host_bytes_};
-  room.options.cache_share = slot.cache_share;
-  room.options.fill_cache = limit > 0;
-  // The system counts a cache as free until it fills, so what is promised is counted here. A GPU counts its
-  // own.
-  int64_t promised = 0;
-  for (const auto& other : slots_) {
-    if (other->model == nullptr) continue;
-    const bool is_on_gpu = other->model->device() == Device::kCuda;
-    if (limit > 0 || !is_on_gpu) promised += other->model->reserved_bytes();
-    if (is_on_gpu) room.options.device = Device::kCuda;  // rather than settle for the CPU
+int64_t ModelPool::promised_bytes(Device device) const {
+  const Lock lock(mutex_);
+  int64_t bytes = 0;
+  for (const auto& slot : slots_) {
+    if (slot->model != nullptr && slot->model->device() == device) bytes += slot->model->reserved_bytes();
   }
-  if (promised > 0) room.options.memory = std::max<int64_t>(room.when_alone - promised, 1);
-  if (limit == 0 && room.options.device == Device::kCuda) room.when_alone = INT64_MAX;
-  return room;
+  return bytes;
 }
 
 // An idle model goes before a busy one, which first finishes the requests that it has.
-bool ModelPool::make_way_for(const Slot& newcomer) {
-  Slot* least = nullptr;
-  const auto rank = [](const Slot& slot) {
-    return std::tuple(!slot.retiring, slot.users > 0, slot.last_use);
+void ModelPool::make_way_for(const Slot& newcomer) {
+  const auto rank = [](const auto& slot) {
+    return std::tuple(!slot->model, slot->users > 0, slot->last_use);
   };
-  for (const auto& slot : slots_) {
-    if (slot->model != nullptr && (least == nullptr || rank(*slot) < rank(*least))) least = slot.get();
-  }
-  if (least == nullptr) return false;
+  Slot& least = **std::ranges::min_element(slots_, {}, rank);
   options_.runtime.on_notice(
-      fmt::format("{} waits for {} to free its memory", newcomer.name.name, least->name.name));
-  least->retiring = true;
-  return true;
+      fmt::format("{} waits for {} to free its memory", newcomer.name.name, least.name.name));
+  least.making_way = true;
 }
 
 }  // namespace turing::server

@@ -22,6 +22,7 @@ class ServedModel {
       : name_(std::move(name)),
         runtime_(std::move(files), options),
         context_(runtime_.engine().limits().context),
+        bytes_left_(runtime_.backend().free_memory()),
         engine_(runtime_.engine()) {}
 
   const std::string& name() const { return name_; }
@@ -31,12 +32,15 @@ class ServedModel {
   int context() const { return context_; }
   Device device() const { return runtime_.device(); }
   int64_t reserved_bytes() const { return runtime_.reserved_bytes(); }
+  // On its device, just after it had loaded.
+  int64_t bytes_left() const { return bytes_left_; }
   EngineThread& engine() { return engine_; }
 
  private:
   std::string name_;
   Runtime runtime_;
   int context_;
+  int64_t bytes_left_;
   EngineThread engine_;
 };
 
@@ -68,8 +72,8 @@ class ModelPool {
 
   // Before serving: loads a model to stay, with its share of the memory that `models_left` must still divide.
   void preload(const ModelName& model, int models_left);
-  // `while_waiting` is called a few times a second during a load, and may throw. Without `keep_alive`, the
-  // model keeps the one it has.
+  // `while_waiting` is called a few times a second during a load, and may throw. A preloaded model ignores
+  // `keep_alive`, and any other keeps the last that it was given.
   Lease lease(const ModelName& model, std::optional<KeepAlive> keep_alive, FunctionRef<void()> while_waiting);
   // As soon as the requests that use it have ended.
   void unload(const ModelName& model);
@@ -78,22 +82,19 @@ class ModelPool {
 
  private:
   struct Slot;
-  struct Room {
-    RuntimeOptions options;  // beside the models that are loaded
-    int64_t when_alone;      // bytes
-  };
   using Lock = std::unique_lock<std::mutex>;
 
-  std::shared_ptr<Slot> slot_for(const ModelName& model);
+  std::shared_ptr<Slot> enter(const ModelName& model, std::optional<KeepAlive> keep_alive);
   void keep();
   bool unload_one(Lock& lock);
   bool load_one(Lock& lock);
-  void load(Slot& slot, Lock& lock);
-  Room room_for(const Slot& slot) const;
-  bool make_way_for(const Slot& newcomer);
+  std::unique_ptr<ServedModel> load(const Slot& slot);
+  int64_t promised_bytes(Device device) const;
+  void make_way_for(const Slot& newcomer);
 
   const PoolOptions options_;
   const int64_t host_bytes_;  // that were free before any model came
+  int64_t gpu_bytes_ = 0;     // the same, once a model has been there
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::list<std::shared_ptr<Slot>> slots_;  // in the order in which they were wanted

@@ -1,5 +1,6 @@
 """Names, and models that come and go."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -60,8 +61,12 @@ def test_a_model_makes_way_once_its_requests_have_ended(build, scripted_folders,
 
         with server.start("/v1/completions", model="endless", prompt="?", max_tokens=19000, n=8) as busy:
             wait_until(lambda: server.metric("turing_requests_running") > 0)
-            with server.start("/v1/completions", model="lantern", prompt="?") as waiting:
+            with server.start("/v1/completions", model="lantern", prompt="?"):
                 wait_until(lambda: "lantern waits for endless" in server.log())
+            assert ask(server, "endless").status_code == 200  # nobody needs its room any more
+
+            with server.start("/v1/completions", model="lantern", prompt="?") as waiting:
+                wait_until(lambda: server.log().count("lantern waits for endless") == 2)
                 assert [is_loaded(server, "lantern"), is_loaded(server, "endless")] == [False, True]
                 busy.close()
                 assert response_of(waiting).status == 200
@@ -79,3 +84,23 @@ def test_a_model_that_fails_to_load_is_tried_again(build, scripted_folders, tmp_
         assert str(tmp_path) not in message
         (folder / "model.safetensors").write_bytes(weights)
         assert ask(server, "fragile").status_code == 200
+
+
+def test_unloading_a_busy_model_holds_nobody_up(build, scripted_folders):
+    with Server(build, scripted_folders["endless"]) as server:
+        with server.start("/v1/completions", prompt="?", max_tokens=32000):
+            wait_until(lambda: server.metric("turing_requests_running") > 0)
+            assert server.post("/api/generate", model="endless", keep_alive=0).status_code == 200
+            assert ask(server, "endless").status_code == 200
+            assert server.metric("turing_requests_running") == 1
+        assert server.log().count("loaded ") == 1
+
+
+def test_a_small_model_joins_one_whose_context_could_fill_the_memory(build, hub_folder, tmp_path):
+    hub_folder("openai-community/gpt2")
+    vast = shutil.copytree(hub_folder(CHAT), tmp_path / "vast")
+    config = json.loads((vast / "config.json").read_text())
+    (vast / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 1 << 24}))
+    with Server(build, vast, "--device", "cpu") as server:
+        assert ask(server, "openai-community/gpt2").status_code == 200
+        assert is_loaded(server, "vast")
