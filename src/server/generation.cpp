@@ -15,22 +15,23 @@ constexpr size_t kMaxBacklog = 1 << 17;
 
 }  // namespace
 
-Generation::Generation(Call& call, Lease model, std::vector<Request> requests)
+Generation::Generation(Call& call, Lease model, std::vector<Request> requests, int copies)
     : call_(call),
       model_(std::move(model)),
-      unfinished_(requests.size()),
-      last_tokens_(requests.size()),
+      unfinished_(requests.size() * copies),
+      last_tokens_(unfinished_),
       is_streamed_(call.is_streamed()),
-      ticket_(submit(std::move(requests))) {}
+      ticket_(submit(std::move(requests), copies)) {}
 
 Generation::~Generation() { series_->ended(outcome_); }
 
-EngineThread::Ticket Generation::submit(std::vector<Request> requests) {
+EngineThread::Ticket Generation::submit(std::vector<Request> requests, int copies) {
   invariant(!requests.empty(), "a generation has a request");
   for (Request& request : requests) call_.label(request);
   series_ = call_.services().metrics.series(model_->name(), requests.front().lane);
   try {
-    return model_->engine().submit(std::move(requests), [this](Event event) { receive(std::move(event)); });
+    return model_->engine().submit(
+        std::move(requests), [this](Event event) { receive(std::move(event)); }, copies);
   } catch (const Overloaded&) {
     series_->ended("refused");
     throw;

@@ -13,8 +13,8 @@ namespace turing::server {
 // A call's requests on their way through a model. Destroying it cancels those that are not over.
 class Generation {
  public:
-  // Queues all of them or none.
-  Generation(Call& call, Lease model, std::vector<Request> requests);
+  // Queues all of them or none. `copies` is as for `EngineThread::submit`.
+  Generation(Call& call, Lease model, std::vector<Request> requests, int copies = 1);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation();
@@ -35,7 +35,7 @@ class Generation {
     Clock::time_point time;
   };
 
-  EngineThread::Ticket submit(std::vector<Request> requests);
+  EngineThread::Ticket submit(std::vector<Request> requests, int copies);
   void receive(Event event);
   void account(const Arrival& arrival);
 

@@ -1,9 +1,9 @@
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "server/generation.hpp"
 #include "server/ollama/handlers.hpp"
 #include "server/ollama/parameters.hpp"
+#include "server/openai/framing.hpp"
 
 namespace turing::server::ollama {
 namespace {
@@ -15,14 +15,6 @@ TimedLease lease_embedder(Call& call) {
   body.ignore({"model", "options"});
   body.refuse_unread();
   return {call, Task::kEmbed, keep_alive};
-}
-
-// Takes from the end of the text, and keeps the tokens that the model wants around it.
-void cut(std::vector<Token>& prompt, int context, const Prompter& prompter) {
-  const std::vector<Token> frame = prompter.embed("", false).prompt;
-  if (context <= std::ssize(frame)) return;
-  const auto closing = frame.end() - std::ranges::mismatch(frame, prompt).in1;
-  prompt.erase(prompt.begin() + context - closing, prompt.end() - closing);
 }
 
 }  // namespace
@@ -49,7 +41,7 @@ void embed(Call& call) {
   for (const std::string& text : texts) {
     Request request = model.prompter().embed(text, false);
     if (may_truncate && std::ssize(request.prompt) > context) {
-      cut(request.prompt, context, model.prompter());
+      openai::cut_text(request.prompt, context, model.prompter());
       truncated.push_back(requests.size());
     }
     require_fit(request, context);

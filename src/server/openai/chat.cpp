@@ -13,7 +13,6 @@ Request read_request(Fields& body, const ServedModel& model) {
   Request request = read_conversation(body, model.prompter());
   read_generation_settings(body, request);
   read_max_tokens(body, "max_completion_tokens", request);
-  read_reasoning_effort(body, "reasoning_effort", model.prompter());
 
   const int alternatives = read_alternatives(body, "top_logprobs").value_or(0);
   if (body.get<bool>("logprobs").value_or(false)) request.logprobs = alternatives;

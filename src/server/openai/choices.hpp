@@ -18,9 +18,6 @@ struct ChoiceOptions {
   bool streams_usage = false;
 };
 
-// Refuses a request that is too large to copy so often.
-void check_copies(const Request& request, size_t copies);
-
 inline bool was_cut_short(const Finished& end) {
   return end.reason != FinishReason::kEndToken && end.reason != FinishReason::kStopString;
 }
@@ -44,7 +41,7 @@ struct ChoiceFormat {
 };
 
 // Answers the call with the choices for `prompts`, which all have the same end tokens.
-void answer_with_choices(Call& call, const Lease& model, const std::vector<Request>& prompts,
+void answer_with_choices(Call& call, const Lease& model, std::vector<Request> prompts,
                          const ChoiceOptions& options, const ChoiceFormat& format);
 
 }  // namespace turing::server::openai

@@ -10,6 +10,7 @@ namespace turing::server::openai {
 namespace {
 
 constexpr int kDefaultMaxTokens = 16;
+constexpr size_t kMaxCopiedBiases = 1 << 17;
 constexpr std::string_view kBytesPrefix = "bytes:";
 
 struct Completions {
@@ -18,17 +19,22 @@ struct Completions {
   bool echoes = false;
 };
 
-Request ask(Fields& body, const TextOrTokens& prompt, const Prompter& prompter) {
+// What a request says about each of its prompts.
+struct PromptOptions {
+  std::string suffix;
+  bool is_framed;
+};
+
+Request ask(const Fields& body, const TextOrTokens& prompt, const PromptOptions& options,
+            const Prompter& prompter) {
   const auto* text = std::get_if<std::string>(&prompt);
-  const bool is_framed = body.get<bool>("add_special_tokens").value_or(true);
-  if (const std::string suffix = body.get<std::string>("suffix").value_or(""); !suffix.empty()) {
+  if (!options.suffix.empty()) {
     if (!prompter.can_infill()) body.refuse("suffix", "needs a model with fill-in-the-middle tokens");
     if (text == nullptr) body.refuse("suffix", "needs a prompt that is text");
-    if (!is_framed) body.refuse("suffix", "needs add_special_tokens");
-    if (body.get<bool>("echo").value_or(false)) body.refuse("suffix", "cannot be combined with echo");
-    return prompter.infill(*text, suffix);
+    if (!options.is_framed) body.refuse("suffix", "needs add_special_tokens");
+    return prompter.infill(*text, options.suffix);
   }
-  if (text != nullptr && is_framed) return prompter.complete(*text);
+  if (text != nullptr && options.is_framed) return prompter.complete(*text);
   Request request = prompter.defaults();
   request.prompt =
       text != nullptr ? prompter.tokenizer().encode({*text, {}}) : std::get<std::vector<Token>>(prompt);
@@ -38,19 +44,28 @@ Request ask(Fields& body, const TextOrTokens& prompt, const Prompter& prompter) 
 Completions read_completions(Fields& body, const ServedModel& model, int choices) {
   const int vocabulary = model.info().vocabulary;
   Completions completions{.prompts = read_prompts(body, "prompt", vocabulary, choices)};
+  const PromptOptions options{body.get<std::string>("suffix").value_or(""),
+                              body.get<bool>("add_special_tokens").value_or(true)};
   body.read("echo", completions.echoes);
+  if (completions.echoes && !options.suffix.empty()) body.refuse("suffix", "cannot be combined with echo");
 
-  Request request = ask(body, completions.prompts.front(), model.prompter());
+  Request request = ask(body, completions.prompts.front(), options, model.prompter());
   request.max_tokens = kDefaultMaxTokens;
   read_generation_settings(body, request);
   request.logprobs = read_alternatives(body, "logprobs");
   request.score_prompt = completions.echoes && request.logprobs;
   body.refuse_unread();
 
+  // Each prompt gets a copy of the settings, so their size is checked first.
+  validate_settings(request, vocabulary);
+  const size_t count = completions.prompts.size();
+  if (request.sampling.logit_bias.size() * (count - 1) > kMaxCopiedBiases) {
+    body.refuse("logit_bias", fmt::format("is limited to {} entries for {} prompts",
+                                          kMaxCopiedBiases / (count - 1), count));
+  }
   for (const TextOrTokens& prompt : completions.prompts) {
-    if (!completions.requests.empty()) request.prompt = ask(body, prompt, model.prompter()).prompt;
+    if (!completions.requests.empty()) request.prompt = ask(body, prompt, options, model.prompter()).prompt;
     validate_prompt(request, vocabulary, model.context());
-    check_copies(request, completions.prompts.size());
     completions.requests.push_back(request);
   }
   return completions;

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/generation.hpp"
+#include "server/openai/framing.hpp"
 #include "server/openai/handlers.hpp"
 #include "server/openai/parameters.hpp"
 
@@ -19,12 +20,16 @@ std::string to_base64(const std::vector<float>& values) {
   return text;
 }
 
-Request ask(TextOrTokens input, const Prompter& prompter, std::optional<size_t> most_tokens) {
-  if (const auto* text = std::get_if<std::string>(&input))
-    return prompter.embed(*text, most_tokens.has_value());
+Request ask(const Fields& body, TextOrTokens input, const ServedModel& model, bool truncates) {
+  if (const auto* text = std::get_if<std::string>(&input)) return model.prompter().embed(*text, truncates);
   Request request;
   request.prompt = std::get<std::vector<Token>>(std::move(input));
-  if (most_tokens && request.prompt.size() > *most_tokens) request.prompt.resize(*most_tokens);
+  if (!is_framed(request.prompt, model.prompter())) {
+    body.refuse("input",
+                "holds ids without the tokens that this model puts around a text, so they are probably "
+                "another tokenizer's; send text (in LangChain, check_embedding_ctx_length=False)");
+  }
+  if (truncates) cut_text(request.prompt, model.context(), model.prompter());
   return request;
 }
 
@@ -38,8 +43,7 @@ void create_embeddings(Call& call) {
   const ModelInfo& info = model->info();
   const int dimensions = read_within(body, "dimensions", 1, info.output_width).value_or(info.output_width);
   const bool normalizes = body.get<bool>("normalize").value_or(info.normalizes);
-  const auto most_tokens =
-      read_truncation(body, *model) ? std::optional<size_t>(model->context()) : std::nullopt;
+  const bool truncates = read_truncation(body, *model);
   std::vector<TextOrTokens> inputs = read_prompts(body, "input", info.vocabulary);
   body.allow_only("add_special_tokens", "true");
   ignore_labels(body);
@@ -47,8 +51,7 @@ void create_embeddings(Call& call) {
 
   std::vector<Request> requests;
   requests.reserve(inputs.size());
-  for (TextOrTokens& input : inputs)
-    requests.push_back(ask(std::move(input), model->prompter(), most_tokens));
+  for (TextOrTokens& input : inputs) requests.push_back(ask(body, std::move(input), *model, truncates));
   Vectors vectors = compute_vectors(call, model, std::move(requests));
 
   Json data = Json::array();

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "server/problem.hpp"
 
 namespace turing::server::openai {
 namespace {
@@ -36,11 +37,12 @@ Json read_message(Fields& fields, const Prompter& prompter) {
   message["role"] = role;
   message["content"] = read_text(fields, fields.find("content") != nullptr ? "content" : "refusal");
 
-  message.erase("tool_calls");
+  Json calls;
   for (Fields& call : fields.objects("tool_calls")) {
     Fields function = function_of(call);
-    message["tool_calls"].push_back(read_call(call.get<std::string>("id").value_or(""), function));
+    calls.push_back(read_call(call.get<std::string>("id").value_or(""), function));
   }
+  message["tool_calls"] = std::move(calls);  // null, which templates never see, when there are none
   fields.allow_only("audio", "null");
   fields.allow_only("function_call", "null");
   fields.allow_only("images", "[]");
@@ -103,13 +105,32 @@ void refuse_tool_use(Fields& body) {
     body.refuse("tools", R"(is not supported, except with tool_choice "none")");
 }
 
+std::string read_reasoning_effort(Fields& fields, std::string_view name) {
+  fields.allow_only(name, R"("none")");
+  return fields.find(name) != nullptr ? fields.path_of(name) : "";
+}
+
+Request apply_template(Fields& body, Conversation conversation, const std::string& thinking_forbidden_by,
+                       const Prompter& prompter) {
+  const std::optional<Fields> given = body.object("chat_template_kwargs");
+  Json variables = given ? given->json() : Json();
+  if (!thinking_forbidden_by.empty()) variables["enable_thinking"] = false;
+  conversation.variables = &variables;
+  Request request = prompter.chat(conversation);
+  if (!thinking_forbidden_by.empty() && request.reasoning && request.reasoning->open.empty()) {
+    throw Problem(400,
+                  thinking_forbidden_by + " cannot be none: this model's template always opens a thought", "",
+                  thinking_forbidden_by);
+  }
+  return request;
+}
+
 Request read_conversation(Fields& body, const Prompter& prompter) {
   Json messages = Json::array();
   for (Fields& message : body.objects("messages")) messages.push_back(read_message(message, prompter));
   if (messages.empty()) body.refuse("messages", "must hold at least one message");
 
   Conversation conversation{.messages = messages, .tools = read_tools(body)};
-  if (const auto variables = body.object("chat_template_kwargs")) conversation.variables = &variables->json();
   body.read("continue_final_message", conversation.continue_final_message);
   conversation.add_generation_prompt = !conversation.continue_final_message;
   body.read("add_generation_prompt", conversation.add_generation_prompt);
@@ -118,7 +139,7 @@ Request read_conversation(Fields& body, const Prompter& prompter) {
   }
   body.allow_only("add_special_tokens", "false");
   body.allow_only("chat_template", "null");
-  return prompter.chat(conversation);
+  return apply_template(body, conversation, read_reasoning_effort(body, "reasoning_effort"), prompter);
 }
 
 }  // namespace turing::server::openai

@@ -22,6 +22,13 @@ Json read_call(const std::string& id, Fields& function);
 // Refuses a request that lets the model call a tool.
 void refuse_tool_use(Fields& body);
 
+// The field's path if it forbids thinking, which is the only effort that is supported; otherwise empty.
+std::string read_reasoning_effort(Fields& fields, std::string_view name);
+
+// Renders with the body's `chat_template_kwargs`.
+Request apply_template(Fields& body, Conversation conversation, const std::string& thinking_forbidden_by,
+                       const Prompter& prompter);
+
 // The prompt of `messages`, `tools` and the template's options, with the model's own settings.
 Request read_conversation(Fields& body, const Prompter& prompter);
 

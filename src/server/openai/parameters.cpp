@@ -70,10 +70,6 @@ bool read_truncation(Fields& body, const ServedModel& model) {
   return length.has_value();
 }
 
-void read_reasoning_effort(Fields& fields, std::string_view name, const Prompter& prompter) {
-  fields.allow_only(name, prompter.reasons() ? "null" : R"("none")");
-}
-
 void read_generation_settings(Fields& body, Request& request) {
   read_sampling(body, request);
   read_max_tokens(body, "n_predict", request);
@@ -120,10 +116,10 @@ std::vector<Token> to_tokens(const Json& ids, const std::string& path, int vocab
   for (const Json& id : ids) {
     const std::string place = fmt::format("{}[{}]", path, tokens.size());
     const auto token = convert<int64_t>(id, place);
-    if (token < 0 || token >= vocabulary) {
-      throw Problem(
-          400, fmt::format("{} is {}, but the vocabulary runs from 0 to {}", place, token, vocabulary - 1),
-          "", place);
+    try {
+      check_token(place, token, vocabulary);
+    } catch (const Error& error) {
+      throw Problem(400, error.what(), "", place);
     }
     tokens.push_back(static_cast<Token>(token));
   }

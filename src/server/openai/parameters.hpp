@@ -20,7 +20,6 @@ std::optional<int> read_alternatives(Fields& body, std::string_view name);
 void read_max_tokens(Fields& body, std::string_view name, Request& request);
 // vLLM's `truncate_prompt_tokens`, for a model that embeds or ranks.
 bool read_truncation(Fields& body, const ServedModel& model);
-void read_reasoning_effort(Fields& fields, std::string_view name, const Prompter& prompter);
 
 // Sampling, and all else that does not depend on the form of the prompt.
 void read_generation_settings(Fields& body, Request& request);

@@ -44,7 +44,7 @@ size_t add_referenced(Json& messages, Fields& reference, Call& call, const Promp
   const auto id = reference.require<std::string>("id");
   const auto stored = find_response(call, fmt::format("{}{}", kResponsePrefix, id.substr(id.rfind('_') + 1)),
                                     reference.path_of("id"));
-  const Json response = Json::parse(stored->response);
+  const Json response = parse_json(stored->response, "the stored response");
   for (Fields& item : Fields(response).objects("output")) {
     if (item.get<std::string>("id") != id) continue;
     add_item(messages, item, prompter);
@@ -69,7 +69,8 @@ Json read_history(Call& call, const Prompter& prompter) {
   Fields& body = call.body();
   Json messages = Json::array();
   if (const auto previous = body.get<std::string>("previous_response_id")) {
-    messages = Json::parse(find_response(call, *previous, "previous_response_id")->history);
+    messages = parse_json(find_response(call, *previous, "previous_response_id")->history,
+                          "the stored conversation");
   }
   if (const Json* input = body.find("input"); input != nullptr && input->is_string()) {
     messages.push_back({{"role", "user"}, {"content", *input}});

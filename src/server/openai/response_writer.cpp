@@ -16,11 +16,11 @@ ResponseWriter::ResponseWriter(Call& call, const Tokenizer& tokenizer, Json resp
                     {"usage", nullptr}});
 }
 
-void ResponseWriter::add(const Sampled& sampled, bool is_end_token) {
+void ResponseWriter::add(const Sampled& sampled, const TokenScore* score) {
   open_message();
   Json logprobs = Json::array();
-  if (sampled.score && !is_end_token) {
-    logprobs.push_back(describe_score(tokenizer_, sampled.token, *sampled.score));
+  if (score != nullptr) {
+    logprobs.push_back(describe_score(tokenizer_, sampled.token, *score));
     part_["logprobs"].push_back(logprobs.back());
   }
   part_["text"].get_ref<std::string&>() += sampled.text;
@@ -71,7 +71,8 @@ void ResponseWriter::open_response() {
 void ResponseWriter::open_message() {
   if (!message_.is_null()) return;
   open_response();
-  message_ = {{"id", "msg_" + call_.id()},
+  const std::string id = response_["id"];
+  message_ = {{"id", "msg" + id.substr(id.find('_'))},
               {"type", "message"},
               {"status", "in_progress"},
               {"role", "assistant"},

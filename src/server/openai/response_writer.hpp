@@ -12,7 +12,8 @@ class ResponseWriter {
   // `response` holds the settings that the request had.
   ResponseWriter(Call& call, const Tokenizer& tokenizer, Json response);
 
-  void add(const Sampled& sampled, bool is_end_token);
+  // `score` may be null.
+  void add(const Sampled& sampled, const TokenScore* score);
   void finish(const Finished& end);
   void fail(const Problem& problem);
 

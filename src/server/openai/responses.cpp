@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <random>
 
 #include "server/generation.hpp"
 #include "server/openai/handlers.hpp"
@@ -7,20 +8,16 @@
 #include "server/openai/parameters.hpp"
 #include "server/openai/response_history.hpp"
 #include "server/openai/response_writer.hpp"
+#include "server/openai/shown_scores.hpp"
 
 namespace turing::server::openai {
 namespace {
 
-void refuse_unsupported(Fields& body, const Prompter& prompter) {
+void refuse_unsupported(Fields& body) {
   if (auto text = body.object("text")) {
     text->allow_only("format", R"({"type": "text"})");
     text->allow_only("verbosity", R"("medium")");
     text->refuse_unread();
-  }
-  if (auto reasoning = body.object("reasoning")) {
-    read_reasoning_effort(*reasoning, "effort", prompter);
-    reasoning->ignore({"generate_summary", "summary"});
-    reasoning->refuse_unread();
   }
   body.allow_only("background", "false");
   body.allow_only("context_management", "[]");
@@ -31,15 +28,23 @@ void refuse_unsupported(Fields& body, const Prompter& prompter) {
   body.refuse_unread();
 }
 
+// The path of the field that forbids thinking, if one does.
+std::string read_reasoning(Fields& body) {
+  std::optional<Fields> reasoning = body.object("reasoning");
+  if (!reasoning) return "";
+  reasoning->ignore({"effort", "generate_summary", "summary"});
+  reasoning->refuse_unread();
+  return read_reasoning_effort(*reasoning, "effort");
+}
+
 Request read_request(Fields& body, Json messages, const Prompter& prompter) {
   if (const std::string instructions = body.get<std::string>("instructions").value_or("");
       !instructions.empty()) {
     messages.insert(messages.begin(), Json{{"role", "system"}, {"content", instructions}});
   }
   const Json tools = read_response_tools(body);
-  Conversation conversation{.messages = messages, .tools = tools.is_null() ? nullptr : &tools};
-  if (const auto variables = body.object("chat_template_kwargs")) conversation.variables = &variables->json();
-  Request request = prompter.chat(conversation);
+  const Conversation conversation{.messages = messages, .tools = tools.is_null() ? nullptr : &tools};
+  Request request = apply_template(body, conversation, read_reasoning(body), prompter);
 
   read_generation_settings(body, request);
   read_max_tokens(body, "max_output_tokens", request);
@@ -49,8 +54,14 @@ Request read_request(Fields& body, Json messages, const Prompter& prompter) {
       alternatives > 0) {
     request.logprobs = alternatives;
   }
-  refuse_unsupported(body, prompter);
+  refuse_unsupported(body);
   return request;
+}
+
+// It unlocks a conversation, so it is not the call's id, which is logged.
+std::string secret_id() {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}{:08x}{:08x}", kResponsePrefix, random(), random(), random(), random());
 }
 
 // So that 0.7 does not come back as 0.699999988.
@@ -63,7 +74,7 @@ Json describe_settings(Call& call, const ServedModel& model, const Request& requ
     return value != nullptr ? *value : otherwise;
   };
   const std::optional<Fields> metadata = body.object("metadata");
-  return {{"id", fmt::format("{}{}", kResponsePrefix, call.id())},
+  return {{"id", secret_id()},
           {"object", "response"},
           {"model", model.name()},
           {"background", false},
@@ -83,10 +94,11 @@ Json describe_settings(Call& call, const ServedModel& model, const Request& requ
 }
 
 void generate(Call& call, const Lease& model, const Request& request, ResponseWriter& writer) {
+  ShownScores scores({&request, 1}, 1, model->context(), call.is_streamed());
   Generation generation(call, model, {request});
   while (const std::optional<Event> event = generation.next()) {
     if (const auto* sampled = event->as<Sampled>()) {
-      writer.add(*sampled, std::ranges::count(request.end_tokens, sampled->token) > 0);
+      writer.add(*sampled, scores.of(*sampled));
     } else if (const auto* finished = event->as<Finished>()) {
       writer.finish(*finished);
     }

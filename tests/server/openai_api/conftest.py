@@ -12,6 +12,8 @@ TEMPLATES = {
         {%- if message.role == 'system' and not loop.first %}{{ raise_exception('late') }}{% endif -%}
         [{{ message.role }}: {{ message.content }}]{% endfor %}""",
     "filters": "{% if messages is sequence %}{{ messages[-1].content|safe }}{% endif %}",
+    "switch": "{{ '<think></think>' if enable_thinking is false else '<think>' }}",
+    "stubborn": "{# </think> #}<think>",
     "broken": "{% for message in %}",
 }
 

@@ -113,10 +113,38 @@ def test_what_cannot_be_honoured_is_refused_by_name(server, path, extra, name):
     assert error["message"].startswith(name)
 
 
-@pytest.mark.parametrize("copies", [{"prompt": ["?"] * 2048}, {"prompt": ["?"] * 16, "n": 128}])
-def test_large_settings_are_not_multiplied(server, copies):
-    response = server.post(COMPLETIONS, model="lantern", stop_token_ids=[1] * 40_000, **copies)
-    assert "over the limit" in refusal(response)["message"]
+def test_large_settings_are_not_copied_for_each_prompt(server):
+    many = {"model": "lantern", "prompt": ["?"] * 2048}
+    assert (
+        refusal(server.post(COMPLETIONS, **many, logit_bias=dict.fromkeys(range(200), 1)))["param"]
+        == "logit_bias"
+    )
+    assert "256" in refusal(server.post(COMPLETIONS, **many, stop_token_ids=[1] * 40_000))["message"]
+
+
+def test_only_a_stream_may_have_any_number_of_scores(server):
+    body = LEAST[CHATS] | {"n": 128, "logprobs": True, "top_logprobs": 20, "model": "endless"}
+    assert refusal(server.post(CHATS, **body, max_tokens=8000))["param"] == "logprobs"
+    with server.http.stream("POST", CHATS, json=body | {"max_tokens": 8000, "stream": True}) as stream:
+        assert stream.status_code == 200
+    scored = {
+        "model": "endless",
+        "prompt": "?" * 400,
+        "echo": True,
+        "logprobs": 20,
+        "n": 128,
+        "max_tokens": 0,
+    }
+    assert refusal(server.post(COMPLETIONS, **scored))["param"] == "logprobs"
+
+
+def test_wide_objects_are_not_searched_for_each_item(odd_server):
+    """Each would outlast the client's patience if it took quadratic time."""
+    wide = dict.fromkeys(map(str, range(400_000)))
+    message = wide | {"role": "assistant", "tool_calls": [CALL] * 50_000}
+    assert refusal(odd_server.post(CHATS, model="broken", messages=[message]))["param"] is None
+    first = answer(odd_server.post(RESPONSES, model="thinker", input="?", metadata=wide))
+    answer(odd_server.post(RESPONSES, model="thinker", input=[{"id": first["output"][0]["id"]}]))
 
 
 CALL = {"id": "c", "type": "function", "function": {"name": "ring", "arguments": "{}"}}
@@ -168,7 +196,7 @@ FULLEST = {
         "reasoning": {},
     },
     EMBEDDINGS: {
-        "input": ["a", [1]],
+        "input": ["a", [101, 1, 102]],
         "dimensions": 2,
         "encoding_format": "base64",
         "truncate_prompt_tokens": -1,

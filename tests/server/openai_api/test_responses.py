@@ -145,6 +145,13 @@ def test_a_stored_response_is_its_tenants_alone_until_it_is_deleted(odd_server):
         assert_unknown(ours, ours.responses.create(**asked, store=False).id)
 
 
+def test_the_log_does_not_unlock_a_conversation(server):
+    response = server.post(PATH, model="lantern", input="Hello")
+    logged = response.headers["X-Request-Id"]
+    assert logged not in response.text
+    refusal(server.http.get(f"{PATH}/resp_{logged}"), 404)
+
+
 def test_a_full_store_forgets_what_its_own_tenant_used_least_recently(odd_server):
     def bearer(key):
         return {"Authorization": f"Bearer {key}"}

@@ -115,3 +115,14 @@ def test_a_model_for_another_task_is_refused(server, path, body):
 def test_an_encoders_tokens_can_be_sent_back_as_input(server, embedder):
     ids = answer(server.post("/tokenize", model=EMBEDDER, prompt=TEXTS[1]))["tokens"]
     assert ids == embedder.tokenizer.encode(TEXTS[1])
+
+
+def test_another_tokenizers_ids_are_refused_with_the_remedy(server):
+    for ids in [[9906, 1917], [101, 1917], [9906, 102], [101]]:
+        error = refusal(server.post("/v1/embeddings", model=EMBEDDER, input=[ids]))
+        assert "check_embedding_ctx_length=False" in error["message"]
+
+
+def test_ids_that_are_cut_keep_their_closing_token(sdk, embedder):
+    cut = {"extra_body": {"truncate_prompt_tokens": -1}}
+    assert embed(sdk, embedder.tokenizer.encode(LONG), **cut).tolist() == embed(sdk, LONG, **cut).tolist()
