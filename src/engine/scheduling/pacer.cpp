@@ -12,7 +12,7 @@ constexpr double kAutomaticStretch = 3.25;
 constexpr double kLeastStretch = 1.5;
 constexpr int kFirstRows = 8;
 constexpr size_t kPlainSteps = 3;
-constexpr int kStepsBetweenPlain = 16;
+constexpr int kStepsBetweenPlain = 32;
 constexpr int kStepsBetweenPlainInDoubt = 4;
 constexpr int kMissesBeforeShedding = 16;
 // Far beyond any step, and within the range of `Work`.
