@@ -46,6 +46,7 @@ std::vector<Floats> run_layer(Backend& backend) {
   };
   const auto table = load_noise(backend, ElementType::kF16, kContext);
   std::vector<std::unique_ptr<Matrix>> matrices;
+  matrices.reserve(kElementTypes.size());
   for (const ElementInfo& element : kElementTypes)
     matrices.push_back(load_noise(backend, element.type, kMatrixRows));
   const auto cache = backend.allocate_pages({kWidth / kHeadWidth, kHeadWidth, 2});

@@ -1,6 +1,6 @@
 // Products of a few tokens, which take as long as reading the weights. A block takes one panel and up
-// to sixteen tokens. Its warps
-// share out the chunks, each streaming its own through registers, and their sums are added in order.
+// to sixteen tokens. Its warps share out the chunks, each streaming its own through registers, and their
+// sums are added in order.
 #include "compute/cuda/kernels/panel.cuh"
 
 namespace turing::cuda {
@@ -12,7 +12,7 @@ static_assert(kNarrowTokens == 2 * kBlockTokens);
 
 template <class Tile, int Groups>
 __global__ void __launch_bounds__(kMaxWarps* kLanes, 1)
-    narrow_kernel(const __grid_constant__ Product product, int ahead) {
+    narrow_kernel(const __grid_constant__ Product product) {
   using Shares = typename Panel<Tile>::Shares;
   constexpr int kDepth = sizeof(Shares) <= 96 ? 2 : 1;  // chunks in flight, as registers allow
   start_next_kernel();
@@ -27,9 +27,6 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1)
 #pragma unroll
   for (int slot = 0; slot < kDepth; ++slot) {
     if (warp + slot * warps < input.chunks) ring[slot] = panel.load(warp + slot * warps);
-  }
-  for (int slot = kDepth; slot < kDepth + ahead; ++slot) {
-    if (warp + slot * warps < input.chunks) panel.prefetch_chunk(warp + slot * warps);
   }
   await_inputs();
 
@@ -83,7 +80,7 @@ void launch_narrow(const Device& device, const Product& product) {
   const int shared_bytes = warps * Groups * kGroupTokens * kTileRows * sizeof(float2);
   launch<narrow_kernel<Tile, Groups>>(
       device, {dim3(panels * divide_up(product.input.tokens, kBlockTokens)), warps * kLanes, shared_bytes},
-      product, 0);
+      product);
 }
 
 }  // namespace
