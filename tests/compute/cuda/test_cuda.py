@@ -1,10 +1,16 @@
 """Whole models through the CUDA module: on the emulator, and on a GPU where there is one."""
 
+import json
 import shutil
+import subprocess
 
+import numpy as np
 import pytest
 from models.logits import Refused, mean_kl, our_logits, reference_logits
+from models.test_embeddings import assert_close, save_tiny, save_tiny_embedder
 from models.tiny_checkpoints import VARIANTS, build_model, random_tokens
+from sentence_transformers.sentence_transformer.modules import Pooling
+from transformers import AutoModelForSequenceClassification
 
 EMULATED_VARIANTS = ["llama-biases", "mistral-window", "qwen3", "gpt2"]
 
@@ -16,18 +22,23 @@ def llama(tmp_path_factory):
     return folder
 
 
-@pytest.fixture
-def bare(build, tmp_path_factory):
-    """A folder with the probe and no module."""
-    folder = tmp_path_factory.mktemp("build")
-    shutil.copy(build / "logits_probe", folder)
+def copy_probes(build, folder):
+    for name in ("logits_probe", "pooled_probe"):
+        shutil.copy(build / name, folder)
     return folder
 
 
 @pytest.fixture
-def emulated(build, bare):
-    shutil.copy(build / "libturing_emulated_module.so", bare / "libturing_cuda.so")
-    return bare
+def bare(build, tmp_path_factory):
+    """A folder with the probes and no module."""
+    return copy_probes(build, tmp_path_factory.mktemp("bare"))
+
+
+@pytest.fixture
+def emulated(build, tmp_path_factory):
+    folder = copy_probes(build, tmp_path_factory.mktemp("emulated"))
+    shutil.copy(build / "libturing_emulated_module.so", folder / "libturing_cuda.so")
+    return folder
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +89,25 @@ def test_quantised_decoding_is_right_and_has_the_same_bits_in_any_steps(request,
     assert mean_kl(our_logits(programs, llama, tokens, "reference", quant), alone) < 1e-4
     for chunk in (13, 32):
         assert our_logits(programs, llama, tokens, "cuda", quant, chunk).tobytes() == alone.tobytes()
+
+
+def pooled(programs, folder, inputs, sequences):
+    command = [programs / "pooled_probe", folder, str(sequences)]
+    return np.array(json.loads(subprocess.check_output(command, input=json.dumps(inputs).encode()))["values"])
+
+
+@pytest.mark.parametrize("ranks", [False, True], ids=["embeds", "ranks"])
+@pytest.mark.parametrize("device", ["emulated", "gpu"])
+def test_bert_matches_the_processor(request, bare, tmp_path, device, ranks):
+    programs, inputs = request.getfixturevalue(device), ["", "Tides", "The ferry left at noon. " * 2, "Fog"]
+    if ranks:
+        folder = save_tiny(tmp_path, "bert", AutoModelForSequenceClassification, num_labels=1)
+        inputs = [("When?", text) for text in inputs[1:]]
+    else:
+        folder = save_tiny_embedder(tmp_path, "bert", Pooling(64, "mean"))
+    expected = pooled(bare, folder, inputs, 1)
+    # Alone, the short texts go through the kernels for decoding.
+    for sequences in (1, 4):
+        values = pooled(programs, folder, inputs, sequences)
+        assert not np.array_equal(values, expected), "the probe chose the processor"
+        assert_close(values.reshape(1, -1), expected.reshape(1, -1))
