@@ -6,6 +6,7 @@
 #include "server/ollama/history.hpp"
 #include "server/ollama/parameters.hpp"
 #include "server/ollama/reply_writer.hpp"
+#include "server/openai/shown_scores.hpp"
 #include "server/openai/spelling.hpp"
 #include "server/turn.hpp"
 
@@ -56,7 +57,7 @@ struct Ending {
 Ending write_reply(Call& call, const TimedLease& lease, int context, Request request, ReplyWriter& writer) {
   require_fit(request, context);
   read_options(call.body(), request);
-  const std::vector<Token> end_tokens = request.end_tokens;
+  openai::ShownScores scores({&request, 1}, 1, lease.model()->context(), call.is_streamed());
   const Tokenizer& tokenizer = lease.model()->prompter().tokenizer();
 
   Ending ending{.tokens = request.prompt};
@@ -64,9 +65,9 @@ Ending write_reply(Call& call, const TimedLease& lease, int context, Request req
   while (const std::optional<Event> event = generation.next()) {
     if (const auto* sampled = event->as<Sampled>()) {
       ending.tokens.push_back(sampled->token);
-      const bool is_scored = sampled->score && std::ranges::count(end_tokens, sampled->token) == 0;
+      const TokenScore* score = scores.of(*sampled);
       writer.add(sampled->text,
-                 is_scored ? openai::describe_score(tokenizer, sampled->token, *sampled->score) : Json());
+                 score != nullptr ? openai::describe_score(tokenizer, sampled->token, *score) : Json());
     } else if (const auto* finished = event->as<Finished>()) {
       const FinishReason reason = finished->reason;
       if (reason == FinishReason::kMaxTokens || reason == FinishReason::kContextFull)
@@ -123,11 +124,7 @@ Request ask(const Question& question, const Settings& settings, const Prompter& 
 // They already start with the model's BOS, so the new prompt gives up its own.
 void prepend(const std::vector<Token>& earlier, const ServedModel& model, std::vector<Token>& prompt) {
   if (earlier.empty()) return;
-  const int vocabulary = model.info().vocabulary;
-  for (const Token token : earlier) {
-    if (token >= 0 && token < vocabulary) continue;
-    fail("context holds token {}, but the vocabulary runs from 0 to {}", token, vocabulary - 1);
-  }
+  for (const Token token : earlier) check_token("context", token, model.info().vocabulary);
   const std::vector<Token> opening = model.prompter().tokenizer().encode_prompt("");
   prompt.erase(prompt.begin(), std::ranges::mismatch(prompt, opening).in1);
   prompt.insert(prompt.begin(), earlier.begin(), earlier.end());

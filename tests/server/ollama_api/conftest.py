@@ -47,12 +47,12 @@ def mock_hub():
 
 
 @pytest.fixture(scope="session")
-def own_server(build, scripted_folders, home, mock_hub):
+def own_server(build, home, mock_hub):
     """Has a hub and a cache of its own, and computes one sequence at a time. Its tokens are bytes."""
     models = [
         write_scripted_model(home / "telltale", ["a"], TELLTALE, context=1024),
         write_coder(home / "coder"),
-        scripted_folders["endless"],
+        write_scripted_model(home / "endless", [" la"], context=50_000, endless=True),
     ]
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(("HF_", "HUGGING"))

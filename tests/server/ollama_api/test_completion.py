@@ -247,6 +247,11 @@ def test_a_refusal_names_its_cause_and_precedes_the_stream(server, route, fields
     assert response.status_code == 400 and named in response.json()["error"]
 
 
+def test_a_whole_reply_may_hold_only_so_many_scores(own_client):
+    with pytest.raises(ollama.ResponseError, match="logprobs is limited"):
+        own_client.generate("endless", "a", logprobs=True, top_logprobs=20, options={"num_predict": 50_000})
+
+
 def test_the_empty_fields_of_go_clients_are_accepted(server):
     empty = {
         "suffix": "",
