@@ -1,11 +1,17 @@
 #include "memory/prefix_cache.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "base/error.hpp"
 
 namespace turing {
+
+bool PrefixCache::Edge::operator<(const Edge& other) const {
+  return std::tie(parent, scope, tokens, page) <
+         std::tie(other.parent, other.scope, other.tokens, other.page);
+}
 
 int PrefixCache::Edge::common_tokens(const Edge& other) const {
   if (parent != other.parent || scope != other.scope) return 0;

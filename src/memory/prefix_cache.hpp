@@ -64,7 +64,7 @@ class PrefixCache {
     std::vector<Token> tokens;
     int32_t page = kNone;
 
-    auto operator<=>(const Edge&) const = default;
+    bool operator<(const Edge& other) const;
     int common_tokens(const Edge& other) const;
   };
 

@@ -90,7 +90,7 @@ TEST(EngineThread, TakesAllOrNone) {
   FakeEngine fake;
   EngineThread thread(fake.engine);
   try {
-    Client(thread, {ask(1, 1), {.prompt = std::vector<Token>(129)}});
+    const Client refused(thread, {ask(1, 1), {.prompt = std::vector<Token>(129)}});
     FAIL();
   } catch (const TooLong& error) {
     EXPECT_EQ(std::pair(error.tokens, error.limit), std::pair(int64_t{129}, 128));

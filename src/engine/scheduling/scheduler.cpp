@@ -1,7 +1,6 @@
 #include "engine/scheduling/scheduler.hpp"
 
 #include <algorithm>
-#include <ranges>
 #include <utility>
 
 #include "base/error.hpp"
@@ -72,12 +71,9 @@ void Scheduler::remove(RequestId id) {
 }
 
 std::optional<RequestId> Scheduler::first_to_shed() const {
-  for (const Sequences& lane : running_ | std::views::reverse) {
-    if (lane.empty()) continue;
-    if (std::ssize(lane) < running_count()) return lane.rbegin()->first;
-    break;
-  }
-  return std::nullopt;
+  const Sequences& lowest = running_[running_[2].empty() ? 1 : 2];
+  if (lowest.empty() || std::ssize(lowest) == running_count()) return std::nullopt;
+  return lowest.rbegin()->first;
 }
 
 bool Scheduler::crowded() const { return beyond(kShedPercent, pages_after(0)); }
@@ -165,8 +161,8 @@ void Scheduler::claim_pages() {
   for (Sequences& lane : running_) {
     for (auto& [id, sequence] : lane) record(sequence);
   }
-  for (Sequences& lane : running_ | std::views::reverse) {
-    while (!lane.empty() && pages_after(0) > pool().size()) preempt(lane.rbegin()->second);
+  for (auto lane = running_.rbegin(); lane != running_.rend(); ++lane) {
+    while (!lane->empty() && pages_after(0) > pool().size()) preempt(lane->rbegin()->second);
   }
   for (Sequences& lane : running_) {
     for (auto& [id, sequence] : lane) cache_.grow(sequence.lease, pages_for(std::ssize(sequence.tokens)));
@@ -243,8 +239,8 @@ bool Scheduler::fits(const Sequence& sequence, const PrefixCache::Match& match) 
 Sequence* Scheduler::victim_for(const Sequence& sequence) {
   const int safe_lane = sequence.sheltered > 0 ? 0 : index_of(sequence.lane);
   for (int lane = 2; lane > safe_lane; --lane) {
-    for (auto& [id, other] : running_[lane] | std::views::reverse) {
-      if (other.sheltered == 0) return &other;
+    for (auto other = running_[lane].rbegin(); other != running_[lane].rend(); ++other) {
+      if (other->second.sheltered == 0) return &other->second;
     }
   }
   return nullptr;
