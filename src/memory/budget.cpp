@@ -41,8 +41,10 @@ CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
   if (free_bytes < least_bytes(demand)) {
     const int least = least_context(demand);
     throw OutOfMemory(fmt::format(
-        "the model needs {} of memory ({} of weights, {} for a context of {} tokens), but {} is free",
+        "the model needs {} of memory ({} of weights, {} to work in, {} for a context of {} tokens), "
+        "but {} is free for it",
         format_bytes(least_bytes(demand)), format_bytes(demand.weight_bytes),
+        format_bytes(bytes_with(demand, 0) - demand.weight_bytes),
         format_bytes(pages_for(least) * demand.page_bytes), least, format_bytes(free_bytes)));
   }
   const int64_t room = std::min((free_bytes - bytes_with(demand, 0)) / demand.page_bytes, kMaxPages);

@@ -57,6 +57,12 @@ SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const Runti
   return scheduling;
 }
 
+}  // namespace
+
+int64_t least_bytes(const ModelInfo& info, int context) {
+  return least_bytes(demand_of(info, {.context = context}));
+}
+
 void validate(const RuntimeOptions& options) {
   if (options.sequences < 1 || options.sequences > kMaxSequences) {
     fail("sequences is {}, but must be from 1 to {}", options.sequences, kMaxSequences);
@@ -70,11 +76,7 @@ void validate(const RuntimeOptions& options) {
   }
 }
 
-}  // namespace
-
-int64_t least_bytes(const ModelInfo& info, int context) {
-  return least_bytes(demand_of(info, {.context = context}));
-}
+void require_cuda() { make_cuda_backend(); }
 
 Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
     : placement_(place(files.info, options)),

@@ -30,6 +30,10 @@ struct RuntimeOptions {
 inline constexpr int kStepRows = 512;
 inline constexpr int kMaxSequences = 256;
 
+// For a program that loads its models later: both fail as a `Runtime` would, whatever the model.
+void validate(const RuntimeOptions& options);
+void require_cuda();
+
 // The least `RuntimeOptions::memory` that loads the model with this `RuntimeOptions::context`.
 int64_t least_bytes(const ModelInfo& info, int context);
 

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "base/text.hpp"
+#include "server/model_card.hpp"
 
 namespace turing::server {
 namespace {
@@ -51,22 +52,39 @@ Fields& Call::body() {
         !encoding.empty() && encoding != "identity") {
       throw Problem(415, fmt::format("the Content-Encoding '{}' is not supported", printable(encoding)));
     }
-    json_ = std::make_unique<const Json>(parse_json(exchange_.read_body(), "the body"));
+    const std::string text = exchange_.read_body();
+    if (text.substr(0, 4).find('\0') != std::string::npos)
+      fail("the body is UTF-16 or UTF-32, but must be UTF-8");
+    json_ = std::make_unique<const Json>(parse_json(text, "the body"));
     body_.emplace(*json_).ignore({"lane", "cache_salt"});
   }
   return *body_;
 }
 
 Lease Call::lease(std::string_view name, std::optional<Task> task, std::optional<KeepAlive> keep_alive) {
-  const ModelName found = services_.catalog.find(name);
+  // From its files, so that a mistaken request makes no other model unload. A load will say why they are
+  // unreadable.
+  const auto other_task = [&](const ModelName& model) -> std::optional<Task> {
+    if (!task) return std::nullopt;
+    const ModelInfo info = header_of(with_size_and_date(model)).info;
+    return info.family.empty() || info.task == task ? std::nullopt : std::optional(info.task);
+  };
+  const std::vector<ModelName>& added = services_.catalog.added();
+  const auto suited =
+      name.empty()
+          ? std::ranges::find_if_not(added, [&](const auto& model) { return other_task(model).has_value(); })
+          : added.end();
+  const ModelName found = suited != added.end() ? *suited : services_.catalog.find(name);
   summary.model = found.name;
+  const auto refuse = [&](Task own) {
+    throw Problem(
+        400, fmt::format("{} is a model for {}, not for {}", found.name, purpose_of(own), purpose_of(*task)),
+        "", "model");
+  };
+  if (const auto own = other_task(found)) refuse(*own);
   Lease model = services_.models.lease(found, keep_alive, [&] { await(nullptr, Clock::now()); });
-  if (task && model->info().task != *task) {
-    throw Problem(400,
-                  fmt::format("{} is a model for {}, not for {}", found.name, purpose_of(model->info().task),
-                              purpose_of(*task)),
-                  "", "model");
-  }
+  if (task && model->info().task != *task)
+    refuse(model->info().task);  // its files have changed since it loaded
   return model;
 }
 

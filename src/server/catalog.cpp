@@ -41,7 +41,9 @@ std::optional<fs::path> find_cached(std::string_view name) {
   return path ? std::optional(fs::absolute(*path)) : std::nullopt;
 }
 
-ListedModel describe(ModelName model) {
+}  // namespace
+
+ListedModel with_size_and_date(ModelName model) {
   std::error_code unreadable;
   const auto size_of = [&](const fs::path& file) {
     return fs::is_regular_file(file, unreadable) ? fs::file_size(file, unreadable) : 0;
@@ -53,13 +55,11 @@ ListedModel describe(ModelName model) {
           unreadable ? std::chrono::system_clock::time_point() : std::chrono::file_clock::to_sys(modified)};
 }
 
-}  // namespace
-
-const ModelName& Catalog::add(const std::string& argument, const fs::path& path) {
+void Catalog::add(const std::string& argument, const fs::path& path) {
   const std::string name = argument == path ? name_of_path(path) : argument;
   if (find_added(name) != nullptr) fail("two models are both named '{}'; rename one's file or folder", name);
   arguments_[argument] = name;
-  return added_.emplace_back(ModelName{name, fs::absolute(path)});
+  added_.push_back({name, fs::absolute(path)});
 }
 
 void Catalog::add_alias(const std::string& alias, const std::string& name) {
@@ -79,15 +79,21 @@ const ModelName* Catalog::find_added(std::string_view name) const {
   return nullptr;
 }
 
-ModelName Catalog::find(std::string_view name) const {
+std::optional<ModelName> Catalog::find_exactly(std::string_view name) const {
   if (const ModelName* model = find_added(name)) return *model;
-  if (name.empty()) throw Problem(400, "model is required", "", "model");
   if (const auto path = find_cached(name)) {
-    for (const ModelName& model : added_) {
-      if (model.path == *path) return model;
-    }
-    return {hub::canonical_name(name), *path};
+    const auto added = std::ranges::find(added_, *path, &ModelName::path);
+    return added != added_.end() ? *added : ModelName{hub::canonical_name(name), *path};
   }
+  for (const ListedModel& model : list()) {
+    if (plain(model.name) == plain(name)) return model;
+  }
+  return std::nullopt;
+}
+
+ModelName Catalog::find(std::string_view name) const {
+  if (const auto model = find_exactly(name)) return *model;
+  if (name.empty()) throw Problem(400, "model is required", "", "model");
   if (const auto any = aliases_.find("*"); any != aliases_.end()) return any->second;
   throw Problem(
       404,
@@ -99,9 +105,9 @@ ModelName Catalog::find(std::string_view name) const {
 std::vector<ListedModel> Catalog::list() const {
   std::vector<ListedModel> models;
   models.reserve(added_.size() + aliases_.size());
-  for (const ModelName& model : added_) models.push_back(describe(model));
+  for (const ModelName& model : added_) models.push_back(with_size_and_date(model));
   for (const auto& [alias, model] : aliases_) {
-    if (alias != "*") models.push_back(describe({alias, model.path}));
+    if (alias != "*") models.push_back(with_size_and_date({alias, model.path}));
   }
   for (const auto& [name, bytes, modified] : without_leaking_folders(hub::list)) {
     const auto path = find_cached(name);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,14 +21,19 @@ struct ListedModel : ModelName {
   std::chrono::system_clock::time_point modified;
 };
 
+ListedModel with_size_and_date(ModelName model);
+
 // The models that a request may name: those that the operator named, and those in the Hugging Face cache. A
 // request's text is never read as a path, and never starts a download.
 class Catalog {
  public:
   // Both are for the operator's words, before serving. `argument` is a path or a hub id, found at `path`.
-  const ModelName& add(const std::string& argument, const std::filesystem::path& path);
+  void add(const std::string& argument, const std::filesystem::path& path);
   void add_alias(const std::string& alias, const std::string& name);
 
+  const std::vector<ModelName>& added() const { return added_; }
+  // Without the alias `*`.
+  std::optional<ModelName> find_exactly(std::string_view name) const;
   // Throws a 404. The empty name stands for the first model that was added.
   ModelName find(std::string_view name) const;
   // The added models, their aliases, and then the cache's.

@@ -87,6 +87,12 @@ void Generation::account(const Arrival& arrival) {
 
 Vectors compute_vectors(Call& call, const Lease& model, std::vector<Request> requests) {
   if (requests.empty()) return {};
+  for (const Request& request : requests) {
+    if (std::ssize(request.prompt) <= model->context()) continue;
+    throw TooLong(fmt::format("the text at index {} has {} tokens; shorten it, or ask for truncation",
+                              &request - requests.data(), request.prompt.size()),
+                  std::ssize(request.prompt), model->context());
+  }
   std::vector<std::vector<float>> rows(requests.size());
   Generation generation(call, model, std::move(requests));
   while (const std::optional<Event> event = generation.next()) {

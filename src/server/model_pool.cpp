@@ -24,7 +24,8 @@ constexpr auto kTick = 250ms;
 struct ModelPool::Slot {
   ModelName name;
   KeepAlive keep_alive;
-  double cache_share;
+  double cache_share = kCacheShare;
+  bool is_preload = false;
   std::unique_ptr<ServedModel> model;  // null until it has loaded
   std::optional<std::string> failure;
   int users = 0;  // those waiting for it included
@@ -43,10 +44,7 @@ struct ModelPool::Slot {
 };
 
 ModelPool::ModelPool(PoolOptions options)
-    : options_(std::move(options)),
-      host_bytes_(available_memory()),
-      next_cache_share_(kCacheShare),
-      keeper_([this] { keep(); }) {}
+    : options_(std::move(options)), host_bytes_(available_memory()), keeper_([this] { keep(); }) {}
 
 ModelPool::~ModelPool() {
   {
@@ -61,9 +59,11 @@ void ModelPool::preload(const ModelName& model, int models_left) {
   {
     const Lock lock(mutex_);
     preloaded_.push_back(model.path);
-    next_cache_share_ = (options_.runtime.memory > 0 ? 1 : kCacheShare) / models_left;
+    preloads_left_ = models_left;
   }
   lease(model, std::nullopt, [] {});
+  const Lock lock(mutex_);
+  preloads_left_ = 0;
 }
 
 Lease ModelPool::lease(const ModelName& model, std::optional<KeepAlive> keep_alive,
@@ -93,7 +93,10 @@ std::shared_ptr<ModelPool::Slot> ModelPool::enter(const ModelName& model,
   const bool stays = std::ranges::count(preloaded_, model.path) > 0;
   auto found = std::ranges::find_if(slots_, [&](const auto& slot) { return slot->name.path == model.path; });
   if (found == slots_.end()) {
-    Slot fresh{model, stays ? kForever : options_.keep_alive, std::exchange(next_cache_share_, kCacheShare)};
+    Slot fresh{model, stays ? kForever : options_.keep_alive};
+    fresh.is_preload = preloads_left_ > 0;
+    if (fresh.is_preload)
+      fresh.cache_share = (options_.runtime.memory > 0 ? 1 : kCacheShare) / preloads_left_;
     found = slots_.insert(found, std::make_shared<Slot>(std::move(fresh)));
     changed_.notify_all();
   }
@@ -191,8 +194,12 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   options.context =
       std::min(options.context, files.info.context);  // one limit serves all, and some have less
   const int64_t least = least_bytes(files.info, options.context);
-  const int64_t useful = least_bytes(
-      files.info, options.context > 0 ? options.context : std::min(kUsefulContext, files.info.context));
+  // The models of the command line would rather be together than have their whole contexts.
+  const int64_t useful =
+      slot.is_preload
+          ? least
+          : least_bytes(files.info,
+                        options.context > 0 ? options.context : std::min(kUsefulContext, files.info.context));
 
   // Beside others on the GPU, it takes their room rather than settle for the CPU.
   const bool joins_gpu = promised_bytes(Device::kCuda) > 0 && least <= gpu_bytes_;

@@ -99,7 +99,7 @@ class ModelPool {
   std::condition_variable changed_;
   std::list<std::shared_ptr<Slot>> slots_;  // in the order in which they were wanted
   std::vector<std::filesystem::path> preloaded_;
-  double next_cache_share_;
+  int preloads_left_ = 0;
   bool stopping_ = false;
   std::thread keeper_;
 };

@@ -31,13 +31,19 @@ class StopSignals {
 };
 
 void load_models(const ServerOptions& options, Services& services, const hub::OnProgress& on_download) {
-  std::vector<ModelName> named;
-  named.reserve(options.models.size());
-  for (const std::string& model : options.models)
-    named.push_back(services.catalog.add(model, hub::locate(model, on_download)));
-  for (const auto& [alias, model] : options.aliases) services.catalog.add_alias(alias, model);
-  int left = static_cast<int>(named.size());
-  for (const ModelName& model : named) services.models.preload(model, left--);
+  Catalog& catalog = services.catalog;
+  for (const std::string& model : options.models) catalog.add(model, hub::locate(model, on_download));
+  for (const auto& [alias, model] : options.aliases) {
+    if (!catalog.find_exactly(model)) catalog.add(model, hub::locate(model, on_download));
+    catalog.add_alias(alias, model);
+  }
+  int left = static_cast<int>(catalog.added().size());
+  for (const ModelName& model : catalog.added()) services.models.preload(model, left--);
+  if (services.models.loaded().size() < catalog.added().size()) {
+    options.pool.runtime.on_notice(
+        "the models do not fit in memory together, so they will take turns; see --memory, --context and "
+        "--quant");
+  }
 }
 
 }  // namespace
@@ -47,6 +53,9 @@ void serve(const ServerOptions& options, const hub::OnProgress& on_download) {
   if (!listener.is_loopback() && options.access.api_keys.empty() && !options.open_to_all) {
     fail("other machines can reach {}, so it needs --api-key, or --no-api-key to serve anyone", options.host);
   }
+  validate(options.pool.runtime);
+  if (!options.pool.quant.empty()) find_quant_mix(options.pool.quant);
+  if (options.pool.runtime.device == Device::kCuda) require_cuda();
   const Log& log = options.pool.runtime.on_notice;
   Services services(options.pool);
   services.heartbeat = options.heartbeat;

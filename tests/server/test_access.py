@@ -106,7 +106,9 @@ def test_origins(locked, origin, allowed):
         (["--api-key", ""], {}, "API key"),
         ([], {"TURING_API_KEY": ""}, "holds no key"),
         (["--memory", "900"], {}, "not a size"),
-        (["--alias", "a=org/absent"], {}, "org/absent"),
+        (["--alias", "a=./absent.gguf"], {}, "absent.gguf"),
+        (["--quant", "q9"], {}, "q9"),
+        (["--device", "cuda"], {"CUDA_VISIBLE_DEVICES": ""}, "CUDA"),
         (["./absent.gguf"], {}, "absent.gguf"),
     ],
 )

@@ -100,6 +100,13 @@ def test_refusals(strict, data, status):
         assert json.load(response)["error"]["message"]
 
 
+@pytest.mark.parametrize(("encoding", "status"), [("utf-8-sig", 200), ("utf-16", 400), ("utf-16-be", 400)])
+def test_bodies_as_windows_saves_them(server, encoding, status):
+    response = server.http.post("/v1/completions", content=f"{BODY.decode()}\r\n".encode(encoding))
+    assert response.status_code == status
+    assert ("must be UTF-8" in response.text) == (status == 400)
+
+
 def test_an_idle_connection_is_closed(strict):
     with strict.connect() as client:
         assert everything_from(client) == b""

@@ -4,7 +4,7 @@ import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-from server.serving import CHAT, Server, response_of, wait_until
+from server.serving import CHAT, EMBEDDER, Server, response_of, wait_until
 
 
 def ask(server, model):
@@ -17,7 +17,7 @@ def is_loaded(server, model):
 
 def test_names_and_aliases(build, scripted_folders):
     lantern, stray = scripted_folders["lantern"], scripted_folders["stray"]
-    with Server(build, f"{lantern}/", stray, "--alias", "gpt-4=stray", "--alias", "*=lantern") as server:
+    with Server(build, f"{lantern}/", "--alias", f"gpt-4={stray}", "--alias", "*=lantern") as server:
         for name in ["lantern", "Lantern:latest", f"{lantern}/", "", "anything"]:
             assert ask(server, name).json()["choices"][0]["text"] == "red lantern glows"
         assert ask(server, "gpt-4").json()["choices"][0]["text"].startswith("ok")
@@ -33,7 +33,9 @@ def test_a_downloaded_model_loads_once_on_demand_and_unloads_when_idle(build, hu
         with server.start("/v1/completions", model=CHAT, prompt="?", max_tokens=8000, ignore_eos=True):
             with ThreadPoolExecutor() as pool:
                 replies = list(
-                    pool.map(lambda name: ask(server, name), [CHAT, f"hf.co/{CHAT}", f"{CHAT}:latest"])
+                    pool.map(
+                        lambda name: ask(server, name), [CHAT, f"hf.co/{CHAT}", f"{CHAT.lower()}:latest"]
+                    )
                 )
             assert len({reply.json()["choices"][0]["text"] for reply in replies}) == 1
         wait_until(lambda: "unloading" in server.log())
@@ -53,6 +55,8 @@ def test_a_model_makes_way_once_its_requests_have_ended(build, scripted_folders,
         "20000",
     ) as server:
         assert [is_loaded(server, "lantern"), is_loaded(server, "endless")] == [False, True]
+        assert "they will take turns" in server.log()
+        assert "not for embeddings" in server.post("/v1/embeddings", model="lantern", input="?").text
 
         refused = ask(server, CHAT)
         assert refused.status_code == 400
@@ -104,3 +108,15 @@ def test_a_small_model_joins_one_whose_context_could_fill_the_memory(build, hub_
     with Server(build, vast, "--device", "cpu") as server:
         assert ask(server, "openai-community/gpt2").status_code == 200
         assert is_loaded(server, "vast")
+
+
+def test_named_models_share_a_tight_budget_and_each_route_finds_its_own(build):
+    with Server(build, EMBEDDER, CHAT, "--memory", "660M") as server:
+        assert ask(server, None).json()["model"] == CHAT
+        assert server.post("/v1/embeddings", input="?").json()["model"] == EMBEDDER
+        assert "the text at index 1 has" in server.post("/v1/embeddings", input=["?", "? " * 999]).text
+        assert [model["task"] for model in server.http.get("/v1/models").json()["data"][:2]] == [
+            "embed",
+            "generate",
+        ]
+        assert "unloading" not in server.log()

@@ -2,13 +2,31 @@
 #include <nlohmann/json.hpp>
 
 #include "server/disclosure.hpp"
+#include "server/model_card.hpp"
 #include "server/ollama/handlers.hpp"
-#include "server/ollama/model_card.hpp"
 #include "server/ollama/parameters.hpp"
 #include "server/timestamp.hpp"
 
 namespace turing::server::ollama {
 namespace {
+
+std::string format_parameters(int64_t parameters) {
+  const auto count = static_cast<double>(parameters);
+  if (count >= 1e9) return fmt::format("{:.1f}B", count / 1e9);
+  if (count >= 1e6) return fmt::format("{:.2f}M", count / 1e6);
+  return count > 0 ? fmt::format("{:.0f}K", count / 1e3) : "";
+}
+
+Json details_of(const ListedModel& model, Clock::time_point deadline) {
+  const auto [info, commonest_type] = header_of(model, deadline);
+  std::error_code unreadable;
+  return {{"parent_model", ""},
+          {"format", std::filesystem::is_directory(model.path, unreadable) ? "safetensors" : "gguf"},
+          {"family", info.family},
+          {"families", info.family.empty() ? Json::array() : Json::array({info.family})},
+          {"parameter_size", format_parameters(info.parameters)},
+          {"quantization_level", commonest_type}};
+}
 
 // What one listing may spend on models that it sees for the first time.
 constexpr std::chrono::seconds kReadingTime{1};

@@ -1,16 +1,21 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "server/model_card.hpp"
 #include "server/openai/handlers.hpp"
 
 namespace turing::server::openai {
 namespace {
 
-Json describe(const ListedModel& model, const std::vector<LoadedModel>& loaded) {
+Json describe(const ListedModel& model, const std::vector<LoadedModel>& loaded,
+              Clock::time_point deadline = Clock::time_point::max()) {
   Json card = {{"id", model.name},
                {"object", "model"},
                {"created", unix_time(model.modified)},
                {"owned_by", "turing"}};
+  constexpr std::array kTaskNames{"generate", "embed", "rank"};
+  if (const ModelInfo info = header_of(model, deadline).info; !info.family.empty())
+    card["task"] = kTaskNames[static_cast<size_t>(info.task)];
   // Memory may hold less than a model's own context, so it is known only after loading.
   const auto running = std::ranges::find(loaded, model.path, &ModelName::path);
   if (running != loaded.end()) card["max_model_len"] = running->context;
@@ -21,8 +26,10 @@ Json describe(const ListedModel& model, const std::vector<LoadedModel>& loaded) 
 
 void list_models(Call& call) {
   const std::vector<LoadedModel> loaded = call.services().models.loaded();
+  const auto deadline = after(Seconds(1));  // for files that have not been read before
   Json cards = Json::array();
-  for (const ListedModel& model : call.services().catalog.list()) cards.push_back(describe(model, loaded));
+  for (const ListedModel& model : call.services().catalog.list())
+    cards.push_back(describe(model, loaded, deadline));
   call.reply({{"object", "list"}, {"data", std::move(cards)}});
 }
 

@@ -12,7 +12,8 @@ export class ApiError extends Error {
 
 export async function listModels() {
   const response = await requestWithKey("v1/models");
-  return (await response.json()).data.map((model) => model.id);
+  const { data } = await response.json();
+  return data.filter(({ task = "generate" }) => task === "generate").map((model) => model.id);
 }
 
 export async function readMetrics() {

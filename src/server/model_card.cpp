@@ -1,13 +1,12 @@
-#include "server/ollama/model_card.hpp"
+#include "server/model_card.hpp"
 
 #include <algorithm>
 #include <mutex>
-#include <nlohmann/json.hpp>
 
 #include "runtime/model_files.hpp"
 #include "server/disclosure.hpp"
 
-namespace turing::server::ollama {
+namespace turing::server {
 namespace {
 
 // Reads one model at a time, so that a crowd of requests cannot fill the memory with vocabularies.
@@ -36,15 +35,10 @@ class Memo {
   std::map<std::filesystem::path, Entry> entries_;
 };
 
-struct Header {
-  ModelInfo info;
-  std::string commonest_type;
-};
-
-Header read_header(const std::filesystem::path& path) {
+ModelHeader read_header(const std::filesystem::path& path) {
   try {
     const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(path);
-    Header header{describe_model(*checkpoint)};
+    ModelHeader header{describe_model(*checkpoint)};
     std::map<std::string, int64_t> counts;
     for (const auto& [name, tensor] : checkpoint->tensors()) {
       counts[tensor.stored.type_name] += tensor.stored.elements();
@@ -57,35 +51,20 @@ Header read_header(const std::filesystem::path& path) {
   }
 }
 
-std::string format_parameters(int64_t parameters) {
-  const auto count = static_cast<double>(parameters);
-  if (count >= 1e9) return fmt::format("{:.1f}B", count / 1e9);
-  if (count >= 1e6) return fmt::format("{:.2f}M", count / 1e6);
-  return count > 0 ? fmt::format("{:.0f}K", count / 1e3) : "";
-}
-
 }  // namespace
 
-Json details_of(const ListedModel& model, Clock::time_point deadline) {
-  static Memo<Header> headers;
+ModelHeader header_of(const ListedModel& model, Clock::time_point deadline) {
+  static Memo<ModelHeader> headers;
   const auto read = [&] {
     return Clock::now() < deadline ? std::optional(read_header(model.path)) : std::nullopt;
   };
-  const auto [info, commonest_type] = headers.get(model, read).value_or(Header());
-  std::error_code unreadable;
-  return {{"parent_model", ""},
-          {"format", std::filesystem::is_directory(model.path, unreadable) ? "safetensors" : "gguf"},
-          {"family", info.family},
-          {"families", info.family.empty() ? Json::array() : Json::array({info.family})},
-          {"parameter_size", format_parameters(info.parameters)},
-          {"quantization_level", commonest_type}};
+  return headers.get(model, read).value_or(ModelHeader());
 }
 
 ModelCard card_of(const ListedModel& model) {
   static Memo<ModelCard> cards;
   const auto read = [&] {
-    // A relative path that has gone could be taken for a hub id, and downloaded.
-    const ModelFiles files = open_model(std::filesystem::absolute(model.path).string());
+    const ModelFiles files = open_model(model.path.string());
     return ModelCard{files.info, files.defaults.sampling, files.text.chat_template,
                      files.text.infill.has_value()};
   };
@@ -96,4 +75,4 @@ ModelCard card_of(const ListedModel& model) {
   }
 }
 
-}  // namespace turing::server::ollama
+}  // namespace turing::server
