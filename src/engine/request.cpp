@@ -74,6 +74,7 @@ void validate_settings(const Request& request, int vocabulary) {
   if (request.end_tokens.size() > kMaxEndTokens) {
     fail("there are {} stop tokens; the limit is {}", request.end_tokens.size(), kMaxEndTokens);
   }
+  for (const Token token : request.end_tokens) check_token("stop_token_ids", token, vocabulary);
   if (request.max_tokens) check("max_tokens", *request.max_tokens, *request.max_tokens >= 0, "at least 0");
   check("min_tokens", request.min_tokens,
         request.min_tokens >= 0 && request.min_tokens <= request.max_tokens.value_or(request.min_tokens),

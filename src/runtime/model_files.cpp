@@ -10,9 +10,11 @@ namespace {
 // For a model whose makers name none. At 1, an unfiltered small model soon loses its thread.
 constexpr float kDefaultTemperature = 0.7F;
 
-Request default_request(const GenerationSettings& settings, const TextAssets& text) {
+Request default_request(const GenerationSettings& settings, const TextAssets& text, int vocabulary) {
   std::set<Token> end_tokens(settings.end_tokens.begin(), settings.end_tokens.end());
   end_tokens.insert(text.end_tokens.begin(), text.end_tokens.end());
+  std::erase_if(end_tokens,
+                [&](Token token) { return token < 0 || token >= vocabulary; });  // it never says those
   return {.sampling = {.repetition_penalty = settings.repetition_penalty.value_or(1),
                        .temperature = settings.temperature.value_or(kDefaultTemperature),
                        .top_k = settings.top_k.value_or(0),
@@ -39,7 +41,8 @@ ModelFiles open_model(std::string_view name, std::string_view quant, const hub::
   const Metadata* gguf = files.checkpoint->gguf_metadata();
   files.text = gguf != nullptr ? load_text_assets(*gguf) : load_text_assets(files.path);
   require_embeddings(*files.text.tokenizer, files.info.vocabulary);
-  files.defaults = default_request(files.checkpoint->generation_settings(), files.text);
+  files.defaults =
+      default_request(files.checkpoint->generation_settings(), files.text, files.info.vocabulary);
   return files;
 }
 

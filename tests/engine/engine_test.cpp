@@ -128,6 +128,7 @@ TEST(BadRequest, IsNamedAndFailsAlone) {
       {{.prompt = {1}, .second_text = 2}, "second_text is 2"},
       {{.prompt = {1}, .cache_scope = std::string(kMaxScopeBytes + 1, 'a')}, "4097 bytes"},
       {{.prompt = {1}, .end_tokens = std::vector<Token>(257)}, "257 stop tokens"},
+      {{.prompt = {1}, .end_tokens = {-7}}, "stop_token_ids holds token -7"},
       {{.prompt = {1}, .stop = std::vector(17, std::string(1000, 'a'))}, "17000 bytes in all"},
       {{.prompt = {1}, .stop = {""}}, "a stop string has 0 bytes"},
       {{.prompt = {1}, .stop = {"\xC5"}}, "UTF-8"},

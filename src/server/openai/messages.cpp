@@ -5,6 +5,7 @@
 
 #include "base/text.hpp"
 #include "server/problem.hpp"
+#include "server/turn.hpp"
 
 namespace turing::server::openai {
 namespace {
@@ -113,16 +114,8 @@ std::string read_reasoning_effort(Fields& fields, std::string_view name) {
 Request apply_template(Fields& body, Conversation conversation, const std::string& thinking_forbidden_by,
                        const Prompter& prompter) {
   const std::optional<Fields> given = body.object("chat_template_kwargs");
-  Json variables = given ? given->json() : Json();
-  if (!thinking_forbidden_by.empty()) variables["enable_thinking"] = false;
-  conversation.variables = &variables;
-  Request request = prompter.chat(conversation);
-  if (!thinking_forbidden_by.empty() && request.reasoning && request.reasoning->open.empty()) {
-    throw Problem(400,
-                  thinking_forbidden_by + " cannot be none: this model's template always opens a thought", "",
-                  thinking_forbidden_by);
-  }
-  return request;
+  if (given) conversation.variables = &given->json();
+  return prompt_for(conversation, thinking_forbidden_by, prompter);
 }
 
 Request read_conversation(Fields& body, const Prompter& prompter) {
