@@ -17,17 +17,19 @@ VOCABULARY, QUERY_HEADS, KEY_HEADS = 128256, 32, 8
 AttentionInterface.register("unmasked", sdpa_attention_forward)
 
 
-class ExactCache(DynamicCache):  # type: ignore[misc]
+class ExactCache(DynamicCache):
     """Holds just the positions in use, and writes the newest in place."""
 
     def __init__(self, layers: int, sequences: int, context: int, head_width: int) -> None:
         super().__init__()
         self.store = torch.randn(layers, 2, sequences, KEY_HEADS, context, head_width, dtype=torch.bfloat16)
 
-    def update(self, keys: Any, values: Any, layer: int, *_: Any, **__: Any) -> tuple[Any, Any]:
-        all_keys, all_values = self.store[layer]
-        all_keys[:, :, -keys.shape[2] :] = keys
-        all_values[:, :, -keys.shape[2] :] = values
+    def update(
+        self, key_states: Any, value_states: Any, layer_idx: int, *_: Any, **__: Any
+    ) -> tuple[Any, Any]:
+        all_keys, all_values = self.store[layer_idx]
+        all_keys[:, :, -key_states.shape[2] :] = key_states
+        all_values[:, :, -value_states.shape[2] :] = value_states
         return all_keys, all_values
 
 
@@ -60,7 +62,7 @@ def measure(size: str) -> dict[str, Any]:
         num_attention_heads=QUERY_HEADS,
         num_key_value_heads=KEY_HEADS,
     )
-    model = AutoModelForCausalLM.from_config(
+    model = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
         config, dtype=torch.bfloat16, attn_implementation="unmasked"
     ).eval()
     steps = {f"prefill_{tokens}": (1, tokens, tokens) for tokens in (128, 512, 2048)}
