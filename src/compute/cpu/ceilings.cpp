@@ -33,7 +33,7 @@ double read_rate(Workers& workers) {
   workers.pool.run(workers.pool.size(), [&](int task, int) { std::memset(share_of(task), 1, share); });
 
   double best = 0;
-  for (const int streams : {1, 4, 8}) {
+  for (const int streams : {1, 2, 4, 8}) {
     best = std::max(best, median_rate(workers.pool, [&](int task) {
                       workers.kernels.read_memory(share_of(task), share, streams);
                       return static_cast<double>(share);

@@ -40,7 +40,7 @@ class WeightArena {
 
 class CpuBackend final : public HostBackend {
  public:
-  CpuBackend(int threads, const Kernels& kernels) : workers_(threads, kernels) {}
+  CpuBackend(int threads, const Kernels& kernels, int streams) : workers_(threads, kernels, streams) {}
 
   std::string describe() const override {
     const int threads = workers_.pool.size();
@@ -140,13 +140,13 @@ class CpuBackend final : public HostBackend {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels) {
-  return std::make_unique<cpu::CpuBackend>(threads, kernels);
+std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kernels, int streams) {
+  return std::make_unique<cpu::CpuBackend>(threads, kernels, streams);
 }
 
 std::unique_ptr<Backend> make_cpu_backend(int threads) {
   const char* name = std::getenv("TURING_ISA");
-  return make_cpu_backend(threads, cpu::choose_kernels(name != nullptr ? name : ""));
+  return make_cpu_backend(threads, cpu::choose_kernels(name != nullptr ? name : ""), cpu::choose_streams());
 }
 
 }  // namespace turing

@@ -31,4 +31,12 @@ const Kernels& choose_kernels(std::string_view name) {
   fail("TURING_ISA is \"{}\", but this processor runs only {}", name, names);
 }
 
+// Zen 5 decodes about 5% faster with two. AVX-512 tells it, and Zen 4, from older AMD processors.
+int choose_streams() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f")) return kFewStreams;
+#endif
+  return kManyStreams;
+}
+
 }  // namespace turing::cpu

@@ -13,4 +13,7 @@ std::vector<const Kernels*> runnable_kernels();
 // The fastest when `name` is empty.
 const Kernels& choose_kernels(std::string_view name);
 
+// For `ProductTask::streams`.
+int choose_streams();
+
 }  // namespace turing::cpu

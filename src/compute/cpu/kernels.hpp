@@ -12,7 +12,7 @@ namespace turing::cpu {
 
 // Panels that a lone token's product reads side by side. On many processors one sequential read does
 // not fill a core's share of the memory's bandwidth, and several distant ones do.
-inline constexpr int kStreams = 4;
+inline constexpr int kManyStreams = 4, kFewStreams = 2;
 
 // Consecutive panels of a matrix times some rows of input.
 struct ProductTask {
@@ -29,6 +29,7 @@ struct ProductTask {
   size_t output_stride;
   const float* bias;
   Write write;
+  int streams;  // one of the two above; no result depends on it
 };
 
 // Attention goes through the keys in segments that start at fixed positions, so a query's sums have

@@ -74,7 +74,7 @@ void Products::share_out(int tokens, int panels, const PackedMatrix& matrix, con
   for (int token = 0; token < tokens; token += token_run) {
     for (int panel = 0, count = 0; panel < panels; panel += count, left -= count) {
       count = std::max(fewest, std::min(most, left / (2 * workers_.pool.size())));
-      if (count > kStreams) count -= count % kStreams;
+      if (count > workers_.streams) count -= count % workers_.streams;
       count = std::min(count, panels - panel);
       pieces_.push_back({{token, std::min(token_run, tokens - token)}, {panel, count}});
     }
@@ -99,6 +99,7 @@ void Products::multiply(const Projection& projection, Range tokens, Range panels
       .output_stride = static_cast<size_t>(projection.output.width),
       .bias = projection.linear.bias != nullptr ? projection.linear.bias + first : nullptr,
       .write = write,
+      .streams = workers_.streams,
   });
 }
 

@@ -10,7 +10,8 @@ namespace turing::cpu {
 
 // The threads of a back end and the kernels that they run.
 struct Workers {
-  Workers(int threads, const Kernels& kernels) : pool(threads), kernels(kernels) {}
+  Workers(int threads, const Kernels& kernels, int streams)
+      : pool(threads), kernels(kernels), streams(streams) {}
 
   // Calls `body(row, thread)` for rows of `width` floats, in runs that are worth a thread's while.
   template <class Body>
@@ -23,6 +24,7 @@ struct Workers {
 
   ThreadPool pool;
   const Kernels& kernels;
+  const int streams;
 };
 
 }  // namespace turing::cpu

@@ -13,10 +13,14 @@ namespace {
 
 std::vector<BackendCase> every_instruction_set() {
   std::vector<BackendCase> cases;
-  const auto add = [&](const std::string& prefix, const cpu::Kernels* kernels, int threads) {
-    cases.push_back({prefix + kernels->name, [=] { return make_cpu_backend(threads, *kernels); }});
+  const auto add = [&](const std::string& prefix, const cpu::Kernels* kernels, int threads,
+                       int streams = cpu::kManyStreams) {
+    cases.push_back({prefix + kernels->name, [=] { return make_cpu_backend(threads, *kernels, streams); }});
   };
-  for (const cpu::Kernels* kernels : cpu::runnable_kernels()) add("", kernels, 2);
+  for (const cpu::Kernels* kernels : cpu::runnable_kernels()) {
+    add("", kernels, 2);
+    add("two_streams_", kernels, 2, cpu::kFewStreams);
+  }
   add("emulated_", &cpu::emulated_avx512_kernels, 1);
   add("emulated_", &cpu::emulated_avx2_kernels, 1);
   return cases;

@@ -11,7 +11,7 @@ namespace {
 
 inline constexpr int kTilesAcross = kPanelRows / kTileWidth;
 // How far ahead to fetch: one of several streams into the first-level cache, a lone one into the second.
-inline constexpr size_t kStreamAhead = 1536, kLoneAhead = 4096;
+inline constexpr size_t kManyAhead = 1536, kFewAhead = 2560, kLoneAhead = 4096;
 
 // Adds one slice of weights, unpacked once, to the totals of all the tokens.
 template <class Format, int Tokens>
@@ -140,10 +140,13 @@ void multiply_panels(const ProductTask& task) {
 
   int panel = 0;
   if (task.tokens == 1) {
-    const int run = panels / kStreams;
+    const int run = panels / task.streams;
+    const bool few = task.streams == kFewStreams;
+    const auto multiply_streams =
+        few ? multiply_tile<Format, kFewStreams, 1> : multiply_tile<Format, kManyStreams, 1>;
     for (int i = 0; i < run; ++i)
-      multiply_tile<Format, kStreams, 1>(task, {i, run, 0, kStreamAhead, kSliceBytes});
-    panel = run * kStreams;
+      multiply_streams(task, {i, run, 0, few ? kFewAhead : kManyAhead, kSliceBytes});
+    panel = run * task.streams;
   }
 
   // With several passes over a panel, each fetches its share of the next, so memory never idles.
