@@ -89,7 +89,8 @@ class Dialogue {
       }
       for (const Event& event : events) {
         if (const auto* sampled = event.as<Sampled>()) {
-          const auto& [token, text, score] = *sampled;
+          const auto& [token, parts, score] = *sampled;
+          const std::string& text = parts.text;
           print(score ? json_line(token, text, *score, runtime_.prompter().tokenizer()) : text);
           reply += text;
         } else {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/token.hpp"
+#include "text/reply/parts.hpp"
 
 namespace turing {
 
@@ -34,7 +35,7 @@ struct Scored {
 // A token of the reply.
 struct Sampled {
   Token token;
-  std::string text;  // what can now be shown: valid UTF-8, and no part of a stop string or an end token
+  ReplyParts parts;  // what can now be shown: no markup, and no part of a stop string or an end token
   std::optional<TokenScore> score;
 };
 
@@ -49,6 +50,7 @@ struct Usage {
   int prompt_tokens = 0;
   int cached_tokens = 0;  // of those, the ones that were not computed again
   int reply_tokens = 0;
+  int thought_tokens = 0;  // of those, the ones that the thought took
 };
 
 struct Finished {

@@ -28,7 +28,8 @@ Sampled Reply::sample(std::span<const float> row, int position, Logits& scratch)
   const auto banned = tokens_ < request_.min_tokens ? request_.end_tokens : std::span<const Token>();
   const Token token = sampler_.sample(scratch, position, banned);
   ++tokens_;
-  return {token, write(token, position), scorer ? std::optional(scorer->score(token)) : std::nullopt};
+  return {
+      token, {.text = write(token, position)}, scorer ? std::optional(scorer->score(token)) : std::nullopt};
 }
 
 std::string Reply::write(Token token, int position) {

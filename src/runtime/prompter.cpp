@@ -63,7 +63,11 @@ Request Prompter::complete(std::string_view text) const {
   return request;
 }
 
-Request Prompter::chat(const Conversation& conversation) const {
+void Prompter::bind(Request& /*request*/, const Format& format) const {
+  if (format.kind != Format::Kind::kText) throw UnmetDemand(format.field, "formats are not supported");
+}
+
+Request Prompter::chat(const Conversation& conversation, const Demands& /*demands*/) const {
   const Parsed& parsed = conversation.tools != nullptr ? tool_template_ : template_;
   if (const auto* error = std::get_if<Error>(&parsed)) throw *error;
   const MarkedText prompt = std::get<ChatTemplate>(parsed).render(conversation);

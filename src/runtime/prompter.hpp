@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "engine/request.hpp"
 #include "text/chat/chat_template.hpp"
+#include "text/reply/demands.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace turing {
@@ -31,7 +32,9 @@ class Prompter {
   // Asks the model to continue `text`.
   Request complete(std::string_view text) const;
   // Asks for the assistant's next message, or for the rest of the last.
-  Request chat(const Conversation& conversation) const;
+  Request chat(const Conversation& conversation, const Demands& demands = {}) const;
+  // Binds all of the reply to a request that is no chat.
+  void bind(Request& request, const Format& format) const;
 
   // In what follows, the spellings of control tokens stay text.
 

@@ -43,7 +43,7 @@ int64_t least_bytes(const ModelInfo& info, int context);
 //   runtime.engine().submit(runtime.prompter().complete("The capital of France is"));
 //   while (!runtime.engine().idle())
 //     for (const Event& event : runtime.engine().step())
-//       if (const auto* token = event.as<Sampled>()) std::cout << token->text;
+//       if (const auto* token = event.as<Sampled>()) std::cout << token->parts.text;
 class Runtime {
  public:
   // A model that cannot fit throws `OutOfMemory` before any weights are read.

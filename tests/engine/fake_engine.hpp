@@ -126,8 +126,8 @@ struct Outcome {
     }
     if (const auto* sampled = event.as<Sampled>()) {
       tokens.push_back(sampled->token);
-      pieces.push_back(sampled->text);
-      text += sampled->text;
+      pieces.push_back(sampled->parts.text);
+      text += sampled->parts.text;
       if (sampled->score) logprobs.push_back(sampled->score->logprob);
     }
   }

@@ -87,7 +87,7 @@ void create_message(Call& call) {
 
   Generation generation(call, model, {std::move(request)});
   while (const std::optional<Event> event = generation.next()) {
-    if (const auto* sampled = event->as<Sampled>()) writer.add_text(sampled->text);
+    if (const auto* sampled = event->as<Sampled>()) writer.add_text(sampled->parts.text);
     if (const auto* finished = event->as<Finished>()) writer.finish(*finished);
   }
 }

@@ -66,7 +66,7 @@ Ending write_reply(Call& call, const TimedLease& lease, int context, Request req
     if (const auto* sampled = event->as<Sampled>()) {
       ending.tokens.push_back(sampled->token);
       const TokenScore* score = scores.of(*sampled);
-      writer.add(sampled->text,
+      writer.add(sampled->parts.text,
                  score != nullptr ? openai::describe_score(tokenizer, sampled->token, *score) : Json());
     } else if (const auto* finished = event->as<Finished>()) {
       const FinishReason reason = finished->reason;

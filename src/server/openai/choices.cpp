@@ -18,7 +18,7 @@ bool extend(ChoicePiece& piece, const Event& event, ShownScores& scores) {
     return false;
   }
   if (const auto* sampled = event.as<Sampled>()) {
-    piece.text += sampled->text;
+    piece.text += sampled->parts.text;
     if (const TokenScore* score = scores.of(*sampled)) piece.reply.push_back({sampled->token, *score, {}});
     return piece.is_first || !piece.text.empty();
   }

@@ -23,9 +23,9 @@ void ResponseWriter::add(const Sampled& sampled, const TokenScore* score) {
     logprobs.push_back(describe_score(tokenizer_, sampled.token, *score));
     part_["logprobs"].push_back(logprobs.back());
   }
-  part_["text"].get_ref<std::string&>() += sampled.text;
-  if (sampled.text.empty() && logprobs.empty()) return;
-  emit_about_text("output_text.delta", {{"delta", sampled.text}, {"logprobs", std::move(logprobs)}});
+  part_["text"].get_ref<std::string&>() += sampled.parts.text;
+  if (sampled.parts.text.empty() && logprobs.empty()) return;
+  emit_about_text("output_text.delta", {{"delta", sampled.parts.text}, {"logprobs", std::move(logprobs)}});
 }
 
 void ResponseWriter::finish(const Finished& end) {

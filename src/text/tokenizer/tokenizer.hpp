@@ -15,6 +15,10 @@ namespace turing {
 
 class Metadata;
 
+// In a reply that is parsed or bound, a control token is its spelling between these, which UTF-8 never holds.
+inline constexpr char kControlLead = '\xFF';
+inline constexpr char kControlEnd = '\xFE';
+
 // Immutable, so threads may share one.
 class Tokenizer {
  public:
