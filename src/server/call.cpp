@@ -7,17 +7,13 @@
 #include <random>
 
 #include "base/text.hpp"
+#include "server/effort.hpp"
 #include "server/model_card.hpp"
 
 namespace turing::server {
 namespace {
 
 constexpr size_t kMaxSaltBytes = 1024;
-
-std::string random_id() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}{:08x}", random(), random(), random());
-}
 
 std::string decode_path(std::string_view target) {
   const std::string path(target.substr(0, target.find('?')));
@@ -35,6 +31,14 @@ const char* purpose_of(Task task) {
     case Task::kRank: return "reranking";
     default: return "generating text";
   }
+}
+
+// Without loading it, so that a mistaken request makes no other model unload. Absent if its files are
+// unreadable: a load will say why.
+std::optional<Task> task_of(const ModelName& model, const ModelPool& pool) {
+  if (const std::optional<Task> task = pool.task_of(model)) return task;
+  const ModelInfo info = header_of(with_size_and_date(model)).info;
+  return info.family.empty() ? std::nullopt : std::optional(info.task);
 }
 
 }  // namespace
@@ -62,30 +66,33 @@ Fields& Call::body() {
 }
 
 Lease Call::lease(std::string_view name, std::optional<Task> task, std::optional<KeepAlive> keep_alive) {
-  // From its files, so that a mistaken request makes no other model unload. A load will say why they are
-  // unreadable.
-  const auto other_task = [&](const ModelName& model) -> std::optional<Task> {
-    if (!task) return std::nullopt;
-    const ModelInfo info = header_of(with_size_and_date(model)).info;
-    return info.family.empty() || info.task == task ? std::nullopt : std::optional(info.task);
+  const auto own_task = [&](const ModelName& model) {
+    return task_of(model, services_.models).value_or(*task);
   };
   const std::vector<ModelName>& added = services_.catalog.added();
-  const auto suited =
-      name.empty()
-          ? std::ranges::find_if_not(added, [&](const auto& model) { return other_task(model).has_value(); })
-          : added.end();
-  const ModelName found = suited != added.end() ? *suited : services_.catalog.find(name);
+  const auto suited = name.empty() && task ? std::ranges::find(added, *task, own_task) : added.end();
+  const AskedModel found = suited != added.end() ? AskedModel{*suited} : services_.catalog.find(name);
   summary.model = found.name;
-  const auto refuse = [&](Task own) {
+  named_effort_ = found.effort;
+
+  const auto require = [&](Task own) {
+    if (own == task) return;
     throw Problem(
         400, fmt::format("{} is a model for {}, not for {}", found.name, purpose_of(own), purpose_of(*task)),
         "", "model");
   };
-  if (const auto own = other_task(found)) refuse(*own);
+  if (task) require(own_task(found));
   Lease model = services_.models.lease(found, keep_alive, [&] { await(nullptr, Clock::now()); });
-  if (task && model->info().task != *task)
-    refuse(model->info().task);  // its files have changed since it loaded
+  if (task) require(model->info().task);  // its files may have changed while it waited to load
   return model;
+}
+
+void Call::add_named_effort(Thinking& thinking) const {
+  if (thinking.enabled != false && !thinking.effort && !thinking.budget) thinking.effort = named_effort_;
+}
+
+std::string Call::model_name() const {
+  return named_effort_ ? fmt::format("{}/{}", summary.model, word_of(*named_effort_)) : summary.model;
 }
 
 void Call::reply(const Json& value, int status) {
@@ -135,6 +142,11 @@ void Call::label(Request& request) {
   if (salt.size() > kMaxSaltBytes)
     body().refuse("cache_salt", fmt::format("is over the limit of {} bytes", kMaxSaltBytes));
   request.cache_scope = fmt::format("{}:{}", tenant_, salt);
+}
+
+std::string random_id(std::string_view prefix) {
+  std::random_device random;
+  return fmt::format("{}{:08x}{:08x}{:08x}{:08x}", prefix, random(), random(), random(), random());
 }
 
 int64_t unix_time(std::chrono::system_clock::time_point time) {

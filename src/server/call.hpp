@@ -46,6 +46,10 @@ class Call {
 
   // Waits for the model to load. With a `task`, a model that has another is refused.
   Lease lease(std::string_view name, std::optional<Task> task, std::optional<KeepAlive> keep_alive = {});
+  // After `lease`: gives the effort that ended the model's name to a request that has none of its own.
+  void add_named_effort(Thinking& thinking) const;
+  // After `lease`: the model's listed name, and that effort.
+  std::string model_name() const;
 
   // Answers with one JSON value.
   void reply(const Json& value, int status = 200);
@@ -82,6 +86,7 @@ class Call {
   std::string id_;
   std::string path_;
   int tenant_ = 0;
+  std::optional<Effort> named_effort_;
   std::unique_ptr<const Json> json_;
   std::optional<Fields> body_;
   std::optional<Framing> framing_;
@@ -103,6 +108,9 @@ struct Route {
   std::string_view only_with_header;  // for a path that two APIs share
   bool needs_key = true;
 };
+
+// `prefix` and 32 hexadecimal digits that nobody can guess.
+std::string random_id(std::string_view prefix = "");
 
 // Seconds since 1970.
 int64_t unix_time(std::chrono::system_clock::time_point time = std::chrono::system_clock::now());

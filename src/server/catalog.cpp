@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "hub/cache.hpp"
 #include "hub/hub.hpp"
+#include "hub/name.hpp"
 #include "server/disclosure.hpp"
+#include "server/effort.hpp"
 #include "server/problem.hpp"
 
 namespace turing::server {
@@ -13,11 +16,12 @@ namespace {
 namespace fs = std::filesystem;
 
 // Ollama's clients add the tag, and ignore case.
-std::string plain(std::string_view name) {
+std::string_view untagged(std::string_view name) {
   constexpr std::string_view kLatest = ":latest";
-  if (name.ends_with(kLatest)) name.remove_suffix(kLatest.size());
-  return lower(name);
+  return name.ends_with(kLatest) ? name.substr(0, name.size() - kLatest.size()) : name;
 }
+
+std::string plain(std::string_view name) { return lower(untagged(name)); }
 
 // Without the folders, which are nobody else's business.
 std::string name_of_path(const fs::path& path) {
@@ -39,6 +43,18 @@ auto without_leaking_folders(const Look& look) {
 std::optional<fs::path> find_cached(std::string_view name) {
   const auto path = without_leaking_folders([&] { return hub::find(name); });
   return path ? std::optional(fs::absolute(*path)) : std::nullopt;
+}
+
+// With the repository in the case that the cache has it. It reads only the names of the cache's folders.
+std::optional<std::string> respelled(std::string_view name) {
+  std::optional<hub::ModelName> id = hub::try_parse_name(name);
+  if (!id) return std::nullopt;
+  const auto repositories =
+      without_leaking_folders([] { return hub::in_cache(hub::RepositoryCache::repositories); });
+  const auto found = std::ranges::find(repositories, lower(id->repository), lower);
+  if (found == repositories.end()) return std::nullopt;
+  id->repository = *found;
+  return id->text();
 }
 
 }  // namespace
@@ -81,20 +97,24 @@ const ModelName* Catalog::find_added(std::string_view name) const {
 
 std::optional<ModelName> Catalog::find_exactly(std::string_view name) const {
   if (const ModelName* model = find_added(name)) return *model;
-  if (const auto path = find_cached(name)) {
+  const auto cached = [&](std::string_view id) -> std::optional<ModelName> {
+    const auto path = find_cached(id);
+    if (!path) return std::nullopt;
     const auto added = std::ranges::find(added_, *path, &ModelName::path);
-    return added != added_.end() ? *added : ModelName{hub::canonical_name(name), *path};
-  }
-  for (const ListedModel& model : list()) {
-    if (plain(model.name) == plain(name)) return model;
-  }
-  return std::nullopt;
+    return added != added_.end() ? *added : ModelName{hub::canonical_name(id), *path};
+  };
+  if (auto model = cached(name)) return model;
+  const std::optional<std::string> id = respelled(name);
+  return id ? cached(*id) : std::nullopt;
 }
 
-ModelName Catalog::find(std::string_view name) const {
-  if (const auto model = find_exactly(name)) return *model;
+AskedModel Catalog::find(std::string_view name) const {
+  if (const auto model = find_exactly(name)) return {*model};
   if (name.empty()) throw Problem(400, "model is required", "", "model");
-  if (const auto any = aliases_.find("*"); any != aliases_.end()) return any->second;
+  std::string_view stem = untagged(name);
+  const std::optional<Effort> effort = take_effort(stem);
+  if (const auto model = effort ? find_exactly(stem) : std::nullopt) return {*model, effort};
+  if (const auto any = aliases_.find("*"); any != aliases_.end()) return {any->second, effort};
   throw Problem(
       404,
       fmt::format("model '{}' not found; /v1/models lists those that are here, and /api/pull downloads one",
@@ -109,10 +129,10 @@ std::vector<ListedModel> Catalog::list() const {
   for (const auto& [alias, model] : aliases_) {
     if (alias != "*") models.push_back(with_size_and_date({alias, model.path}));
   }
-  for (const auto& [name, bytes, modified] : without_leaking_folders(hub::list)) {
-    const auto path = find_cached(name);
+  for (const hub::CachedModel& cached : without_leaking_folders(hub::list)) {
+    const auto path = find_cached(cached.name);
     if (!path || std::ranges::count(added_, *path, &ModelName::path) > 0) continue;
-    models.push_back({{name, *path}, bytes, std::chrono::file_clock::to_sys(modified)});
+    models.push_back(with_size_and_date({cached.name, *path}));
   }
   return models;
 }

@@ -9,6 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/reply/demands.hpp"
+
 namespace turing::server {
 
 struct ModelName {
@@ -19,6 +21,11 @@ struct ModelName {
 struct ListedModel : ModelName {
   uint64_t bytes;
   std::chrono::system_clock::time_point modified;
+};
+
+// What a request's name for a model asks for.
+struct AskedModel : ModelName {
+  std::optional<Effort> effort;
 };
 
 ListedModel with_size_and_date(ModelName model);
@@ -32,10 +39,11 @@ class Catalog {
   void add_alias(const std::string& alias, const std::string& name);
 
   const std::vector<ModelName>& added() const { return added_; }
-  // Without the alias `*`.
+  // Without an effort, or the alias `*`.
   std::optional<ModelName> find_exactly(std::string_view name) const;
-  // Throws a 404. The empty name stands for the first model that was added.
-  ModelName find(std::string_view name) const;
+  // Throws a 404. The empty name stands for the first model that was added. A name that is no
+  // model's may end in an effort: "org/repo/high".
+  AskedModel find(std::string_view name) const;
   // The added models, their aliases, and then the cache's.
   std::vector<ListedModel> list() const;
 

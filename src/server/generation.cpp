@@ -75,6 +75,7 @@ void Generation::account(const Arrival& arrival) {
     usage_.prompt_tokens += finished->usage.prompt_tokens;
     usage_.cached_tokens += finished->usage.cached_tokens;
     usage_.reply_tokens += finished->usage.reply_tokens;
+    usage_.thought_tokens += finished->usage.thought_tokens;
     call_.summary.usage.prompt_tokens = usage_.prompt_tokens;
     call_.summary.usage.cached_tokens = usage_.cached_tokens;
     if (--unfinished_ == 0) outcome_ = "finished";

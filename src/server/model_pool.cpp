@@ -129,6 +129,14 @@ std::vector<LoadedModel> ModelPool::loaded() const {
   return models;
 }
 
+std::optional<Task> ModelPool::task_of(const ModelName& model) const {
+  const Lock lock(mutex_);
+  for (const auto& slot : slots_) {
+    if (slot->model != nullptr && slot->name.path == model.path) return slot->model->info().task;
+  }
+  return std::nullopt;
+}
+
 // The keeper's thread alone loads, unloads and removes slots.
 void ModelPool::keep() {
   Lock lock(mutex_);

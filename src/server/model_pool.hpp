@@ -79,6 +79,8 @@ class ModelPool {
   void unload(const ModelName& model);
 
   std::vector<LoadedModel> loaded() const;
+  // Absent unless it is loaded.
+  std::optional<Task> task_of(const ModelName& model) const;
 
  private:
   struct Slot;

@@ -114,6 +114,8 @@ Problem Router::current_problem(const Call& call) const {
     problem.tokens = error.tokens;
     problem.token_limit = error.limit;
     return problem;
+  } catch (const UnmetDemand& error) {
+    return {400, error.what(), "", error.field};
   } catch (const Overloaded& error) {
     return try_later(429, error.what(), error.retry_after_seconds);
   } catch (const Error& error) {

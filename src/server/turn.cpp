@@ -6,21 +6,6 @@
 
 namespace turing::server {
 
-Request prompt_for(Conversation conversation, std::string_view thinking_forbidden_by,
-                   const Prompter& prompter) {
-  if (thinking_forbidden_by.empty()) return prompter.chat(conversation);
-  Json variables = conversation.variables != nullptr ? *conversation.variables : Json();
-  variables["enable_thinking"] = false;
-  conversation.variables = &variables;
-  Request request = prompter.chat(conversation);
-  if (request.reasoning && request.reasoning->open.empty()) {
-    const std::string field(thinking_forbidden_by);
-    throw Problem(400, field + " cannot be switched off: this model's template always opens a thought", "",
-                  field);
-  }
-  return request;
-}
-
 Request prompt_for(const Turn& turn, const Prompter& prompter) {
   const Json& messages = turn.messages;
   const bool is_begun = !messages.empty() && messages.back()["role"] == "assistant";
@@ -32,10 +17,12 @@ Request prompt_for(const Turn& turn, const Prompter& prompter) {
                         !messages.back().contains("reasoning_content");
   const Json earlier = is_blank ? Json(messages.begin(), messages.end() - 1) : Json();
 
+  const Json hush = {{"enable_thinking", false}};
   const Conversation conversation{.messages = is_blank ? earlier : messages,
                                   .tools = turn.tools,
+                                  .variables = turn.demands.thinking.enabled == false ? &hush : nullptr,
                                   .continue_final_message = is_begun && !is_blank};
-  return prompt_for(conversation, turn.thinking_forbidden_by, prompter);
+  return prompter.chat(conversation, turn.demands);
 }
 
 }  // namespace turing::server

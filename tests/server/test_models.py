@@ -18,9 +18,10 @@ def is_loaded(server, model):
 def test_names_and_aliases(build, scripted_folders):
     lantern, stray = scripted_folders["lantern"], scripted_folders["stray"]
     with Server(build, f"{lantern}/", "--alias", f"gpt-4={stray}", "--alias", "*=lantern") as server:
-        for name in ["lantern", "Lantern:latest", f"{lantern}/", "", "anything"]:
+        for name in ["lantern", "Lantern:latest", f"{lantern}/", "", "anything", "any/thing/low"]:
             assert ask(server, name).json()["choices"][0]["text"] == "red lantern glows"
-        assert ask(server, "gpt-4").json()["choices"][0]["text"].startswith("ok")
+        for name in ["gpt-4", "gpt-4/high", "Stray/LOW:latest"]:
+            assert ask(server, name).json()["choices"][0]["text"].startswith("ok")
         listed = [model["id"] for model in server.http.get("/v1/models").json()["data"]]
         assert listed[:3] == ["lantern", "stray", "gpt-4"]
 

@@ -65,7 +65,8 @@ Prompted read_prompt(Call& call) {
   refuse_output_format(body);
   const Json messages = read_messages(body);
   const Json tools = read_tools(body);
-  const Turn turn{messages, tools.is_null() ? nullptr : &tools, thinking_forbidden_by(body)};
+  Turn turn{messages, tools.is_null() ? nullptr : &tools};
+  if (!thinking_forbidden_by(body).empty()) turn.demands.thinking.enabled = false;
   const Lease model = call.lease(body.require<std::string>("model"), Task::kGenerate);
   return {model, prompt_for(turn, model->prompter())};
 }

@@ -20,16 +20,17 @@ struct Settings {
   std::optional<KeepAlive> keep_alive;
   bool is_streamed;
   bool may_truncate;
-  std::string_view thinking_forbidden_by;
+  Thinking thinking;
 };
 
 // Call it after reading a route's own fields: it refuses all that are left.
 Settings read_settings(Fields& body) {
   body.allow_only("format", R"("")");
   for (const char* name : {"think", "shift", "_debug_render_only"}) body.allow_only(name, "false");
-  const Settings settings{read_keep_alive(body), body.get<bool>("stream").value_or(true),
+  const Settings settings{read_keep_alive(body),
+                          body.get<bool>("stream").value_or(true),
                           body.get<bool>("truncate").value_or(true),
-                          body.find("think") != nullptr ? "think" : ""};
+                          {body.get<bool>("think")}};
   body.ignore({"model", "options", "num_predict", "logprobs", "top_logprobs"});  // which are read later
   body.ignore({"metadata"});
   body.refuse_unread();
@@ -118,7 +119,7 @@ Request ask(const Question& question, const Settings& settings, const Prompter& 
   Json messages = Json::array();
   if (!question.system.empty()) messages.push_back({{"role", "system"}, {"content", question.system}});
   messages.push_back({{"role", "user"}, {"content", question.prompt}});
-  return prompt_for({messages, nullptr, settings.thinking_forbidden_by}, prompter);
+  return prompt_for({messages, nullptr, {.thinking = settings.thinking}}, prompter);
 }
 
 // They already start with the model's BOS, so the new prompt gives up its own.
@@ -161,7 +162,7 @@ void chat(Call& call) {
   const TimedLease lease(call, Task::kGenerate, settings.keep_alive);
   const int context = read_context(body, *lease.model());
   const auto render = [&](const Json& kept) {
-    return prompt_for({kept, nullptr, settings.thinking_forbidden_by}, lease.model()->prompter());
+    return prompt_for({kept, nullptr, {.thinking = settings.thinking}}, lease.model()->prompter());
   };
   Fitted fitted = settings.may_truncate ? fit_history(messages, context, render) : Fitted{render(messages)};
   Ending ending = write_reply(call, lease, context, std::move(fitted.request), writer);

@@ -5,7 +5,6 @@
 
 #include "base/text.hpp"
 #include "server/problem.hpp"
-#include "server/turn.hpp"
 
 namespace turing::server::openai {
 namespace {
@@ -114,8 +113,11 @@ std::string read_reasoning_effort(Fields& fields, std::string_view name) {
 Request apply_template(Fields& body, Conversation conversation, const std::string& thinking_forbidden_by,
                        const Prompter& prompter) {
   const std::optional<Fields> given = body.object("chat_template_kwargs");
-  if (given) conversation.variables = &given->json();
-  return prompt_for(conversation, thinking_forbidden_by, prompter);
+  Json variables = given ? given->json() : Json::object();
+  conversation.variables = &variables;
+  Demands demands;
+  if (!thinking_forbidden_by.empty()) variables["enable_thinking"] = false;
+  return prompter.chat(conversation, demands);
 }
 
 Request read_conversation(Fields& body, const Prompter& prompter) {

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "server/generation.hpp"
 #include "server/openai/handlers.hpp"
@@ -58,12 +57,6 @@ Request read_request(Fields& body, Json messages, const Prompter& prompter) {
   return request;
 }
 
-// It unlocks a conversation, so it is not the call's id, which is logged.
-std::string secret_id() {
-  std::random_device random;
-  return fmt::format("{}{:08x}{:08x}{:08x}{:08x}", kResponsePrefix, random(), random(), random(), random());
-}
-
 // So that 0.7 does not come back as 0.699999988.
 double widen(float value) { return Json::parse(fmt::format("{}", value)); }
 
@@ -74,23 +67,25 @@ Json describe_settings(Call& call, const ServedModel& model, const Request& requ
     return value != nullptr ? *value : otherwise;
   };
   const std::optional<Fields> metadata = body.object("metadata");
-  return {{"id", secret_id()},
-          {"object", "response"},
-          {"model", model.name()},
-          {"background", false},
-          {"instructions", given("instructions")},
-          {"max_output_tokens", request.max_tokens ? Json(*request.max_tokens) : Json()},
-          {"metadata", metadata ? metadata->json() : Json::object()},
-          {"parallel_tool_calls", body.get<bool>("parallel_tool_calls").value_or(true)},
-          {"previous_response_id", given("previous_response_id")},
-          {"store", body.get<bool>("store").value_or(true)},
-          {"temperature", widen(request.sampling.temperature)},
-          {"text", {{"format", {{"type", "text"}}}}},
-          {"tool_choice", given("tool_choice", "auto")},
-          {"tools", given("tools", Json::array())},
-          {"top_logprobs", request.logprobs.value_or(0)},
-          {"top_p", widen(request.sampling.top_p)},
-          {"truncation", "disabled"}};
+  return {
+      {"id",
+       random_id(kResponsePrefix)},  // it unlocks a conversation, so it is not the call's, which is logged
+      {"object", "response"},
+      {"model", model.name()},
+      {"background", false},
+      {"instructions", given("instructions")},
+      {"max_output_tokens", request.max_tokens ? Json(*request.max_tokens) : Json()},
+      {"metadata", metadata ? metadata->json() : Json::object()},
+      {"parallel_tool_calls", body.get<bool>("parallel_tool_calls").value_or(true)},
+      {"previous_response_id", given("previous_response_id")},
+      {"store", body.get<bool>("store").value_or(true)},
+      {"temperature", widen(request.sampling.temperature)},
+      {"text", {{"format", {{"type", "text"}}}}},
+      {"tool_choice", given("tool_choice", "auto")},
+      {"tools", given("tools", Json::array())},
+      {"top_logprobs", request.logprobs.value_or(0)},
+      {"top_p", widen(request.sampling.top_p)},
+      {"truncation", "disabled"}};
 }
 
 void generate(Call& call, const Lease& model, const Request& request, ResponseWriter& writer) {

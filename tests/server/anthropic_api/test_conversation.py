@@ -156,8 +156,6 @@ def test_errors_have_the_types_and_words_that_clients_match(narrow_client):
     assert refusal(anthropic.AuthenticationError, stranger)["type"] == "authentication_error"
     overflow = refusal(anthropic.BadRequestError, messages=[user([result("q" * 150_000)])])
     assert overflow["message"] == "prompt is too long: 150021 tokens > 1024 maximum"
-    stubborn = refusal(anthropic.BadRequestError, model="thinker", thinking={"type": "disabled"})
-    assert "thinking cannot be switched off" in stubborn["message"]
 
 
 def test_half_a_surrogate_pair_is_refused(server):

@@ -13,7 +13,6 @@ TEMPLATES = {
         [{{ message.role }}: {{ message.content }}]{% endfor %}""",
     "filters": "{% if messages is sequence %}{{ messages[-1].content|safe }}{% endif %}",
     "switch": "{{ '<think></think>' if enable_thinking is false else '<think>' }}",
-    "stubborn": "{# </think> #}<think>",
     "broken": "{% for message in %}",
 }
 

@@ -94,14 +94,13 @@ def test_tools_that_may_not_be_called_are_still_shown(odd_server):
     assert reply["usage"]["prompt_tokens"] > len(json.dumps(SCHEMA, ensure_ascii=False))
 
 
-def test_no_reasoning_effort_switches_thinking_off_or_is_refused(odd_server):
+def test_no_reasoning_effort_switches_thinking_off(odd_server):
     assert render_text(odd_server, [user("Hi")], "switch") == "<think>"
     assert render_text(odd_server, [user("Hi")], "switch", reasoning_effort="none") == "<think></think>"
     body = {"input": "Hi", "reasoning": {"effort": "none"}}
     assert answer(odd_server.post("/v1/responses", model="switch", **body))["usage"]["input_tokens"] == len(
         "<think></think>"
     )
-    assert refusal(odd_server.post("/v1/responses", model="stubborn", **body))["param"] == "reasoning.effort"
 
 
 def test_late_instructions_stay_in_place_with_a_strict_template(odd_server):
