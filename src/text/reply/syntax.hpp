@@ -29,8 +29,9 @@ struct ThoughtSyntax {
   Mark open;
   Mark close;
   std::string forced_close;  // plain text, written for a model whose budget is spent; `close` matches it
-  Mark answer_open;          // where there is one, the grammar requires it
+  Mark answer_open;          // where there is one, the grammar requires it; a way may be empty
   Mark answer_close;
+  bool close_starts_turns = false;  // every prompt ends with `close`, which then tells nothing
 };
 
 // Calls end a reply: open header arguments footer (separator header arguments footer)* close.
@@ -66,7 +67,7 @@ struct ReplySyntax {
   bool knows_tools = false;  // the template describes tools, and in this syntax
 };
 
-// From the template's source. One that knows no tools, or none in a known syntax, gets Hermes's calls.
+// From the template's source. One that shows no known syntax gets Hermes's calls.
 ReplySyntax syntax_of(std::string_view chat_template);
 
 // With the tokenizer's control tokens between `kControlLead` and `kControlEnd`, as replies have them.

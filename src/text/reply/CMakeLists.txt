@@ -1,0 +1,1 @@
+turing_library(reply PUBLIC turing_base PRIVATE turing_tokenizer)

@@ -1,0 +1,1 @@
+turing_test(reply turing_reply)
