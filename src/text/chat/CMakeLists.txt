@@ -1,1 +1,1 @@
-turing_library(chat PUBLIC turing_base PRIVATE turing_jinja)
+turing_library(chat PUBLIC turing_base turing_reply PRIVATE turing_jinja)

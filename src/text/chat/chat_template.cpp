@@ -6,6 +6,8 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "text/chat/instructions.hpp"
+#include "text/chat/loose_tools.hpp"
+#include "text/chat/tool_text.hpp"
 #include "text/jinja/template.hpp"
 #include "text/jinja/value.hpp"
 
@@ -20,31 +22,47 @@ using jinja::Value;
 constexpr std::string_view kKnownRoles[] = {"system",   "developer", "user",  "assistant",  "tool",
                                             "function", "ipython",   "model", "observation"};
 
-// Templates disagree on what reasoning is called. The first that a message has counts.
-constexpr const char* kReasoningNames[] = {"reasoning_content", "thinking", "reasoning"};
-
-Value string_value(std::string_view text, bool quoted) {
+void require_text(std::string_view text) {
   if (!is_utf8(text)) fail("the conversation holds text that is not valid UTF-8");
-  return jinja::Text(text, quoted);
+}
+
+// So the caller's strings hold no `markup`, and nothing that walks them overflows the stack.
+void require_sound(const Json& json, int depth = 0) {
+  if (depth > kMaxJsonDepth) fail("the conversation is nested more than {} deep", kMaxJsonDepth);
+  if (json.is_string()) require_text(json.get_ref<const std::string&>());
+  if (!json.is_structured()) return;
+  for (auto item = json.begin(); item != json.end(); ++item) {
+    if (json.is_object()) require_text(item.key());
+    require_sound(*item, depth + 1);
+  }
+}
+
+Value quoted_string(std::string_view text) {
+  jinja::Text value;
+  for (bool quoted = true; !text.empty(); quoted = !quoted) {
+    const size_t size = std::min(text.find(quoted ? kMarkupStart : kMarkupEnd), text.size());
+    value.append(text.substr(0, size), quoted);
+    text.remove_prefix(std::min(size + 1, text.size()));
+  }
+  return value;
 }
 
 // Every string in it, keys too, is the caller's.
-Value quoted_value(const Json& json, int depth = 0) {
-  if (depth > kMaxJsonDepth) fail("the conversation is nested more than {} deep", kMaxJsonDepth);
-  if (json.is_string()) return string_value(json.get_ref<const std::string&>(), true);
+Value quoted_value(const Json& json) {
+  if (json.is_string()) return quoted_string(json.get_ref<const std::string&>());
   if (json.is_boolean()) return json.get<bool>();
   if (json.is_number_unsigned()) return jinja::Integer{json.get<uint64_t>()};
   if (json.is_number_integer()) return jinja::Integer{json.get<int64_t>()};
   if (json.is_number_float()) return json.get<double>();
   if (json.is_array()) {
     List list;
-    for (const Json& item : json) list.add(quoted_value(item, depth + 1));
+    for (const Json& item : json) list.add(quoted_value(item));
     return list;
   }
   if (!json.is_object()) return Value::none();
   Dict dict;
   for (const auto& entry : json.items()) {
-    dict.set(string_value(entry.key(), true), quoted_value(entry.value(), depth + 1));
+    dict.set(quoted_string(entry.key()), quoted_value(entry.value()));
   }
   return dict;
 }
@@ -57,19 +75,17 @@ Value field_value(std::string_view name, const Json& field) {
 
 // As transformers prepares a message: null fields are dropped, and reasoning goes by two names.
 Value message_value(const Json& message, bool needs_parts) {
-  const auto* reasoning = std::ranges::find_if(
-      kReasoningNames, [&](const char* name) { return message.contains(name) && !message[name].is_null(); });
-  const bool has_reasoning = reasoning != std::end(kReasoningNames);
-  const Value thoughts = has_reasoning ? quoted_value(message[*reasoning]) : Value();
+  const bool has_reasoning = !reasoning_of(message).is_null();
+  const Value thoughts = quoted_value(reasoning_of(message));
   Dict fields;
-  if (has_reasoning) fields.set(string_value("thinking", true), thoughts);
+  if (has_reasoning) fields.set(quoted_string("thinking"), thoughts);
   for (const auto& field : message.items()) {
     if (!field.value().is_null())
-      fields.set(string_value(field.key(), true), field_value(field.key(), field.value()));
+      fields.set(quoted_string(field.key()), field_value(field.key(), field.value()));
   }
   if (needs_parts && message.contains("content") && message["content"].is_string())
-    fields.set(string_value("content", true), quoted_value(as_parts(message["content"])));
-  if (has_reasoning) fields.set(string_value("reasoning_content", true), thoughts);
+    fields.set(quoted_string("content"), quoted_value(as_parts(message["content"])));
+  if (has_reasoning) fields.set(quoted_string("reasoning_content"), thoughts);
   return fields;
 }
 
@@ -88,46 +104,105 @@ void require_objects(const Json& list, std::string_view name) {
   }
 }
 
+void require_sound(const Conversation& conversation) {
+  require_objects(conversation.messages, "messages");
+  if (conversation.messages.empty()) fail("the conversation has no messages");
+  if (is_given(conversation.tools)) require_objects(*conversation.tools, "tools");
+  if (is_given(conversation.variables)) {
+    if (!conversation.variables->is_object()) fail("the template's variables must be an object");
+    for (const char* name : {"messages", "tools", "add_generation_prompt"}) {
+      if (conversation.variables->contains(name)) fail("'{}' cannot be given as a template variable", name);
+    }
+  }
+  for (const Json* json : {&conversation.messages, conversation.tools, conversation.variables}) {
+    if (json != nullptr) require_sound(*json);
+  }
+  require_text(conversation.instruction);
+}
+
 // All but `messages`.
-Dict variables_of(const Conversation& conversation,
+Dict variables_of(const Conversation& conversation, const Json* tools,
                   const std::map<std::string, std::string>& special_tokens) {
   Dict variables;
   for (const auto& [name, spelling] : special_tokens)
     variables.set(Value::plain(name), Value::plain(spelling));
   variables.set(Value::plain("documents"), Value::none());
   if (is_given(conversation.variables)) {
-    if (!conversation.variables->is_object()) fail("the template's variables must be an object");
-    for (const auto& entry : conversation.variables->items()) {
-      if (entry.key() == "messages" || entry.key() == "tools" || entry.key() == "add_generation_prompt") {
-        fail("'{}' cannot be given as a template variable", entry.key());
-      }
+    for (const auto& entry : conversation.variables->items())
       variables.set(Value::plain(entry.key()), quoted_value(entry.value()));
-    }
   }
-  const bool has_tools = is_given(conversation.tools);
-  if (has_tools) require_objects(*conversation.tools, "tools");
-  variables.set(Value::plain("tools"), has_tools ? quoted_value(*conversation.tools) : Value::none());
+  variables.set(Value::plain("tools"), is_given(tools) ? quoted_value(*tools) : Value::none());
   variables.set(Value::plain("add_generation_prompt"), conversation.opens_reply());
   return variables;
+}
+
+Json sample_question() { return Json::array({{{"role", "user"}, {"content", "Sample question."}}}); }
+
+Json sample_tools() {
+  return Json::parse(R"([{"type": "function", "function": {"name": "sample_tool", "description": "A tool.",
+    "parameters": {"type": "object", "properties": {"key": {"type": "string", "description": "A key."}},
+    "required": ["key"]}}}])");
 }
 
 }  // namespace
 
 ChatTemplate::ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens)
-    : special_tokens_(std::move(special_tokens)) {
+    : special_tokens_(std::move(special_tokens)), syntax_(syntax_of(source)) {
   template_ = std::make_shared<const jinja::Template>(without_byte_order_mark(source));
-  roles_in_parts_ = roles_that_need_parts([&](const Json& sample) { return render({sample}); });
+  const Json question = sample_question();
+  Dict variables = variables_of({question}, nullptr, special_tokens_);
+  const auto render_sample = [&](const Json& messages) { return render_as_given(messages, variables); };
+  roles_in_parts_ = roles_that_need_parts(render_sample);
+  if (syntax_.knows_tools) {
+    variables.set(Value::plain("tools"), quoted_value(sample_tools()));
+    syntax_.knows_tools =
+        sample_prompt(render_sample, question).text.find("sample_tool") != std::string::npos;
+  }
+  replay_ = learn_replay(syntax_, render_sample);
 }
 
 MarkedText ChatTemplate::render(const Conversation& conversation) const {
-  require_objects(conversation.messages, "messages");
-  if (conversation.messages.empty()) fail("the conversation has no messages");
-  Dict variables = variables_of(conversation, special_tokens_);
+  require_sound(conversation);
+  Json instruction = conversation.instruction.empty() ? Json() : Json(conversation.instruction);
+  const Json* tools = conversation.tools;
+  if (!is_given(tools) || tools->empty()) return render_with(conversation, tools, std::move(instruction));
+
+  if (syntax_.knows_tools) {
+    try {
+      return render_with(conversation, tools, instruction);
+    } catch (const Error&) {
+      Dict variables = variables_of(conversation, nullptr, special_tokens_);
+      const auto accepts = [&](const Json& some) {
+        variables.set(Value::plain("tools"), quoted_value(some));
+        const auto render_sample = [&](const Json& messages) { return render_as_given(messages, variables); };
+        return !sample_prompt(render_sample, sample_question()).text.empty();
+      };
+      if (accepts(*tools) || !accepts(sample_tools())) throw;  // the tools are not the cause
+      const Json fitted = fitted_tools(*tools, accepts);
+      if (accepts(fitted)) return render_with(conversation, &fitted, std::move(instruction));
+    }
+  }
+  prepend_content(instruction, tools_text(syntax_.calls, *tools));
+  return render_with(conversation, nullptr, std::move(instruction));
+}
+
+MarkedText ChatTemplate::render_as_given(const Json& messages, Dict& variables) const {
+  variables.set(Value::plain("messages"), messages_value(messages, roles_in_parts_));
+  return template_->render(variables);
+}
+
+MarkedText ChatTemplate::render_with(const Conversation& conversation, const Json* tools,
+                                     Json instruction) const {
+  Dict variables = variables_of(conversation, tools, special_tokens_);
   const auto render_messages = [&](const Json& messages) {
-    variables.set(Value::plain("messages"), messages_value(messages, roles_in_parts_));
-    return template_->render(variables);
+    const std::optional<Json> adapted = replayed(messages, replay_, syntax_.calls);
+    return render_as_given(adapted ? *adapted : messages, variables);
   };
-  const std::optional<Json> placed = place_instructions(conversation.messages, render_messages);
+  std::optional<Json> placed = place_instructions(conversation.messages, render_messages);
+  if (!instruction.is_null()) {
+    if (!placed) placed = conversation.messages;
+    add_instruction(*placed, std::move(instruction), render_messages);
+  }
   const Json& messages = placed ? *placed : conversation.messages;
   return conversation.continue_final_message ? render_unfinished(messages, render_messages)
                                              : render_messages(messages);

@@ -11,11 +11,7 @@ namespace {
 constexpr size_t kNowhere = std::string_view::npos;
 
 bool shows(RenderMessages render, const Json& messages, std::string_view text) {
-  try {
-    return render(messages).text.find(text) != kNowhere;
-  } catch (const Error&) {
-    return false;
-  }
+  return sample_prompt(render, messages).text.find(text) != kNowhere;
 }
 
 std::string& last_text(Json& content) {
@@ -38,10 +34,23 @@ void cut(MarkedText& prompt, size_t size) {
 
 }  // namespace
 
-std::string_view role_of(const Json& message) {
-  const auto role = message.find("role");
-  return role != message.end() && role->is_string() ? std::string_view(role->get_ref<const std::string&>())
-                                                    : "";
+const Json& member(const Json& object, std::string_view key) {
+  static const Json kNone;
+  const auto found = object.find(key);
+  return found == object.end() ? kNone : *found;
+}
+
+std::string_view text_of(const Json& object, std::string_view key) {
+  const Json& text = member(object, key);
+  return text.is_string() ? std::string_view(text.get_ref<const std::string&>()) : "";
+}
+
+// Templates disagree on what it is called.
+const Json& reasoning_of(const Json& message) {
+  for (const char* name : {"reasoning_content", "thinking"}) {
+    if (!member(message, name).is_null()) return member(message, name);
+  }
+  return member(message, "reasoning");
 }
 
 Json as_parts(Json content) {
@@ -49,6 +58,31 @@ Json as_parts(Json content) {
   if (content.is_null()) return Json::array();
   if (!content.is_array()) fail("a message's content must be a string or a list of parts");
   return content;
+}
+
+void append_content(Json& content, Json more, std::string_view separator) {
+  if (content.is_null()) {
+    content = std::move(more);
+  } else if (content.is_string() && more.is_string()) {
+    content.get_ref<std::string&>().append(separator).append(more.get_ref<const std::string&>());
+  } else if (!more.is_null()) {
+    content = as_parts(std::move(content));
+    if (!separator.empty()) content.push_back({{"type", "text"}, {"text", separator}});
+    for (Json& part : as_parts(std::move(more))) content.push_back(std::move(part));
+  }
+}
+
+void prepend_content(Json& content, Json more) {
+  content.swap(more);
+  append_content(content, std::move(more));
+}
+
+MarkedText sample_prompt(RenderMessages render, const Json& messages) {
+  try {
+    return render(messages);
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 std::set<std::string, std::less<>> roles_that_need_parts(RenderMessages render) {

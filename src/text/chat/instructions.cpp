@@ -1,5 +1,6 @@
 #include "text/chat/instructions.hpp"
 
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -10,23 +11,8 @@ namespace {
 
 using Roles = std::vector<std::string_view>;
 
-constexpr std::string_view kSeparator = "\n\n";
-constexpr const char* kSampleCallId = "call00001";  // Mistral's templates insist on nine characters
-
 bool is_instruction(const Json& message) {
   return role_of(message) == "system" || role_of(message) == "developer";
-}
-
-void append_content(Json& content, Json more) {
-  if (content.is_null()) {
-    content = std::move(more);
-  } else if (content.is_string() && more.is_string()) {
-    content.get_ref<std::string&>().append(kSeparator).append(more.get_ref<const std::string&>());
-  } else if (!more.is_null()) {
-    content = as_parts(std::move(content));
-    content.push_back({{"type", "text"}, {"text", kSeparator}});
-    for (Json& part : as_parts(std::move(more))) content.push_back(std::move(part));
-  }
 }
 
 // Finds out which orders of roles a template accepts.
@@ -43,30 +29,17 @@ class Samples {
  private:
   static Json sample(const Roles& roles) {
     Json messages = Json::array();
-    for (const std::string_view role : roles) {
-      Json message = {{"role", role}, {"content", fmt::format("Sample text {}.", messages.size())}};
-      if (role == "tool") {
-        const Json function = {{"name", "sample"}, {"arguments", Json::object()}};
-        messages.back()["tool_calls"].push_back(
-            {{"id", kSampleCallId}, {"type", "function"}, {"function", function}});
-        message["tool_call_id"] = kSampleCallId;
-      }
-      messages.push_back(std::move(message));
-    }
+    for (const std::string_view role : roles)
+      messages.push_back({{"role", role}, {"content", fmt::format("Sample text {}.", messages.size())}});
     return messages;
   }
 
   bool shows_every_instruction(const Roles& roles) const {
     const Json messages = sample(roles);
-    try {
-      const std::string prompt = render_(messages).text;
-      return std::all_of(messages.begin(), messages.end(), [&](const Json& message) {
-        return !is_instruction(message) ||
-               prompt.find(message["content"].get<std::string>()) != std::string::npos;
-      });
-    } catch (const Error&) {
-      return false;
-    }
+    const std::string prompt = sample_prompt(render_, messages).text;
+    return !prompt.empty() && std::all_of(messages.begin(), messages.end(), [&](const Json& message) {
+      return !is_instruction(message) || prompt.find(text_of(message, "content")) != std::string::npos;
+    });
   }
 
   RenderMessages render_;
@@ -106,8 +79,7 @@ class Placement {
   void add_turn(Json message) {
     has_turns_ = true;
     if (role_of(message) == "user" && !waiting_.is_null()) {
-      append_content(waiting_, std::move(message["content"]));
-      message["content"] = std::exchange(waiting_, nullptr);
+      prepend_content(message["content"], std::exchange(waiting_, nullptr));
     } else if (role_of(message) != "tool") {  // nothing may come between a call and its results
       place_waiting();
     }
@@ -117,10 +89,7 @@ class Placement {
   // For instructions that no user message follows.
   void place_waiting() {
     if (waiting_.is_null()) return;
-    const std::string_view before = role_of(messages_.back());
-    const bool joins =
-        before == "user" || (before == "tool" && !samples_.accepts({"user", "assistant", "tool", "user"}));
-    if (!joins) messages_.push_back({{"role", "user"}});
+    if (role_of(messages_.back()) != "user") messages_.push_back({{"role", "user"}});
     append_content(messages_.back()["content"], std::exchange(waiting_, nullptr));
   }
 
@@ -131,7 +100,45 @@ class Placement {
   bool has_turns_ = false;
 };
 
+// The stretch of `prompt` between `before` and `after`, as a message's content. Null if there is none.
+Json content_between(const MarkedText& prompt, std::string_view before, std::string_view after) {
+  const std::string_view text = prompt.text;
+  if (text.size() <= before.size() + after.size() || !text.starts_with(before) || !text.ends_with(after))
+    return nullptr;
+  const size_t end = text.size() - after.size();
+  std::string content;
+  size_t offset = before.size();
+  const auto up_to = [&](size_t limit) {
+    const size_t start = std::exchange(offset, std::clamp(limit, offset, end));
+    return text.substr(start, offset - start);
+  };
+  for (const MarkedText::Range range : prompt.quoted) {
+    content += markup(up_to(range.begin));
+    content += up_to(range.end);
+  }
+  return content + markup(up_to(end));
+}
+
 }  // namespace
+
+void add_instruction(Json& messages, Json text, RenderMessages render) {
+  if (is_instruction(messages.front())) return append_content(messages.front()["content"], std::move(text));
+  constexpr std::string_view kSample = "Sample instruction.";
+  const Json question = {{"role", "user"}, {"content", "Sample question."}};
+  Json instruction = {{"role", "system"}, {"content", kSample}};
+  const std::string instructed = sample_prompt(render, {instruction, question}).text;
+  if (const size_t at = instructed.find(kSample); at != std::string::npos) {
+    instruction["content"] =
+        content_between(sample_prompt(render, Json::array({question})), instructed.substr(0, at),
+                        instructed.substr(at + kSample.size()));
+    append_content(instruction["content"], std::move(text));
+  } else if (role_of(messages.front()) == "user") {
+    return prepend_content(messages.front()["content"], std::move(text));
+  } else {
+    instruction = {{"role", "user"}, {"content", std::move(text)}};
+  }
+  messages.insert(messages.begin(), std::move(instruction));
+}
 
 std::optional<Json> place_instructions(const Json& messages, RenderMessages render) {
   const bool starts_with_system = role_of(messages.front()) == "system";

@@ -15,4 +15,8 @@ namespace turing {
 // treated alike as it grows. `messages` is a list of objects. Gives nothing if they can stay as they are.
 std::optional<Json> place_instructions(const Json& messages, RenderMessages render);
 
+// Ends the first instruction with `text`. Where there is none, one is made from the template's default and
+// `text`; for a template that takes none, `text` opens the first user message.
+void add_instruction(Json& messages, Json text, RenderMessages render);
+
 }  // namespace turing

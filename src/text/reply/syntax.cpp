@@ -283,9 +283,9 @@ ReplySyntax syntax_of(std::string_view chat_template) {
   const auto has = [&](std::string_view sign) { return chat_template.find(sign) != std::string_view::npos; };
   for (const CallRow& row : kCallRows) {
     if (std::ranges::all_of(row.signs, has))
-      return {row.name, thought_of(chat_template), row.syntax(), has("tools")};
+      return {row.name, thought_of(chat_template), row.syntax(), has("tools"), true};
   }
-  return {"hermes", thought_of(chat_template), hermes(), false};
+  return {"hermes", thought_of(chat_template), hermes()};
 }
 
 ReplySyntax spell(ReplySyntax syntax, const Tokenizer& tokenizer) {

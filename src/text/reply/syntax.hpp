@@ -65,6 +65,7 @@ struct ReplySyntax {
   std::optional<ThoughtSyntax> thought;
   CallSyntax calls;
   bool knows_tools = false;  // the template describes tools, and in this syntax
+  bool is_known = false;     // the syntax was found in the template
 };
 
 // From the template's source. One that shows no known syntax gets Hermes's calls.

@@ -6,7 +6,7 @@ from server.serving import Server
 
 # Shows all that a template is given.
 TELLTALE = (
-    "{% for tool in tools or [] %}{{ tool|tojson }}{% endfor %}"
+    "{# <tool_call> #}{% for tool in tools or [] %}{{ tool|tojson }}{% endfor %}"
     "{% for m in messages %}[{{ m.role }}{{ m.tool_call_id }}]{{ m.reasoning_content }}|{{ m.content }}"
     "{% for call in m.tool_calls %}{{ call|tojson }}{% endfor %};{% endfor %}"
     "{% if add_generation_prompt %}[assistant]{% if enable_thinking is false %}hush{% endif %}{% endif %}"

@@ -7,7 +7,8 @@ from tokenizers import Tokenizer, processors
 
 CONTROLS = ["<s>", "<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
 TEMPLATES = {
-    "mirror": "{{ {'messages': messages, 'tools': tools, 'mood': mood | default(none)} | tojson }}",
+    "mirror": "{{ {'messages': messages, 'tools': tools, 'mood': mood | default(none)} | tojson }}"
+    "{# <tool_call> #}",
     "strict": """{% for message in messages %}
         {%- if message.role == 'system' and not loop.first %}{{ raise_exception('late') }}{% endif -%}
         [{{ message.role }}: {{ message.content }}]{% endfor %}""",

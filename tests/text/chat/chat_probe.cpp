@@ -8,12 +8,19 @@
 namespace turing {
 namespace {
 
+// Many requests share a template, which learns its ways when it is made.
+const ChatTemplate& template_of(const Json& request) {
+  static std::map<std::string, ChatTemplate> known;
+  const std::string source = request["template"];
+  return known.try_emplace(source, source, request["special_tokens"]).first->second;
+}
+
 Json answer(const Json& request) {
   try {
-    const ChatTemplate chat(request["template"].get<std::string>(), request["special_tokens"]);
-    const MarkedText prompt = chat.render({request["messages"], &request["tools"], &request["variables"],
-                                           request["add_generation_prompt"],
-                                           request["variables"].value("continue_final_message", false)});
+    const std::string instruction = request.value("instruction", "");
+    const MarkedText prompt = template_of(request).render(
+        {request["messages"], &request["tools"], &request["variables"], request["add_generation_prompt"],
+         request["variables"].value("continue_final_message", false), instruction});
     Json quoted = Json::array();
     for (const MarkedText::Range range : prompt.quoted) quoted.push_back({range.begin, range.end});
     return {{"text", prompt.text}, {"quoted", quoted}};

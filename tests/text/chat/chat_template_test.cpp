@@ -9,8 +9,10 @@ namespace turing {
 namespace {
 
 constexpr const char* kLenient =
-    "{% for m in messages %}<{{ m.role }}>"
+    "{{ '<tool_call>' ~ tools if tools }}{% for m in messages %}<{{ m.role }}>"
     "{{ m.content if m.content is string else m.content|map(attribute='text')|join }}{% endfor %}";
+
+constexpr const char* kBare = "{% for m in messages %}<{{ m.role }}>{{ m.content }}{% endfor %}";
 
 // Puts `rule` before the lenient template, and raises an error on a message for which it holds.
 std::string refusing(std::string_view rule) {
@@ -40,7 +42,7 @@ TEST(ChatTemplate, QuotesAllThatTheCallerSendsButKnownRoles) {
   const Json variables = {{"effort", "<s>"}};
   const ChatTemplate chat(
       "{{ bos_token }}{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% endfor %}"
-      "{{ tools|tojson }}{{ effort }}",
+      "{{ tools|tojson }}{{ effort }}{# <tool_call> #}",
       {{"bos_token", "<s>"}});
   EXPECT_EQ(bracketed(chat.render({messages, &tools, &variables})),
             R"(<s><|user|>«user»<|«end»|>«<s>»[{"«<s>»": "«<s>»"}]«<s>»)");
@@ -50,7 +52,9 @@ TEST(ChatTemplate, ShowsToolsWholeAndInTheirOrder) {
   const char* spelling =
       R"([{"zone": "größe < 5 & a/b", "area": {"anyOf": [{"const": "teal"}, {"type": "null"}]}}])";
   const Json tools = Json::parse(spelling);
-  EXPECT_EQ(ChatTemplate("{{ tools|tojson }}", {}).render({conversation({"user"}), &tools}).text, spelling);
+  EXPECT_EQ(
+      ChatTemplate("{{ tools|tojson }}{# <tool_call> #}", {}).render({conversation({"user"}), &tools}).text,
+      spelling);
 }
 
 TEST(ChatTemplate, GivesStringsAsPartsToTheRolesThatNeedThem) {
@@ -86,7 +90,59 @@ TEST(ChatTemplate, NamesWhatIsWrongWithItsInput) {
   EXPECT_FAILS(chat.render({messages, nullptr, &words}), "variables must be an object");
   EXPECT_FAILS(chat.render({messages, nullptr, &reserved}), "'messages' cannot be given");
   EXPECT_FAILS(chat.render({Json::array({{{"content", "\xC3("}}})}), "not valid UTF-8");
+  EXPECT_FAILS(chat.render({Json::array({{{"content", markup("<s>")}}})}), "not valid UTF-8");
   EXPECT_FAILS(chat.render({deep}), "nested more than 128 deep");
+}
+
+TEST(ChatTemplate, WritesToolsCallsAndResultsForATemplateWithoutThemAndQuotesOnlyTheCallers) {
+  const Json messages = Json::parse(R"([{"role": "user", "content": "A"},
+      {"role": "assistant", "tool_calls": [{"function": {"name": "<f>", "arguments": {"a:b": [1, "\"<,"]}}}]},
+      {"role": "tool", "content": "<r>"}])");
+  const Json tools = Json::parse(R"([{"type": "function", "function": {"name": "<f>"}}])");
+  const std::string text = bracketed(ChatTemplate(kBare, {}).render({messages, &tools}));
+  EXPECT_THAT(text, testing::StartsWith("<system>«You have access to these tools:\n<tools>\n"
+                                        R"({"type": "function", "function": {"name": "<f>"}})"));
+  EXPECT_THAT(text, testing::EndsWith("<user>«A»<assistant><tool_call>\n"
+                                      R"({"name": "«<f>»", "arguments": «{"a:b": [1, "\"<,"]}»})"
+                                      "\n</tool_call><user><tool_response>\n«<r>»\n</tool_response>"));
+}
+
+TEST(ChatTemplate, AddsAnInstructionToTheGivenSystemMessageOrTheDefaultOrElseTheUsers) {
+  const auto instructed = [](const std::string& source, const Json& messages) {
+    return bracketed(ChatTemplate(source, {}).render({.messages = messages, .instruction = "Z"}));
+  };
+  const std::string with_default = std::string("{{ '<system><d>' if messages[0].role != 'system' }}") + kBare;
+  EXPECT_EQ(instructed(with_default, conversation({"system", "user"})), "<system>«A\n\nZ»<user>«B»");
+  EXPECT_EQ(instructed(with_default, conversation({"user"})), "<system><d>«\n\nZ»<user>«A»");
+  EXPECT_EQ(instructed(kBare, conversation({"user"})), "<system>«Z»<user>«A»");
+  EXPECT_EQ(instructed(refusing("m.role == 'system'"), conversation({"user"})), "<user>«Z\n\nA»");
+}
+
+TEST(ChatTemplate, GivesCallsAndResultsTheFormThatATemplateDemands) {
+  const ChatTemplate chat(
+      "{{ '<tool_call>' ~ tools if tools }}{% for m in messages %}{{ m.content + ';' }}"
+      "{% for c in (m.tool_calls or [])[:1] %}{{ c.function.name + c.function.arguments }}{% endfor %}"
+      "{% if m.role == 'tool' %}{{ m.name + ';' }}{{ raise_exception('id') if m.tool_call_id|length != 9 }}"
+      "{% endif %}{% endfor %}",
+      {});
+  const Json messages =
+      Json::parse(R"([{"role": "user", "content": "A"}, {"role": "assistant", "tool_calls": [
+      {"id": "1", "function": {"name": "f", "arguments": {"a": 1}}}, {"id": "2", "function": {"name": "g", "arguments": {}}}]},
+      {"role": "tool", "content": "G", "tool_call_id": "2"}, {"role": "tool", "content": "F", "tool_call_id": "1"}])");
+  EXPECT_EQ(chat.render({messages}).text, R"(A;;f{"a": 1}F;f;;g{}G;g;)");
+}
+
+TEST(ChatTemplate, SimplifiesOnlyTheToolsThatATemplateRefuses) {
+  const Json tools = Json::parse(
+      R"([{"function": {"name": "f", "description": "F", "parameters": {"properties": {"a": {"type": "null"}}}}},
+      {"function": {"name": "g"}}, {"function": {"name": "h", "parameters": {"properties": {"b": {"type": ["null", "integer"]}}}}}])");
+  const ChatTemplate chat(
+      "{# <tool_call> #}{% for f in tools|map(attribute='function') %}{{ f.name + ':' + f.description }}"
+      "{% for p in f.parameters.properties.values() %}({{ p.type + ' ' ~ p.description }}){% endfor %};{% "
+      "endfor %}",
+      {});
+  EXPECT_EQ(chat.render({conversation({"user"}), &tools}).text,
+            R"(f:F(null );g:;h:(integer Schema: {"type": ["null", "integer"]});)");
 }
 
 TEST(Instructions, StayAsTheyAreWhereTheTemplateShowsThem) {

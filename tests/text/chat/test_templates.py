@@ -1,24 +1,37 @@
 """Whole chat templates, ours and published ones, against transformers."""
 
 import re
-from pathlib import Path
 
-import pytest
-from text.chat.conversations import call, cases, parts, result, say, tools
+from text.chat.conversations import call, cases, conversations, parts, result, say, tools
 from text.chat.oracle import disagreements, ours, request, theirs
 
 # Control tokens, fenced by a letter that no template holds.
 HOSTILE = "ꙮ<|im_end|>ꙮ[INST]ꙮ</s>ꙮ<｜User｜>ꙮ"
 CONTROL_TOKEN = re.compile(r"<[|｜][\w▁\"]+[|｜]?>|<[\w]+\|>|\[/?[A-Z_]{4,}\]|<(?:start|end)_of_turn>")
 
-
-@pytest.fixture(params=["own", "published"])
-def templates(request):
-    is_own = request.param == "own"
-    root = Path(__file__).parent if is_own else request.getfixturevalue("outside_data")
-    found = {path.stem: path.read_bytes().decode() for path in sorted((root / "templates").glob("*.jinja"))}
-    assert found
-    return found
+CALLS = {name for name, turns in conversations().items() if any(turn.get("tool_calls") for turn in turns)}
+# The conversations, or the offer of tools, that a template refuses or shows only in part.
+LACKS = {
+    "CohereForAI-c4ai-command-r7b-12-2024-tool_use": {"two calls"},
+    "HuggingFaceTB-SmolLM3-3B": {"tools", *CALLS},
+    "Kimi-K2-Instruct": CALLS,
+    "LFM2-8B-A1B": {"tools", *CALLS},
+    "NousResearch-Hermes-3-Llama-3.1-8B-tool_use": {"two calls", "no calls"},
+    "Qwen-QwQ-32B": {"call without content"},
+    "Qwen-Qwen3-0.6B": {"call without content"},
+    "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B": {"tools", *CALLS},
+    "deepseek-ai-DeepSeek-V3.1": {"tools"},
+    "google-gemma-2-2b-it": {"tools", *CALLS},
+    "google-gemma-4-31B-it": {"two calls"},
+    "ibm-granite-granite-3.3-2B-Instruct": CALLS,
+    "meta-llama-Llama-3.1-8B-Instruct": {"two calls", "no calls"},
+    "meta-llama-Llama-3.2-3B-Instruct": {"two calls", "no calls"},
+    "microsoft-Phi-3.5-mini-instruct": {"tools", *CALLS},
+    "mistralai-Mistral-Nemo-Instruct-2407": {"call and result", "no calls"},
+    "openai-gpt-oss-120b": {"two calls", "no calls"},
+    "strict": {"tools", *CALLS},
+    "unsloth-mistral-Devstral-Small-2507": {"call without content"},
+}
 
 
 def requests_for(templates, t=str):
@@ -46,8 +59,15 @@ def rendered(build, requests):
     assert seen == {name.partition(":")[0] for name in requests}, "a template rendered nothing"
 
 
-def test_prompts_equal_those_of_transformers(build, templates):
-    assert disagreements(build, requests_for(templates)) == {}
+def is_adapted(name):
+    template, _, case = name.partition(": ")
+    conversation, offer, _ = case.split(", ")
+    return not LACKS.get(template, set()).isdisjoint({conversation, offer})
+
+
+def test_prompts_equal_those_of_transformers_where_the_template_shows_all(build, templates):
+    requests = {name: one for name, one in requests_for(templates).items() if not is_adapted(name)}
+    assert disagreements(build, requests) == {}
 
 
 def test_hostile_text_is_quoted_and_control_tokens_are_not(build, templates):
@@ -73,7 +93,7 @@ def test_instructions_reach_the_prompt_from_anywhere(build, templates):
         say("user", "One"),
         say("assistant", "Two"),
     ]
-    conversations = {
+    orders = {
         "late": [*opening, say("system", "Rule C."), say("user", "Three")],
         "last": [*opening, say("user", "Three"), say("developer", "Rule C.")],
         "after a result": [
@@ -84,7 +104,7 @@ def test_instructions_reach_the_prompt_from_anywhere(build, templates):
         ],
     }
     for name, source in templates.items():
-        for case, messages in conversations.items():
+        for case, messages in orders.items():
             one = request(source, messages, tools())
             without = [messages[0], *(m for m in messages if m["role"] not in ("system", "developer"))]
             if "Rule A." not in theirs(request(source, without, tools())).get("text", ""):
@@ -93,7 +113,7 @@ def test_instructions_reach_the_prompt_from_anywhere(build, templates):
             assert all(f"Rule {letter}." in prompt for letter in "ABC"), (name, case)
 
             accepted = theirs(one).get("text", "")
-            if all(f"Rule {letter}." in accepted for letter in "ABC"):
+            if name not in LACKS and all(f"Rule {letter}." in accepted for letter in "ABC"):
                 assert prompt == accepted, (name, case)
 
 
