@@ -21,9 +21,8 @@ std::string short_id(std::string_view id) {
   return digits;
 }
 
-bool has_content(const Json& message) {
-  const Json& content = member(message, "content");
-  return !content.empty() && content != "";
+bool is_blank(const Json& content) {
+  return content.is_string() ? content.get_ref<const std::string&>().empty() : content.empty();
 }
 
 class History {
@@ -84,7 +83,7 @@ class History {
       std::string text = calls_text(syntax_, message["tool_calls"], calls_written_);
       calls_written_ += message["tool_calls"].size();
       message.erase("tool_calls");
-      if (!has_content(message)) message["content"] = nullptr;
+      if (is_blank(member(message, "content"))) message["content"] = nullptr;
       append_content(message["content"], std::move(text), "\n");
       return push(std::move(message));
     }
@@ -93,7 +92,7 @@ class History {
       if (replay_.arguments_as_text && member(member(call, "function"), "arguments").is_object())
         call["function"]["arguments"] = json_text(call["function"]["arguments"]);
     }
-    if (has_content(message)) move_remark(message);
+    if (!is_blank(member(message, "content"))) move_remark(message);
     if (replay_.needs_content && member(message, "content").is_null()) message["content"] = "";
     push(std::move(message));
   }
@@ -102,7 +101,7 @@ class History {
     if (replay_.remark == Replay::Remark::kOwnMessage) {
       push({{"role", "assistant"}, {"content", std::exchange(message["content"], "")}});
     } else if (replay_.remark == Replay::Remark::kAsReasoning && message["content"].is_string()) {
-      Json reasoning = reasoning_of(message) == "" ? Json() : reasoning_of(message);
+      Json reasoning = is_blank(reasoning_of(message)) ? Json() : reasoning_of(message);
       append_content(reasoning, std::exchange(message["content"], ""));
       message.erase("thinking");
       message.erase("reasoning");
