@@ -10,6 +10,11 @@
 namespace turing {
 namespace {
 
+// The longest that a step waits for masks.
+std::chrono::steady_clock::time_point mask_deadline() {
+  return std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
+}
+
 // Only the proportions matter, and only roughly: the pacer corrects them from the time that steps take.
 RowRules row_rules(const ModelInfo& info) {
   // Attention multiplies floats, at a third of the speed of most weights, and reads keys and values.
@@ -48,7 +53,7 @@ RequestId Engine::submit(Request request) {
   validate(request);
   const RequestId id = next_id_++;
   scheduler_.add(id, request);
-  replies_.emplace(id, Reply(std::move(request), tokenizer_, limits_.context));
+  replies_.emplace(id, Reply(std::move(request), tokenizer_, limits_.context, masks_));
   return id;
 }
 
@@ -57,6 +62,7 @@ void Engine::cancel(RequestId id) {
 }
 
 std::vector<Event> Engine::step() {
+  resume_parked(Deadline());
   while (scheduler_.crowded() && shed(scheduler_.first_to_shed(), "memory")) {
   }
   shed(scheduler_.stranded(), "memory");
@@ -65,6 +71,8 @@ std::vector<Event> Engine::step() {
   if (!plan.empty()) {
     run(plan);
     if (pacer_.observe(plan.mix, clock_() - start)) shed(scheduler_.first_to_shed(), "time");
+  } else {
+    resume_parked(mask_deadline());
   }
   return std::exchange(events_, {});
 }
@@ -72,19 +80,32 @@ std::vector<Event> Engine::step() {
 void Engine::run(const StepPlan& plan) {
   runner_.submit(plan);
   const Rows outputs = runner_.collect();
+  const Deadline deadline = mask_deadline();
   for (int row = 0; row < outputs.count; ++row) {
     const StepPlan::Prediction prediction = plan.predictions[row];
     if (!replies_.contains(prediction.request)) continue;  // it failed at an earlier row
-    try {
-      deliver(prediction, {outputs.row(row), static_cast<size_t>(outputs.width)});
-    } catch (const Error& error) {
-      close(
-          {prediction.request, Failed{fmt::format("{} at position {}", error.what(), prediction.position)}});
-    }
+    try_to_deliver(prediction, {outputs.row(row), static_cast<size_t>(outputs.width)}, deadline);
   }
 }
 
-void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row) {
+void Engine::resume_parked(Deadline deadline) {
+  for (auto next = parked_.begin(); next != parked_.end();) {
+    const RequestId id = (next++)->first;
+    if (!replies_.at(id).await_mask(deadline)) continue;
+    const Parked parked = std::move(parked_.extract(id).mapped());
+    try_to_deliver({id, parked.position}, parked.row, deadline);
+  }
+}
+
+void Engine::try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline) {
+  try {
+    deliver(prediction, row, deadline);
+  } catch (const Error& error) {
+    close({prediction.request, Failed{fmt::format("{} at position {}", error.what(), prediction.position)}});
+  }
+}
+
+void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline) {
   const auto [id, position] = prediction;
   if (rules_.whole) {
     if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
@@ -95,6 +116,10 @@ void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row
   }
   Reply& reply = replies_.at(id);
   if (position < reply.prompt_tokens()) return events_.push_back({id, reply.score(row, position, scratch_)});
+  if (!reply.await_mask(deadline)) {
+    parked_[id] = {position, {row.begin(), row.end()}};
+    return;
+  }
   if (!reply.finish_reason()) {
     Sampled sampled = reply.sample(row, position, scratch_);
     scheduler_.extend(id, sampled.token);
@@ -110,13 +135,15 @@ bool Engine::shed(std::optional<RequestId> id, const char* cause) {
 
 void Engine::finish(RequestId id, FinishReason reason) {
   const Reply& reply = replies_.at(id);
-  const Usage usage{reply.prompt_tokens(), scheduler_.cached_tokens(id), reply.tokens()};
+  const Usage usage{reply.prompt_tokens(), scheduler_.cached_tokens(id), reply.tokens(),
+                    reply.thought_tokens()};
   close({id, Finished{reason, reply.matched_stop(), usage}});
 }
 
 void Engine::close(Event last) {
   scheduler_.remove(last.request);
   replies_.erase(last.request);
+  parked_.erase(last.request);
   events_.push_back(std::move(last));
 }
 

@@ -16,7 +16,7 @@ namespace turing {
 
 double steady_seconds();
 
-// Requests in, events out. It has no thread of its own: one caller at a time submits, cancels and steps.
+// Requests in, events out. One caller at a time submits, cancels and steps.
 class Engine {
  public:
   // Borrows the model, its back end and the tokenizer, and has the model reserve `pages` of cache.
@@ -43,8 +43,18 @@ class Engine {
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
+  using Deadline = std::chrono::steady_clock::time_point;
+
+  // Logits whose mask is late. Their sequence sits out steps until it comes.
+  struct Parked {
+    int position;
+    std::vector<float> row;
+  };
+
   void run(const StepPlan& plan);
-  void deliver(StepPlan::Prediction prediction, std::span<const float> row);
+  void resume_parked(Deadline deadline);
+  void try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline);
+  void deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline);
   bool shed(std::optional<RequestId> id, const char* cause);
   void finish(RequestId id, FinishReason reason);
   void close(Event last);
@@ -61,7 +71,9 @@ class Engine {
   Runner runner_;
   Logits scratch_;
   RequestId next_id_ = 0;
+  MaskWorkers masks_;
   std::map<RequestId, Reply> replies_;
+  std::map<RequestId, Parked> parked_;
   std::vector<Event> events_;  // not yet returned
 };
 

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,8 +11,13 @@
 
 #include "base/error.hpp"
 #include "base/token.hpp"
+#include "text/reply/form.hpp"
 
 namespace turing {
+
+namespace grammar {
+class Binding;
+}
 
 // In the order in which they apply. Each default changes nothing.
 struct Sampling {
@@ -27,10 +33,10 @@ struct Sampling {
   std::optional<uint64_t> seed;  // drawn at random when absent
 };
 
-// How a model marks the reasoning that opens its reply, in which stop strings do not count.
-struct ReasoningMarks {
-  std::string open;  // empty when the prompt has already opened it
-  std::string close;
+// After this many tokens of a thought, the closing ones are written for the model.
+struct ThoughtBudget {
+  int tokens;
+  std::vector<Token> closing;
 };
 
 // In the order of their priority.
@@ -44,8 +50,10 @@ struct Request {
   std::optional<int> max_tokens;  // absent to go on until the context is full
   int min_tokens = 0;             // no end token is chosen, and no stop string counts, before this many
   std::vector<Token> end_tokens;
-  std::vector<std::string> stop;
-  std::optional<ReasoningMarks> reasoning;
+  std::vector<std::string> stop;  // these count only in the text of a free answer
+  ReplyForm form;
+  std::shared_ptr<grammar::Binding> binding;  // holds the reply to that form; null leaves it free
+  std::optional<ThoughtBudget> thought_budget;
   bool new_text = false;  // the reply is a message of its own, so it drops SentencePiece's opening space
   std::optional<int> logprobs;  // scores each token, with this many of the likeliest beside it
   bool score_prompt = false;    // asks for a `Scored` event for every token of the prompt but the first

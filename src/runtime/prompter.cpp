@@ -1,19 +1,55 @@
 #include "runtime/prompter.hpp"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <span>
 #include <utility>
+
+#include "text/binding/binder.hpp"
+#include "text/reply/reply_parser.hpp"
 
 namespace turing {
 namespace {
 
-constexpr std::string_view kReasoningOpen = "<think>";
-constexpr std::string_view kReasoningClose = "</think>";
+using Start = ReplyForm::Start;
 
-// The template may open the reasoning for the model.
-ReasoningMarks reasoning_marks(std::string_view prompt) {
-  const bool is_open = prompt.substr(0, prompt.find_last_not_of('\n') + 1).ends_with(kReasoningOpen);
-  return {std::string(is_open ? "" : kReasoningOpen), std::string(kReasoningClose)};
+// A grammar tells the model only what it may not write next. This tells it what is wanted.
+std::string instruction_for(const Format& format) {
+  if (format.kind == Format::Kind::kJsonObject) return "Answer with a JSON object.";
+  if (format.kind != Format::Kind::kJsonSchema) return "";
+  return fmt::format("Answer with JSON that follows this JSON Schema:\n{}{}{}", format.schema->dump(),
+                     format.description.empty() ? "" : "\n", format.description);
+}
+
+// By every name that templates have for it.
+Json with_thinking(const Json* given, const Thinking& thinking) {
+  constexpr std::array kEffortNames{"low", "medium", "high"};
+  Json variables = given != nullptr ? *given : Json();
+  if (!thinking.enabled && !thinking.effort && !thinking.budget) return variables;
+  const bool is_on = thinking.enabled.value_or(thinking.budget != 0);
+  for (const char* name : {"enable_thinking", "thinking"}) variables[name] = is_on;
+  if (const auto effort = is_on ? thinking.effort : Effort::kLow)
+    variables["reasoning_effort"] = kEffortNames[static_cast<int>(*effort)];
+  return variables;
+}
+
+std::optional<int> budget_for(const Thinking& thinking) {
+  if (thinking.enabled == false) return 0;
+  return thinking.budget || !thinking.effort ? thinking.budget : budget_of(*thinking.effort);
+}
+
+void refuse_to_bind_the_rest(const Demands& demands) {
+  const char* const why = "it cannot be enforced on a message that has already begun";
+  if (demands.format.kind != Format::Kind::kText) throw UnmetDemand(demands.format.field, why);
+  if (demands.tools.mode == ToolChoice::Mode::kRequired) throw UnmetDemand(demands.tools.field, why);
+}
+
+// A GGUF file may name only the token that ends an answer.
+void add_end_tokens(const CallSyntax& syntax, const Tokenizer& tokenizer, std::vector<Token>& end_tokens) {
+  for (const std::string& spelling : syntax.end_tokens) {
+    const std::vector<Token> tokens = tokenizer.encode({spelling});
+    if (!tokens.empty() && tokenizer.bytes(tokens.back()) == spelling) end_tokens.push_back(tokens.back());
+  }
 }
 
 std::vector<Token> encode_quoted(const Tokenizer& tokenizer, std::string_view text) {
@@ -44,18 +80,23 @@ Prompter::Prompter(TextAssets text, Request defaults, int context)
       defaults_(std::move(defaults)),
       context_(context),
       template_(parse(text_.chat_template)),
-      tool_template_(text_.tool_chat_template.empty() ? template_ : parse(text_.tool_chat_template)) {}
+      tool_template_(text_.tool_chat_template.empty() ? template_ : parse(text_.tool_chat_template)),
+      binder_(std::make_shared<binding::Binder>(tokenizer())) {}
 
 Prompter::Parsed Prompter::parse(const std::string& source) const {
   if (source.empty()) return Error("the model has no chat template");
   try {
-    return ChatTemplate(source, text_.special_tokens);
+    const ChatTemplate layout(source, text_.special_tokens);
+    return Chat{layout, std::make_shared<const ReplySyntax>(spell(layout.syntax(), tokenizer()))};
   } catch (const Error& error) {
     return error;
   }
 }
 
-bool Prompter::reasons() const { return text_.chat_template.find(kReasoningClose) != std::string::npos; }
+bool Prompter::reasons() const {
+  const auto* chat = std::get_if<Chat>(&template_);
+  return chat != nullptr && chat->spelled->thought;
+}
 
 Request Prompter::complete(std::string_view text) const {
   Request request = defaults_;
@@ -63,22 +104,46 @@ Request Prompter::complete(std::string_view text) const {
   return request;
 }
 
-void Prompter::bind(Request& /*request*/, const Format& format) const {
-  if (format.kind != Format::Kind::kText) throw UnmetDemand(format.field, "formats are not supported");
+void Prompter::bind(Request& request, const Format& format) const {
+  auto [form, binding] = binder_->bind({}, format, nullptr, {}, false);
+  request.form = std::move(form);
+  request.binding = std::move(binding);
 }
 
-Request Prompter::chat(const Conversation& conversation, const Demands& /*demands*/) const {
+Request Prompter::chat(const Conversation& conversation, const Demands& demands) const {
   const Parsed& parsed = conversation.tools != nullptr ? tool_template_ : template_;
   if (const auto* error = std::get_if<Error>(&parsed)) throw *error;
-  const MarkedText prompt = std::get<ChatTemplate>(parsed).render(conversation);
+  const auto& [layout, spelled] = std::get<Chat>(parsed);
+  if (conversation.continue_final_message) refuse_to_bind_the_rest(demands);
+
+  const Json variables = with_thinking(conversation.variables, demands.thinking);
+  const std::string instruction = instruction_for(demands.format);
+  Conversation instructed = conversation;
+  instructed.variables = &variables;
+  instructed.instruction = instruction;
+  const MarkedText prompt = layout.render(instructed);
+
   Request request = defaults_;
-  request.prompt = tokenizer().encode(prompt);
-  const std::vector<Token>& opening = text_.framing.before;
-  if (text_.frames_chats && std::ranges::mismatch(opening, request.prompt).in1 != opening.end())
-    request.prompt.insert(request.prompt.begin(), opening.begin(), opening.end());
   request.new_text = conversation.opens_reply();
-  if (reasons()) request.reasoning = reasoning_marks(prompt.text);
+  Start start = start_after(layout.syntax(), prompt.text);
+  if (!request.new_text && start != Start::kInThought) start = Start::kInAnswer;
+  auto [form, binding] = binder_->bind({spelled, start}, demands.format, conversation.tools, demands.tools,
+                                       request.new_text && tokenizer().adds_leading_space());
+  request.form = std::move(form);
+  request.binding = std::move(binding);
+  request.prompt = encode_chat(prompt);
+  if (const std::optional<int> budget = budget_for(demands.thinking); budget && spelled->thought)
+    request.thought_budget = {*budget, tokenizer().encode({spelled->thought->forced_close})};
+  if (!request.form.tools.empty()) add_end_tokens(spelled->calls, tokenizer(), request.end_tokens);
   return request;
+}
+
+std::vector<Token> Prompter::encode_chat(const MarkedText& prompt) const {
+  std::vector<Token> tokens = tokenizer().encode(prompt);
+  const std::vector<Token>& opening = text_.framing.before;
+  if (text_.frames_chats && std::ranges::mismatch(opening, tokens).in1 != opening.end())
+    tokens.insert(tokens.begin(), opening.begin(), opening.end());
+  return tokens;
 }
 
 Request Prompter::infill(std::string_view prefix, std::string_view suffix) const {

@@ -12,8 +12,12 @@
 
 namespace turing {
 
-// Makes requests, with the model's own defaults, out of text. Immutable, so any thread may use it while
-// another steps the engine.
+namespace binding {
+class Binder;
+}
+
+// Makes requests, with the model's own defaults, out of text. Any thread may use it while another steps
+// the engine.
 class Prompter {
  public:
   // `context` is the length that `embed` and `rank` truncate to.
@@ -31,7 +35,7 @@ class Prompter {
 
   // Asks the model to continue `text`.
   Request complete(std::string_view text) const;
-  // Asks for the assistant's next message, or for the rest of the last.
+  // Asks for the assistant's next message, or for the rest of the last. This and `bind` throw `UnmetDemand`.
   Request chat(const Conversation& conversation, const Demands& demands = {}) const;
   // Binds all of the reply to a request that is no chat.
   void bind(Request& request, const Format& format) const;
@@ -46,16 +50,22 @@ class Prompter {
   Request rank(std::string_view query, std::string_view document, bool truncate) const;
 
  private:
+  struct Chat {
+    ChatTemplate layout;
+    std::shared_ptr<const ReplySyntax> spelled;
+  };
   // Parsed, or the reason why it cannot be: a model with a broken template can still complete text.
-  using Parsed = std::variant<ChatTemplate, Error>;
+  using Parsed = std::variant<Chat, Error>;
 
   Parsed parse(const std::string& source) const;
+  std::vector<Token> encode_chat(const MarkedText& prompt) const;
 
   TextAssets text_;
   Request defaults_;
   int context_;
   Parsed template_;
   Parsed tool_template_;
+  std::shared_ptr<binding::Binder> binder_;
 };
 
 }  // namespace turing

@@ -69,13 +69,6 @@ TEST(Stop, ReleasesWhatWasHeldWhenTheReplyEndsOtherwise) {
   EXPECT_EQ(script({"lan", "tern", " gl"}, {.max_tokens = 2, .stop = {"tern gl"}}).text, "lantern");
 }
 
-TEST(Stop, AppliesToTheAnswerAndNotToReasoning) {
-  const Request request{.stop = {"halt"}, .reasoning = {{"<think>", "</think>"}}};
-  const Outcome outcome = script({"<think>", "halt", "?", "</think>", "Go on."}, request);
-  EXPECT_EQ(outcome.text, "<think>halt?</think>Go on.");
-  EXPECT_EQ(outcome.finished->reason, FinishReason::kEndToken);
-}
-
 TEST(Finish, HonoursEveryEndTokenAndHidesItsText) {
   for (const Token token : {3, 11, 12}) {
     const Outcome outcome =

@@ -128,6 +128,7 @@ struct Outcome {
       tokens.push_back(sampled->token);
       pieces.push_back(sampled->parts.text);
       text += sampled->parts.text;
+      thought += sampled->parts.thought;
       if (sampled->score) logprobs.push_back(sampled->score->logprob);
     }
   }
@@ -135,6 +136,7 @@ struct Outcome {
   std::vector<Token> tokens;
   std::vector<std::string> pieces;
   std::string text;
+  std::string thought;
   std::vector<float> logprobs;  // of the prompt's tokens, when scored, and then of the reply's
   std::optional<Finished> finished;
   std::vector<float> pooled;

@@ -35,33 +35,16 @@ TEST(StopFilter, AgreesWithAPlainSearchHoweverTheTextIsSplit) {
   for (int round = 0; round < 2000; ++round) {
     const std::vector<std::string> stops{word(2 + random() % 4), word(2 + random() % 4)};
     const std::string text = word(random() % 24);
-    StopFilter filter(stops, std::nullopt);
+    StopFilter filter(stops);
     const std::string shown = stream(filter, text, 1 + random() % 7);
     ASSERT_EQ(std::pair(shown, filter.matched()), cut(text, stops)) << text;
   }
 }
 
 TEST(StopFilter, HoldsBackNoMoreThanItMust) {
-  StopFilter filter({"aab"}, std::nullopt);
+  StopFilter filter({"aab"});
   EXPECT_EQ(filter.push("xaaa"), "xa");
   EXPECT_EQ(filter.push("c"), "aac");
-}
-
-TEST(StopFilter, SkipsOnlyReasoningThatOpensTheReply) {
-  const char* const cases[][3] = {
-      {"<think>", "\n<think>halt</think>Go halt on", "\n<think>halt</think>Go "},
-      {"<think>", "<think>halt, unfinished</thi", "<think>halt, unfinished</thi"},
-      {"<think>", "No <think>halt</think>", "No <think>"},
-      {"<think>", "<thing halt", "<thing "},
-      {"<think>", "<thi", "<thi"},
-      {"", "halt</think>Go halt on", "halt</think>Go "},
-  };
-  for (const auto& [open, text, expected] : cases) {
-    for (const size_t piece : {1, 3, 100}) {
-      StopFilter filter({"halt"}, ReasoningMarks{open, "</think>"});
-      EXPECT_EQ(stream(filter, text, piece), expected);
-    }
-  }
 }
 
 }  // namespace

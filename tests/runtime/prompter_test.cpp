@@ -22,20 +22,20 @@ TEST(Prompter, RendersAChatWithTheModelsDefaults) {
   EXPECT_EQ(prompt(request), "[Hi]");
   EXPECT_THAT(request.end_tokens, testing::ElementsAre(7));
   EXPECT_TRUE(request.new_text);
-  EXPECT_FALSE(request.reasoning);
+  EXPECT_EQ(request.binding, nullptr);
   EXPECT_FAILS(chat(""), "no chat template");
 }
 
 TEST(Prompter, UsesTheTemplateForToolsOnlyWithTools) {
   const Json tools = Json::array({{{"name", "ring"}}});
-  EXPECT_EQ(prompt(chat("plain", "{{ tools[0].name }}", &tools)), "ring");
+  EXPECT_EQ(prompt(chat("plain", "{# <tool_call> #}{{ tools[0].name }}", &tools)), "ring");
   EXPECT_EQ(prompt(chat("plain", "{% broken")), "plain");
   EXPECT_EQ(prompt(chat("plain", "", &tools)), "plain");
 }
 
 TEST(Prompter, KnowsWhetherTheTemplateOpenedTheReasoning) {
-  EXPECT_EQ(chat("{# </think> #}A:").reasoning.value().open, "<think>");
-  EXPECT_EQ(chat("{# </think> #}A:<think>\n\n").reasoning.value().open, "");
+  EXPECT_EQ(chat("{# </think> #}A:").form.start, ReplyForm::Start::kBeforeThought);
+  EXPECT_EQ(chat("{# </think> #}A:<think>\n\n").form.start, ReplyForm::Start::kInThought);
 }
 
 TEST(Prompter, ContinuesTheLastMessageAsOneText) {

@@ -42,7 +42,8 @@ class Chunker::Step {
   bool serve(Sequences& sequences, int lane) {
     std::vector<Sequence*> replies, prompts;
     for (auto& [id, sequence] : sequences) {
-      if (sequence.last_step != number_) (decodes(sequence) ? replies : prompts).push_back(&sequence);
+      if (sequence.last_step != number_ && sequence.remaining() > 0)
+        (decodes(sequence) ? replies : prompts).push_back(&sequence);
     }
     std::ranges::stable_sort(replies, {}, &Sequence::last_step);
     int decoded = 0;

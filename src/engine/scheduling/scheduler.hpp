@@ -19,7 +19,7 @@ class Scheduler {
 
   // Ids rise with the order of arrival.
   void add(RequestId id, const Request& request);
-  // Before the next step, a sequence whose last row was planned is either extended or removed.
+  // A sequence whose last row was planned gets no more until it is extended.
   void extend(RequestId id, Token token);
   void remove(RequestId id);
 
@@ -31,7 +31,7 @@ class Scheduler {
   // One that has waited very long for higher lanes, and is too large to be put ahead of them.
   std::optional<RequestId> stranded() const;
 
-  // The next step, which counts as computed from here on. Empty only when there are no sequences.
+  // The next step, which counts as computed from here on. Empty only when none can advance.
   StepPlan plan(Allowance allowance);
 
   bool has_started(RequestId id) const { return find(id).started; }

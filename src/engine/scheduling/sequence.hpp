@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -12,8 +13,10 @@ namespace turing {
 // What the scheduler knows of a request.
 struct Sequence {
   int remaining() const { return static_cast<int>(tokens.size()) - computed; }
-  // The tokens that may come from the cache: no logits are wanted of their rows.
-  std::span<const Token> reusable() const { return std::span(tokens).first(use_cache ? next_output : 0); }
+  // The tokens that may come from the cache: no logits are wanted of their rows, and the last is its own.
+  std::span<const Token> reusable() const {
+    return std::span(tokens).first(use_cache ? std::min<size_t>(next_output, tokens.size() - 1) : 0);
+  }
 
   RequestId id;
   Lane lane;

@@ -11,12 +11,19 @@ constexpr std::string_view kReplacement = "\uFFFD";
 
 }  // namespace
 
-Detokenizer::Detokenizer(const Tokenizer& tokenizer, Start start)
-    : tokenizer_(&tokenizer), drop_space_(start == Start::kNewText && tokenizer.adds_leading_space()) {}
+Detokenizer::Detokenizer(const Tokenizer& tokenizer, Start start, Controls controls)
+    : tokenizer_(&tokenizer),
+      controls_(controls),
+      drop_space_(start == Start::kNewText && tokenizer.adds_leading_space()) {}
 
 std::string Detokenizer::push(Token token) {
   std::string_view bytes = tokenizer_->bytes(token);
-  if (bytes.empty() || tokenizer_->is_control(token)) return "";
+  if (bytes.empty()) return "";
+  if (tokenizer_->is_control(token)) {
+    if (controls_ == Controls::kDropped) return "";
+    drop_space_ = false;
+    return finish() + kControlLead + std::string(bytes) + kControlEnd;
+  }
   if (std::exchange(drop_space_, false) && bytes.front() == ' ') bytes.remove_prefix(1);
   unfinished_ += bytes;
 

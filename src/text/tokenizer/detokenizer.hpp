@@ -7,7 +7,7 @@
 namespace turing {
 
 // Turns generated tokens into text as they arrive. Every piece is valid UTF-8: a split character waits for
-// its last byte, and bytes that make no character become U+FFFD. Control tokens give no text.
+// its last byte, and bytes that make no character become U+FFFD.
 class Detokenizer {
  public:
   enum class Start {
@@ -15,7 +15,13 @@ class Detokenizer {
     kNewText,       // a chat reply: the space that SentencePiece puts before a text is not part of it
   };
 
-  explicit Detokenizer(const Tokenizer& tokenizer, Start start = Start::kContinuation);
+  enum class Controls {
+    kDropped,
+    kSpelled,  // between `kControlLead` and `kControlEnd`, for a parser to find
+  };
+
+  explicit Detokenizer(const Tokenizer& tokenizer, Start start = Start::kContinuation,
+                       Controls controls = Controls::kDropped);
 
   std::string push(Token token);
   // U+FFFD if the last character was cut short, otherwise nothing.
@@ -23,6 +29,7 @@ class Detokenizer {
 
  private:
   const Tokenizer* tokenizer_;
+  Controls controls_;
   bool drop_space_;
   std::string unfinished_;
 };

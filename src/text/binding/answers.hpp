@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "text/grammar/grammar.hpp"
+#include "text/reply/demands.hpp"
+
+namespace turing::binding {
+
+struct Answer {
+  grammar::Language language = grammar::Language::kNothing;
+  std::string empty_json;  // for JSON: what stands for an answer that never began
+};
+
+// Of a format other than plain text. Throws `UnmetDemand`.
+Answer answer_of(grammar::Grammar& grammar, const Format& format);
+
+}  // namespace turing::binding

@@ -1,0 +1,1 @@
+turing_library(grammar PUBLIC turing_tokenizer PRIVATE PkgConfig::utf8proc)

@@ -1,0 +1,1 @@
+turing_library(schema PUBLIC turing_grammar)
