@@ -116,6 +116,7 @@ class Grammar {
     bool known = false;
     bool may_end = false;
     bool is_open = false;  // `kAnything` may come of it; known from the start
+    int plain_reach = -1;  // until it is asked for
   };
 
   struct Maker {
@@ -158,6 +159,7 @@ class Grammar {
   bool can_have(Language text, Count characters);
   bool takes_any_plain(Language character) const;
   bool ignores_plain(Language state);
+  int find_plain_reach(Node own);
 
   std::vector<Node> nodes_;
   std::vector<Facts> facts_;  // [nodes]

@@ -90,9 +90,17 @@ bool Grammar::ignores_plain(Language state) {
 }
 
 int Grammar::plain_reach(Language state) {
+  const auto index = static_cast<size_t>(state);
+  if (facts_[index].plain_reach < 0) {
+    const int reach = find_plain_reach(node(state));
+    facts_[index].plain_reach = reach;
+  }
+  return facts_[index].plain_reach;
+}
+
+int Grammar::find_plain_reach(Node own) {
   const Nesting nesting(*this);
   spend();
-  const Node own = node(state);
   switch (own.kind) {
     case Kind::kAnything: return kUnbounded;
     case Kind::kRepeat: return takes_any_plain(own.left()) ? own.count().most : 0;

@@ -88,8 +88,6 @@ class Arranger : public std::enable_shared_from_this<Arranger> {
 }  // namespace
 
 Language arrangements(Grammar& grammar, Members members) {
-  const int distinct = static_cast<int>(members.named.size()) + (members.other != Language::kNothing ? 1 : 0);
-  members.count.least = std::min(members.count.least, distinct);
   return std::make_shared<Arranger>(grammar, std::move(members))->whole();
 }
 

@@ -1,6 +1,7 @@
 #include "text/schema/negation.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace turing::schema {
 namespace {
@@ -60,7 +61,14 @@ class Breaker {
     };
     break_count(kObject, &Schema::members);
     for (const std::string_view key : schema_.required) add_with(key, schemas_.of_types(0), false);
-    for (const std::string_view key : context.with(schemas_.add({.keys = schema_.keys})).keys()) {
+    // Leaving a key out is way enough, where nothing else wants it there.
+    std::vector<std::string_view> keys = context.keys();
+    const std::unordered_set<std::string_view> known(keys.begin(), keys.end()),
+        required(schema_.required.begin(), schema_.required.end());
+    std::ranges::copy_if(schema_.keys, std::back_inserter(keys), [&](std::string_view key) {
+      return !known.contains(key) && !required.contains(key);
+    });
+    for (const std::string_view key : keys) {
       for (const Schema* value : schema_.applying_to(key, grammar_))
         add_with(key, schemas_.negation_of(value), true);
     }

@@ -169,7 +169,9 @@ std::vector<NumberRange> gaps_of(std::vector<NumberRange> ranges) {
 
 Language numerals(Grammar& grammar, const NumberRange& range, bool integers) {
   if (range == NumberRange()) return any_numeral(grammar, integers);
-  const Fixed least = round_up(range.least), most = round_down(range.most);
+  // A reader who takes a larger multiple for a double would round it to something else.
+  const Fixed limit = range.step == 1 || integers ? kBeyond : power_of_ten(kDecimals + 12);
+  const Fixed least = std::max(round_up(range.least), -limit), most = std::min(round_down(range.most), limit);
   const Fixed step = integers ? common_multiple(range.step, kOne) : range.step;
   const Magnitudes positive{&grammar, std::max<Fixed>(least, 0), most, step, integers};
   const Magnitudes negative{&grammar, std::max<Fixed>(-most, 1), -least, step, integers};

@@ -55,8 +55,8 @@ class Pruner {
     const auto wanted = static_cast<int>(required());
     std::erase_if(object.properties, lacks_value);
     std::erase_if(object.others, lacks_value);
-    const int room = object.others.empty() ? static_cast<int>(object.properties.size()) : grammar::kUnbounded;
-    object.count = object.count.within({wanted, required() < wanted ? 0 : room});
+    const bool is_possible = required() == wanted && object.count.least <= object.most_distinct();
+    object.count = object.count.within({wanted, is_possible ? grammar::kUnbounded : -1});
   }
 
   Shapes& shapes_;

@@ -206,12 +206,13 @@ class Shaper {
     }
     add_others(chosen, allowed, grammar_.either(std::move(named)), object);
 
-    // A model may repeat a key of its own, so only one of those is sure to count.
-    if (rigour_ == Rigour::kRefuse && object.count.least > 1 && !object.others.empty() &&
-        object.count.least > std::ssize(object.properties) + 1) {
-      const auto most =
-          std::ranges::max(chosen.schemas(), {}, [](const Schema* one) { return one->members.least; });
-      refuse("minProperties", most->source, "it needs several keys that the schema does not name");
+    if (object.count.least <= object.most_distinct() || object.others.empty()) return object;
+    const Schema* cause =
+        std::ranges::max(chosen.schemas(), {}, [](const Schema* one) { return one->members.least; });
+    if (rigour_ != Rigour::kRefuse) {
+      object.count.least = object.most_distinct();
+    } else if (cause->source != nullptr) {
+      refuse("minProperties", cause->source, "it needs several keys that the schema does not name");
     }
     return object;
   }

@@ -40,6 +40,9 @@ struct ObjectShape {
   std::vector<Property> properties;
   std::vector<Others> others;
   Count count;
+
+  // A model may repeat a key of its own, so only one of those is sure to count.
+  int most_distinct() const { return static_cast<int>(properties.size()) + (others.empty() ? 0 : 1); }
 };
 
 // Each of its strings, arrays and objects has a value, and so has every shape that they refer to, except for

@@ -1,0 +1,1 @@
+turing_test(grammar turing_binding)
