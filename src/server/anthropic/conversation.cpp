@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "server/anthropic/signature.hpp"
 #include "server/openai/messages.hpp"
 
 namespace turing::server::anthropic {
@@ -36,8 +37,10 @@ Texts read_texts(Fields& owner, std::string_view name, std::string_view place) {
   if (std::optional<std::string> text = as_string(owner, name)) return {*std::move(text)};
   Texts texts;
   for (Fields& block : owner.objects(name)) {
-    if (block.require<std::string>("type") != "text") refuse_block(block, place);
-    texts.push_back(block.require<std::string>("text"));
+    const auto type = block.require<std::string>("type");
+    if (type != "text" && type != "tool_reference") refuse_block(block, place);
+    // An agent's search of its tools gives references. The model has been shown them all.
+    texts.push_back(block.require<std::string>(type == "text" ? "text" : "tool_name"));
   }
   return texts;
 }
@@ -93,6 +96,7 @@ void add_assistant(Json& messages, std::vector<Fields> blocks) {
       add_text(texts, block);
     } else if (type == "thinking") {
       reasoning += block.require<std::string>("thinking");
+      reasoning += hidden_thought_of(block.get<std::string>("signature").value_or(""));
     } else if (type == "tool_use") {
       calls.push_back(read_call(block));
     } else if (type != "redacted_thinking") {  // which only Anthropic can read
@@ -118,15 +122,6 @@ void add_message(Json& messages, Fields& message) {
   (role == "user" ? add_user : add_assistant)(messages, message.objects("content"));
 }
 
-Json read_tool(Fields& tool) {
-  tool.allow_only("type", R"("custom")");  // the others are defined by Anthropic, and come without a schema
-  Json function{{"name", tool.require<std::string>("name")}};
-  if (const auto description = tool.get<std::string>("description")) function["description"] = *description;
-  const std::optional<Fields> schema = tool.object("input_schema");
-  function["parameters"] = schema ? schema->json() : Json{{"type", "object"}};
-  return {{"type", "function"}, {"function", std::move(function)}};
-}
-
 }  // namespace
 
 Json read_messages(Fields& body) {
@@ -136,12 +131,6 @@ Json read_messages(Fields& body) {
   if (given.empty()) body.refuse("messages", "must hold at least one message");
   for (Fields& message : given) add_message(messages, message);
   return messages;
-}
-
-Json read_tools(Fields& body) {
-  Json tools;
-  for (Fields& tool : body.objects("tools")) tools.push_back(read_tool(tool));
-  return tools;
 }
 
 }  // namespace turing::server::anthropic

@@ -9,7 +9,4 @@ namespace turing::server::anthropic {
 // From `system` and `messages`.
 Json read_messages(Fields& body);
 
-// Null when there are none.
-Json read_tools(Fields& body);
-
 }  // namespace turing::server::anthropic

@@ -4,6 +4,8 @@
 #include "server/anthropic/conversation.hpp"
 #include "server/anthropic/handlers.hpp"
 #include "server/anthropic/message_writer.hpp"
+#include "server/anthropic/tools.hpp"
+#include "server/effort.hpp"
 #include "server/generation.hpp"
 #include "server/openai/parameters.hpp"
 #include "server/turn.hpp"
@@ -26,30 +28,45 @@ void refuse_extensions(Fields& body) {
   body.allow_only("logprobs", "false");
 }
 
-// Tools that the model may not call are only shown to it.
-void refuse_tool_use(Fields& body) {
-  std::optional<Fields> choice = body.object("tool_choice");
-  const std::string type = choice ? choice->require<std::string>("type") : "auto";
-  if (type == "none") return;
-  if (type != "auto") body.refuse("tool_choice", "asks for a call, which is not supported");
-  if (!body.objects("tools").empty())
-    body.refuse("tools", "is not supported, except with a tool_choice of type none");
-}
-
-void refuse_output_format(Fields& body) {
-  body.allow_only("output_format", "null");
-  if (std::optional<Fields> config = body.object("output_config")) config->allow_only("format", "null");
-}
-
-// "adaptive" leaves the choice to the model, as saying nothing does.
-std::string_view thinking_forbidden_by(Fields& body) {
-  std::optional<Fields> thinking = body.object("thinking");
-  const std::string type = thinking ? thinking->require<std::string>("type") : "adaptive";
-  if (type != "adaptive" && type != "disabled") {
-    thinking->refuse("type",
-                     fmt::format("is '{}', but only adaptive and disabled are supported", printable(type)));
+// `output_format` is the older place.
+Format read_format(Fields& body) {
+  std::optional<Fields> config = body.object("output_config");
+  std::optional<Fields> format = config ? config->object("format") : std::nullopt;
+  if (std::optional<Fields> older = body.object("output_format")) {
+    if (format) body.refuse("output_format", "cannot be used with output_config.format");
+    format = std::move(older);
   }
-  return type == "disabled" ? "thinking" : "";
+  if (!format) return {};
+  if (format->require<std::string>("type") != "json_schema") format->refuse("type", "must be json_schema");
+  const std::optional<Fields> schema = format->object("schema");
+  if (!schema) format->refuse("schema", "is required");
+  return {.kind = Format::Kind::kJsonSchema, .schema = &schema->json(), .field = format->path_of("schema")};
+}
+
+Thinking read_thinking(Fields& body) {
+  std::optional<Fields> config = body.object("output_config");
+  Thinking thinking = config ? read_effort(*config, "effort") : Thinking();
+  std::optional<Fields> given = body.object("thinking");
+  if (!given) return thinking;
+  const auto type = given->require<std::string>("type");
+  if (type == "disabled" || type == "between_tools") return {.enabled = false};
+  if (type != "enabled" && type != "adaptive") {
+    given->refuse("type", fmt::format("is '{}', but must be enabled, adaptive, between_tools or disabled",
+                                      printable(type)));
+  }
+  thinking.enabled = true;
+  thinking.budget = given->get<int>("budget_tokens");
+  if (thinking.budget.value_or(0) < 0) given->refuse("budget_tokens", "must not be negative");
+  return thinking;
+}
+
+// Nothing here summarises, so "summarized" shows all of a thought, and "updates" and "titles" none.
+bool shows_thought(Fields& body) {
+  std::optional<Fields> thinking = body.object("thinking");
+  const std::optional<std::string> display = thinking ? thinking->get<std::string>("display") : std::nullopt;
+  if (!display || display == "summarized") return true;
+  if (display == "omitted" || display == "updates" || display == "titles") return false;
+  thinking->refuse("display", fmt::format("is '{}', but must be summarized or omitted", printable(*display)));
 }
 
 struct Prompted {
@@ -62,24 +79,27 @@ Prompted read_prompt(Call& call) {
   Fields& body = call.body();
   refuse_hosted_features(body);
   refuse_extensions(body);
-  refuse_output_format(body);
   const Json messages = read_messages(body);
-  const Json tools = read_tools(body);
-  Turn turn{messages, tools.is_null() ? nullptr : &tools};
-  if (!thinking_forbidden_by(body).empty()) turn.demands.thinking.enabled = false;
+  const Tools tools(body);
+  Turn turn{messages, tools.offered(), {read_format(body), tools.choice(), read_thinking(body)}};
   const Lease model = call.lease(body.require<std::string>("model"), Task::kGenerate);
-  return {model, prompt_for(turn, model->prompter())};
+  call.add_named_effort(turn.demands.thinking);
+  try {
+    return {model, prompt_for(turn, model->prompter())};
+  } catch (const UnmetDemand& unmet) {
+    throw tools.renumber(unmet);
+  }
 }
 
 }  // namespace
 
 void create_message(Call& call) {
   Fields& body = call.body();
-  refuse_tool_use(body);
   body.require<int>("max_tokens");
   const std::vector<std::string> stops = body.list<std::string>("stop_sequences");
   if (std::ranges::count(stops, "") > 0) body.refuse("stop_sequences", "holds an empty string");
-  MessageWriter writer(call, body.require<std::string>("model"), body.get<bool>("stream").value_or(false));
+  MessageWriter writer(call, body.require<std::string>("model"), body.get<bool>("stream").value_or(false),
+                       shows_thought(body));
 
   auto [model, request] = read_prompt(call);
   request.stop = stops;
@@ -88,7 +108,7 @@ void create_message(Call& call) {
 
   Generation generation(call, model, {std::move(request)});
   while (const std::optional<Event> event = generation.next()) {
-    if (const auto* sampled = event->as<Sampled>()) writer.add_text(sampled->parts.text);
+    if (const auto* sampled = event->as<Sampled>()) writer.add(sampled->parts);
     if (const auto* finished = event->as<Finished>()) writer.finish(*finished);
   }
 }

@@ -6,22 +6,55 @@
 
 #include "base/text.hpp"
 #include "server/anthropic/handlers.hpp"
+#include "server/model_card.hpp"
 #include "server/timestamp.hpp"
+#include "text/reply/syntax.hpp"
 
 namespace turing::server::anthropic {
 namespace {
 
 constexpr int kDefaultPage = 20;
 constexpr int kLargestPage = 1000;
+// What a listing may spend on models that it sees for the first time. Agents give up after three seconds.
+constexpr std::chrono::seconds kReadingTime{1};
 
 using Models = std::vector<ListedModel>;
 
-Json describe(const std::string& name, std::chrono::system_clock::time_point created) {
-  return {{"type", "model"},
-          {"id", name},
-          {"display_name", name},
-          {"created_at", timestamp(created)},
-          {"lifecycle", "active"}};
+Json support(bool is_supported) { return {{"supported", is_supported}}; }
+
+// The SDKs demand every key.
+Json capabilities_of(const ModelCard& card) {
+  const bool chats = card.info.task == Task::kGenerate && !card.chat_template.empty();
+  const bool thinks = chats && syntax_of(card.chat_template).thought.has_value();
+  const Json no = support(false);
+  Json capabilities{
+      {"structured_outputs", support(chats)}, {"thinking", support(thinks)}, {"effort", support(thinks)}};
+  capabilities["thinking"]["types"] = {{"adaptive", support(thinks)},
+                                       {"enabled", support(thinks)},
+                                       {"between_tools", support(true)},
+                                       {"disabled", support(true)}};
+  for (const char* level : {"low", "medium", "high", "xhigh", "max"})
+    capabilities["effort"][level] = support(thinks);
+  for (const char* name : {"async_tools", "batch", "citations", "code_execution", "context_management",
+                           "image_input", "pdf_input", "server_tools"})
+    capabilities[name] = no;
+  capabilities["server_tools"].update({{"code_execution", no}, {"web_search", no}});
+  return capabilities;
+}
+
+// Capabilities are null for a model that is broken, or whose turn comes after `deadline`.
+Json describe(const ListedModel& model, Clock::time_point deadline = Clock::time_point::max()) {
+  Json described{{"type", "model"},
+                 {"id", model.name},
+                 {"display_name", model.name},
+                 {"created_at", timestamp(model.modified)},
+                 {"lifecycle", "active"}};
+  try {
+    described["capabilities"] = Clock::now() < deadline ? capabilities_of(card_of(model)) : Json();
+  } catch (const Error&) {
+    described["capabilities"] = nullptr;
+  }
+  return described;
 }
 
 std::optional<std::string> query_value(const Call& call, std::string_view name) {
@@ -70,8 +103,9 @@ void list_models(Call& call) {
   if (has_more && before) first = end - size;
   if (has_more && !before) end = first + size;
 
+  const auto deadline = Clock::now() + kReadingTime;
   Json page = Json::array();
-  for (int64_t i = first; i < end; ++i) page.push_back(describe(models[i].name, models[i].modified));
+  for (int64_t i = first; i < end; ++i) page.push_back(describe(models[i], deadline));
   call.reply({{"data", page},
               {"has_more", has_more},
               {"first_id", page.empty() ? Json() : page.front()["id"]},
@@ -83,8 +117,8 @@ void retrieve_model(Call& call) {
   const ModelName model = catalog.find(call.path().substr(std::string_view("/v1/models/").size()));
   const Models models = catalog.list();
   const auto listed = std::ranges::find(models, model.path, &ListedModel::path);
-  call.reply(describe(model.name,
-                      listed != models.end() ? listed->modified : std::chrono::system_clock::time_point()));
+  call.reply(describe(listed != models.end() ? ListedModel{model, listed->bytes, listed->modified}
+                                             : ListedModel{model}));
 }
 
 }  // namespace turing::server::anthropic

@@ -25,9 +25,10 @@ Json describe(const Problem& problem, const Call& call) {
   const std::string message = problem.tokens > 0 ? fmt::format("prompt is too long: {} tokens > {} maximum",
                                                                problem.tokens, problem.token_limit)
                                                  : problem.what();
-  return {{"type", "error"},
-          {"error", {{"type", type_of(problem.status)}, {"message", message}}},
-          {"request_id", call.id()}};
+  Json error{{"type", type_of(problem.status)}, {"message", message}};
+  // The SDK's tool runner asks for a thread first. On this code it sends whole conversations instead.
+  if (problem.field == "thread") error["details"]["error_code"] = "thread_unsupported_request";
+  return {{"type", "error"}, {"error", std::move(error)}, {"request_id", call.id()}};
 }
 
 // Under the name that the SDKs read.

@@ -1,5 +1,6 @@
 import anthropic
 import pytest
+from server.agents import agent_server  # noqa: F401
 from server.gateway import litellm  # noqa: F401
 from server.scripted import write_scripted_model
 from server.serving import Server
@@ -11,7 +12,6 @@ TELLTALE = (
     "{% for call in m.tool_calls %}{{ call|tojson }}{% endfor %};{% endfor %}"
     "{% if add_generation_prompt %}[assistant]{% if enable_thinking is false %}hush{% endif %}{% endif %}"
 )
-THINKER = "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}<think>"
 
 
 def connect(server, key="key"):
@@ -24,17 +24,19 @@ def client(server):
         yield connected
 
 
+@pytest.fixture
+def agent(agent_server):  # noqa: F811
+    with connect(agent_server) as connected:
+        yield connected
+
+
 @pytest.fixture(scope="session")
 def narrow_server(build, scripted_folders, tmp_path_factory):
     """Wants a key, computes one sequence at a time and queues one more. Its tokens are bytes."""
     root = tmp_path_factory.mktemp("narrow")
-    telltale = write_scripted_model(root / "telltale", ["a"], TELLTALE, context=1024)
-    thinker = write_scripted_model(root / "thinker", ["a"], THINKER)
-    musing = write_scripted_model(
-        root / "musing", ["<think>", "halt", "?", "</think>", "Go on."], "{# </think> #}?"
-    )
+    telltale = write_scripted_model(root / "telltale", ["a"], TELLTALE, context=2048)
     flags = ["--api-key", "key", "--parallel", "1", "--max-queue", "1", "--heartbeat", "0.05"]
-    with Server(build, telltale, thinker, musing, scripted_folders["endless"], *flags) as running:
+    with Server(build, telltale, scripted_folders["endless"], *flags) as running:
         running.http.headers["x-api-key"] = "key"
         yield running
 

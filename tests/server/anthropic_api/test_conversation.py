@@ -117,11 +117,6 @@ def test_control_tokens_in_a_tool_result_stay_text(client):
         ),
         ({"messages": [user("a"), assistant([CALL])]}, "ends with a tool call"),
         ({"system": [IMAGE]}, "system[0].type"),
-        ({"tools": [TOOL]}, "tools"),
-        ({"tool_choice": {"type": "any"}}, "tool_choice"),
-        ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, "thinking.type"),
-        ({"output_config": {"format": {"type": "json_schema", "schema": {}}}}, "output_config.format"),
-        ({"output_format": {"type": "json_schema", "schema": {}}}, "output_format"),
         ({"mcp_servers": [{"type": "url", "name": "a"}]}, "mcp_servers"),
         ({"thread": {"type": "continue", "previous_message_id": "msg_1"}}, "thread"),
         ({"stop_sequences": [""]}, "stop_sequences"),
@@ -155,7 +150,7 @@ def test_errors_have_the_types_and_words_that_clients_match(narrow_client):
     stranger = narrow_client.with_options(api_key="wrong")
     assert refusal(anthropic.AuthenticationError, stranger)["type"] == "authentication_error"
     overflow = refusal(anthropic.BadRequestError, messages=[user([result("q" * 150_000)])])
-    assert overflow["message"] == "prompt is too long: 150021 tokens > 1024 maximum"
+    assert overflow["message"] == "prompt is too long: 150021 tokens > 2048 maximum"
 
 
 def test_half_a_surrogate_pair_is_refused(server):
@@ -164,15 +159,15 @@ def test_half_a_surrogate_pair_is_refused(server):
     assert response.status_code == 400 and "surrogate" in response.json()["error"]["message"]
 
 
-@pytest.mark.parametrize(("path", "tools"), [("/v1/messages", []), ("/v1/messages/count_tokens", [TOOL])])
-def test_no_mutated_request_is_a_server_error(narrow_server, path, tools):
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/messages/count_tokens"])
+def test_no_mutated_request_is_a_server_error(narrow_server, path):
     request = AGENT | {
         "model": "telltale",
         "max_tokens": 2,
-        "tools": tools,
-        "tool_choice": {"type": "auto"},
-        "thinking": {"type": "disabled"},
-        "output_config": {"effort": "low"},
+        "tools": [TOOL | {"strict": True}, {"type": "bash_20250124", "name": "bash"}],
+        "tool_choice": {"type": "tool", "name": "dim", "disable_parallel_tool_use": True},
+        "thinking": {"type": "enabled", "budget_tokens": 1, "display": "omitted"},
+        "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": {"type": "object"}}},
         "stop_sequences": ["b"],
         "temperature": 1,
         "top_k": 5,

@@ -1,38 +1,11 @@
 """Replies, through Anthropic's SDK and on the wire."""
 
-import json
 import uuid
 
 import anthropic
 import pytest
+from server.anthropic_api.replies import GREEDY, HELLO, answer, both_ways, events_of, text_of
 from server.serving import CHAT, wait_until
-
-HELLO = [{"role": "user", "content": "Name three rivers."}]
-GREEDY = {"temperature": 0}
-
-
-def answer(client, is_streamed, **request):
-    request = {"max_tokens": 16, "messages": HELLO, "extra_body": GREEDY} | request
-    if not is_streamed:
-        return client.messages.create(**request)
-    with client.messages.stream(**request) as stream:
-        return stream.get_final_message()
-
-
-def text_of(message):
-    return "".join(block.text for block in message.content)
-
-
-def events_of(response):
-    """Lazily, and each must bear its type as its name."""
-    lines = response.iter_lines()
-    for name, data, blank in zip(lines, lines, lines, strict=True):
-        event = json.loads(data.removeprefix("data: "))
-        assert (name, blank) == (f"event: {event['type']}", "")
-        yield event
-
-
-both_ways = pytest.mark.parametrize("is_streamed", [False, True])
 
 
 @both_ways
@@ -99,11 +72,6 @@ def test_an_empty_reply_warms_the_cache_whatever_the_billing_block(client, is_st
 def test_scripted_replies(client, is_streamed, request_fields, text, reason, stop):
     message = answer(client, is_streamed, **request_fields)
     assert (text_of(message), message.stop_reason, message.stop_sequence) == (text, reason, stop)
-
-
-def test_a_stop_sequence_does_not_fire_inside_reasoning(narrow_client):
-    message = answer(narrow_client, True, model="musing", stop_sequences=["halt"])
-    assert (text_of(message), message.stop_reason) == ("<think>halt?</think>Go on.", "end_turn")
 
 
 def test_max_tokens_may_exceed_the_context(client):
