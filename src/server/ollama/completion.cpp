@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/generation.hpp"
+#include "server/ollama/demands.hpp"
 #include "server/ollama/handlers.hpp"
 #include "server/ollama/history.hpp"
 #include "server/ollama/parameters.hpp"
@@ -20,17 +21,14 @@ struct Settings {
   std::optional<KeepAlive> keep_alive;
   bool is_streamed;
   bool may_truncate;
-  Thinking thinking;
+  Demands demands;
 };
 
 // Call it after reading a route's own fields: it refuses all that are left.
 Settings read_settings(Fields& body) {
-  body.allow_only("format", R"("")");
-  for (const char* name : {"think", "shift", "_debug_render_only"}) body.allow_only(name, "false");
-  const Settings settings{read_keep_alive(body),
-                          body.get<bool>("stream").value_or(true),
-                          body.get<bool>("truncate").value_or(true),
-                          {body.get<bool>("think")}};
+  for (const char* name : {"shift", "_debug_render_only"}) body.allow_only(name, "false");
+  Settings settings{read_keep_alive(body), body.get<bool>("stream").value_or(true),
+                    body.get<bool>("truncate").value_or(true), read_demands(body)};
   body.ignore({"model", "options", "num_predict", "logprobs", "top_logprobs"});  // which are read later
   body.ignore({"metadata"});
   body.refuse_unread();
@@ -67,7 +65,7 @@ Ending write_reply(Call& call, const TimedLease& lease, int context, Request req
     if (const auto* sampled = event->as<Sampled>()) {
       ending.tokens.push_back(sampled->token);
       const TokenScore* score = scores.of(*sampled);
-      writer.add(sampled->parts.text,
+      writer.add(sampled->parts,
                  score != nullptr ? openai::describe_score(tokenizer, sampled->token, *score) : Json());
     } else if (const auto* finished = event->as<Finished>()) {
       const FinishReason reason = finished->reason;
@@ -93,33 +91,41 @@ struct Question {
   std::string system;
   std::vector<Token> earlier;  // the `context` of an earlier reply
   bool is_raw;
+
+  bool is_bare() const { return is_raw || !suffix.empty(); }
 };
 
 Question read_question(Fields& body) {
   const auto text = [&](const char* name) { return body.get<std::string>(name).value_or(""); };
   Question question{text("prompt"), text("suffix"), text("system"), body.list<Token>("context"),
                     body.get<bool>("raw").value_or(false)};
-  if (question.is_raw || !question.suffix.empty()) {
+  if (question.is_bare()) {
     const char* why = question.is_raw ? "cannot be used with raw" : "cannot be used with a suffix";
     if (!question.system.empty()) body.refuse("system", why);
     if (!question.earlier.empty()) body.refuse("context", why);
+    if (const Json* think = body.find("think"); think != nullptr && *think != false)
+      body.refuse("think", why);
   }
   body.allow_only("template", R"("")");  // in Go's language
   body.allow_only("images", "[]");
   return question;
 }
 
-Request ask(const Question& question, const Settings& settings, const Prompter& prompter) {
-  if (!question.suffix.empty()) return prompter.infill(question.prompt, question.suffix);
-  if (question.is_raw) return prompter.complete(question.prompt);
-  if (!prompter.can_chat()) {
-    if (!question.system.empty()) fail("system needs a chat template, and the model has none");
-    return prompter.complete(question.prompt);
-  }
+// Without the chat template.
+Request continue_text(const Question& question, const Format& format, const Prompter& prompter) {
+  if (!question.system.empty()) fail("system needs a chat template, and the model has none");
+  Request request = question.suffix.empty() ? prompter.complete(question.prompt)
+                                            : prompter.infill(question.prompt, question.suffix);
+  prompter.bind(request, format);
+  return request;
+}
+
+Request ask(const Question& question, const Demands& demands, const Prompter& prompter) {
+  if (question.is_bare() || !prompter.can_chat()) return continue_text(question, demands.format, prompter);
   Json messages = Json::array();
   if (!question.system.empty()) messages.push_back({{"role", "system"}, {"content", question.system}});
   messages.push_back({{"role", "user"}, {"content", question.prompt}});
-  return prompt_for({messages, nullptr, {.thinking = settings.thinking}}, prompter);
+  return prompt_for({messages, nullptr, demands}, prompter);
 }
 
 // They already start with the model's BOS, so the new prompt gives up its own.
@@ -136,7 +142,7 @@ void prepend(const std::vector<Token>& earlier, const ServedModel& model, std::v
 void generate(Call& call) {
   Fields& body = call.body();
   const Question question = read_question(body);
-  const Settings settings = read_settings(body);
+  Settings settings = read_settings(body);
   if (question.prompt.empty() && question.suffix.empty()) {
     return load_or_unload(call, Shape::kResponse, settings.keep_alive);
   }
@@ -144,7 +150,8 @@ void generate(Call& call) {
   ReplyWriter writer(call, Shape::kResponse, settings.is_streamed);
   const TimedLease lease(call, Task::kGenerate, settings.keep_alive);
   const ServedModel& model = *lease.model();
-  Request request = ask(question, settings, model.prompter());
+  call.add_named_effort(settings.demands.thinking);
+  Request request = ask(question, settings.demands, model.prompter());
   prepend(question.earlier, model, request.prompt);
   Ending ending = write_reply(call, lease, read_context(body, model), std::move(request), writer);
   if (!question.is_raw) ending.summary["context"] = ending.tokens;
@@ -154,15 +161,17 @@ void generate(Call& call) {
 void chat(Call& call) {
   Fields& body = call.body();
   const Json messages = read_messages(body);
-  body.allow_only("tools", "[]");
-  const Settings settings = read_settings(body);
+  const Json tools = read_tools(body);
+  Settings settings = read_settings(body);
   if (messages.empty()) return load_or_unload(call, Shape::kMessage, settings.keep_alive);
 
   ReplyWriter writer(call, Shape::kMessage, settings.is_streamed);
   const TimedLease lease(call, Task::kGenerate, settings.keep_alive);
+  call.add_named_effort(settings.demands.thinking);
   const int context = read_context(body, *lease.model());
   const auto render = [&](const Json& kept) {
-    return prompt_for({kept, nullptr, {.thinking = settings.thinking}}, lease.model()->prompter());
+    return prompt_for({kept, tools.is_null() ? nullptr : &tools, settings.demands},
+                      lease.model()->prompter());
   };
   Fitted fitted = settings.may_truncate ? fit_history(messages, context, render) : Fitted{render(messages)};
   Ending ending = write_reply(call, lease, context, std::move(fitted.request), writer);

@@ -1,6 +1,7 @@
 #include "server/ollama/history.hpp"
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
@@ -35,6 +36,35 @@ Json read_message(Fields& message) {
   copy("tool_call_id", "tool_call_id");
   for (Fields& call : message.objects("tool_calls")) converted["tool_calls"].push_back(read_call(call));
   return converted;
+}
+
+// Most of Ollama's clients keep no ids, but templates join results to calls by them. A result without one
+// answers the first open call of its tool, or if it names none, the call in its own place.
+void link_results(Json& messages) {
+  int calls = 0;
+  std::vector<std::string> ids;                  // of the latest calls
+  std::multimap<std::string, std::string> open;  // their names, to their ids
+  size_t results = 0;
+  for (Json& message : messages) {
+    if (message.contains("tool_calls")) {
+      ids.clear();
+      open.clear();
+      results = 0;
+      for (Json& call : message["tool_calls"]) {
+        if (call["id"] == "") call["id"] = fmt::format("call_{}", calls++);
+        ids.push_back(call["id"]);
+        open.emplace(call["function"]["name"], ids.back());
+      }
+    } else if (message["role"] == "tool" && !message.contains("tool_call_id")) {
+      const auto [first, end] = open.equal_range(message.value("name", ""));
+      if (first != end) {
+        message["tool_call_id"] = open.extract(first).mapped();
+      } else if (results < ids.size()) {
+        message["tool_call_id"] = ids[results];
+      }
+      ++results;
+    }
+  }
 }
 
 bool is_system(const Json& message) { return message["role"] == "system"; }
@@ -73,6 +103,7 @@ Json kept_from(const Json& messages, size_t cut) {
 Json read_messages(Fields& body) {
   Json messages = Json::array();
   for (Fields& message : body.objects("messages")) messages.push_back(read_message(message));
+  link_results(messages);
 
   // Open WebUI sends this field, and may have put its text into the first message as well.
   const std::string system = body.get<std::string>("system").value_or("");

@@ -6,6 +6,7 @@
 #include "server/ollama/handlers.hpp"
 #include "server/ollama/parameters.hpp"
 #include "server/timestamp.hpp"
+#include "text/reply/syntax.hpp"
 
 namespace turing::server::ollama {
 namespace {
@@ -82,6 +83,10 @@ Json capabilities_of(const ModelCard& card) {
   if (card.info.task == Task::kGenerate) capabilities.push_back("completion");
   if (card.info.task == Task::kEmbed) capabilities.push_back("embedding");
   if (card.can_infill) capabilities.push_back("insert");
+  if (card.info.task == Task::kGenerate && !card.chat_template.empty()) {
+    capabilities.push_back("tools");
+    if (syntax_of(card.chat_template).thought) capabilities.push_back("thinking");
+  }
   return capabilities;
 }
 

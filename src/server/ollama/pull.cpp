@@ -5,6 +5,7 @@
 #include "hub/hub.hpp"
 #include "hub/name.hpp"
 #include "server/disclosure.hpp"
+#include "server/effort.hpp"
 #include "server/ollama/handlers.hpp"
 #include "server/ollama/parameters.hpp"
 
@@ -91,6 +92,12 @@ void require_served(const Catalog& catalog, const std::string& name) {
   }
 }
 
+// "org/high" may be a repository, so an effort has to follow a whole name.
+std::string without_effort(const Catalog& catalog, const std::string& name) {
+  std::string_view stem = name;
+  return take_effort(stem) && (is_hub_id(stem) || catalog.find_exactly(stem)) ? std::string(stem) : name;
+}
+
 void download(const std::string& name, ProgressWriter& writer) {
   const PullPermit permit;
   try {
@@ -105,7 +112,7 @@ void download(const std::string& name, ProgressWriter& writer) {
 }  // namespace
 
 void pull(Call& call) {
-  const std::string name = read_model_name(call.body());
+  const std::string name = without_effort(call.services().catalog, read_model_name(call.body()));
   ProgressWriter writer(call, call.body().get<bool>("stream").value_or(true));
   is_hub_id(name) ? download(name, writer) : require_served(call.services().catalog, name);
   writer.finish();

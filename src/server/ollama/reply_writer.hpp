@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/call.hpp"
+#include "text/reply/parts.hpp"
 
 namespace turing::server::ollama {
 
@@ -18,17 +19,23 @@ class ReplyWriter {
   ReplyWriter& operator=(const ReplyWriter&) = delete;
 
   // `logprob` is null, or the token's entry.
-  void add(const std::string& text, Json logprob);
+  void add(const ReplyParts& parts, Json logprob);
   void finish(std::string_view reason, const Json& summary = Json::object());
 
  private:
+  // A call is sent whole, so it waits for the next one or for the end.
+  void complete_call();
+  void send_news();
   // Takes what has been added since the last.
   Json next_line(bool done);
 
   Call& call_;
   Shape shape_;
   std::string model_;
+  std::optional<CallPiece> growing_call_;
+  std::string thought_;
   std::string text_;
+  Json calls_;
   Json logprobs_;
 };
 

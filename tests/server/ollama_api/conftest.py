@@ -3,6 +3,7 @@ import os
 import ollama
 import pytest
 from hub.mock_hub import MockHub
+from server.agents import agent_server  # noqa: F401
 from server.gateway import litellm  # noqa: F401
 from server.scripted import write_scripted_model
 from server.serving import Server
@@ -10,7 +11,9 @@ from tokenizers import Tokenizer, processors
 
 # Shows all that a template is given.
 TELLTALE = (
-    "{% for m in messages %}[{{ m.role }}{{ m.name }}]{{ m.reasoning_content }}|{{ m.content }}"
+    "{# <tool_call> tools #}"
+    "{% for m in messages %}[{{ m.role }}{{ m.name }}{{ m.tool_call_id }}]"
+    "{{ m.reasoning_content }}|{{ m.content }}"
     "{% for call in m.tool_calls %}{{ call|tojson }}{% endfor %};{% endfor %}"
     "{% if add_generation_prompt %}[assistant]{% if enable_thinking is false %}hush{% endif %}{% endif %}"
 )
@@ -31,6 +34,12 @@ def write_coder(folder):
 @pytest.fixture
 def client(server):
     with ollama.Client(server.url, trust_env=False) as connected:
+        yield connected
+
+
+@pytest.fixture
+def agent(agent_server):  # noqa: F811
+    with ollama.Client(agent_server.url, trust_env=False) as connected:
         yield connected
 
 

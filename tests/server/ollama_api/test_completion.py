@@ -7,30 +7,11 @@ from datetime import UTC, datetime, timedelta
 import ollama
 import pytest
 from server.mutations import mutations
+from server.ollama_api.replies import HELLO, answer, assistant, every_way, user
 from server.serving import CHAT, wait_until
 from tokenizers import Tokenizer
 
 GREEDY = {"temperature": 0, "num_predict": 6}
-
-
-def user(content):
-    return {"role": "user", "content": content}
-
-
-def assistant(content):
-    return {"role": "assistant", "content": content}
-
-
-HELLO = [user("Name three rivers.")]
-
-
-def answer(client, route, is_streamed, **request):
-    """The text and all the lines."""
-    question = {"messages": HELLO} if route == "chat" else {"prompt": HELLO[0]["content"]}
-    reply = getattr(client, route)(stream=is_streamed, **question, **request)
-    lines = list(reply) if is_streamed else [reply]
-    assert [line.done for line in lines] == [False] * (len(lines) - 1) + [True]
-    return "".join(line.message.content if route == "chat" else line.response for line in lines), lines
 
 
 def chat_and_check_prompt(server, prompt, **request):
@@ -40,11 +21,6 @@ def chat_and_check_prompt(server, prompt, **request):
     reply = server.post("/api/chat", **request, **common).json()
     assert (reply["prompt_eval_count"], reply["prompt_eval_cached_count"]) == (len(prompt), len(prompt) - 1)
     return reply
-
-
-every_way = pytest.mark.parametrize(
-    ("route", "is_streamed"), [(route, way) for route in ("generate", "chat") for way in (False, True)]
-)
 
 
 @every_way
@@ -127,14 +103,20 @@ def test_the_prompts_of_generate(own_client, home):
 
 
 def test_the_prompts_of_chat(own_server):
-    call = {"function": {"index": 0, "name": "dim", "arguments": {"z": 1, "a": 2}}}
+    """Results find their calls by name, or else by place."""
+    calls = [{"function": {"name": name, "arguments": {"z": 1, "a": 2}}} for name in ("dim", "ring", "dim")]
     messages = [
         {"role": "USER", "content": "a", "images": []},
-        {"role": "assistant", "thinking": "Hm.", "tool_calls": [call]},
+        {"role": "assistant", "thinking": "Hm.", "tool_calls": calls},
+        {"role": "tool", "tool_name": "ring", "content": "rung"},
         {"role": "tool", "tool_name": "dim", "content": "done"},
+        {"role": "tool", "content": "too"},
     ]
-    shown_call = '{"id": "", "type": "function", "function": {"name": "dim", "arguments": {"z": 1, "a": 2}}}'
-    shown = f"[user]|a;[assistant]Hm.|{shown_call};[tooldim]|done;[assistant]"
+    shown_calls = "".join(
+        json.dumps({"id": f"call_{index}", "type": "function"} | call) for index, call in enumerate(calls)
+    )
+    results = "[toolringcall_1]|rung;[tooldimcall_0]|done;[toolcall_2]|too;"
+    shown = f"[user]|a;[assistant]Hm.|{shown_calls};{results}[assistant]"
     assert "dropped_messages" not in chat_and_check_prompt(own_server, shown, messages=messages)
     chat_and_check_prompt(own_server, shown + "|So", messages=[*messages, assistant("So")])
 
@@ -214,9 +196,6 @@ def test_a_queued_stream_beats_and_a_client_that_leaves_frees_its_place(own_serv
     ("route", "fields", "named"),
     [
         ("chat", {"model": ""}, "model is required"),
-        ("chat", {"tools": [{"type": "function", "function": {"name": "dim"}}]}, "tools"),
-        ("chat", {"format": "json"}, "format"),
-        ("chat", {"think": True}, "think"),
         ("chat", {"shift": True}, "shift"),
         ("chat", {"messages": [user("a") | {"images": ["AAAA"]}]}, "messages[0].images"),
         ("chat", {"messages": [{"role": "robot"}]}, "messages[0].role"),
@@ -227,8 +206,6 @@ def test_a_queued_stream_beats_and_a_client_that_leaves_frees_its_place(own_serv
         ("chat", {"options": {"num_predict": "1"}}, "options.num_predict"),
         ("chat", {"logprobs": True, "top_logprobs": 21}, "top_logprobs"),
         ("chat", {"top_logprobs": 2}, "top_logprobs"),
-        ("generate", {"format": {"type": "object"}}, "format"),
-        ("generate", {"think": "high"}, "think"),
         ("generate", {"images": ["AAAA"]}, "images"),
         ("generate", {"template": "{{ .Prompt }}"}, "template"),
         ("generate", {"suffix": "b"}, "suffix"),
@@ -275,15 +252,17 @@ def test_the_empty_fields_of_go_clients_are_accepted(server):
                 "messages": [
                     *conversation(5),
                     {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": {}}}]},
+                    {"role": "tool", "tool_name": "f", "content": "c"},
                     user("b"),
-                ]
+                ],
+                "tools": [{"function": {"name": "f", "description": "", "parameters": {"type": "object"}}}],
             },
         ),
     ],
 )
 def test_no_mutated_request_is_a_server_error(own_server, route, fields):
     options = {
-        "num_ctx": 150,
+        "num_ctx": 400,
         "num_predict": 2,
         "stop": ["b"],
         "seed": 1,
@@ -295,6 +274,7 @@ def test_no_mutated_request_is_a_server_error(own_server, route, fields):
         "options": options,
         "keep_alive": "1h2m",
         "think": False,
+        "format": {"type": "object"},
         "stream": False,
     }
     request |= {"truncate": True, "logprobs": True, "top_logprobs": 1}

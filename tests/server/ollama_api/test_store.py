@@ -31,7 +31,7 @@ def test_tags_and_show_agree_with_the_models_files(client, hub_folder):
     folder = hub_folder(CHAT)
     config = json.loads((folder / "config.json").read_text())
     shown = client.show(CHAT)
-    assert shown.capabilities == ["completion"]
+    assert shown.capabilities == ["completion", "tools"]
     assert shown.template == json.loads((folder / "tokenizer_config.json").read_text())["chat_template"]
     assert shown.modelinfo == {
         "general.architecture": "llama",
@@ -78,7 +78,8 @@ def test_a_pulled_model_is_listed_loaded_and_unloaded(own_server, own_client, mo
     ]
     assert sorted(line.completed for line in files.values()) == sorted(map(len, lantern_files.values()))
     assert all(line.status == f"pulling {line.digest[7:19]}" for line in files.values())
-    assert own_client.pull(name).status == "success"
+    for served in (name, f"{name}/high", "telltale/low"):
+        assert own_client.pull(served).status == "success"
 
     assert own_client.show(name).details.family == entry(own_client.list(), name).details.family == "gpt2"
     assert entry(own_client.ps(), name) is None
