@@ -42,6 +42,8 @@ struct RunFlags {
   std::optional<std::string> prompt;
   std::optional<std::string> system;
   bool raw = false;
+  std::optional<std::string> schema;  // its file
+  Thinking thinking;
   ReplyFlags reply;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "base/error.hpp"
@@ -39,5 +40,17 @@ std::string read_text_file(const std::string& path) {
 }
 
 std::string read_standard_input() { return read_text(stdin, "the piped input"); }
+
+Json read_schema_file(const std::string& path) {
+  const Json file = parse_json(read_text_file(path), path);
+  // These names mean nothing in a schema, so a wrapper that was taken for one would allow any JSON.
+  const Json* schema = &file;
+  for (const char* wrapper : {"response_format", "json_schema", "schema"}) {
+    if (schema->contains(wrapper) && !schema->contains("properties")) schema = &schema->at(wrapper);
+  }
+  if (!schema->is_object())
+    fail("{} must hold a JSON Schema, which is an object, not {}", path, schema->type_name());
+  return *schema;
+}
 
 }  // namespace turing::cli

@@ -149,12 +149,29 @@ void add_reply(CLI::App& command, ReplyFlags& flags) {
   add_number<int>(command, "--logprobs", flags.logprobs, "Print a JSON line per token, with N alternatives");
 }
 
+CLI::Option* add_thinking(CLI::App& command, Thinking& thinking) {
+  static const std::map<std::string, Thinking> kLevels{{"off", {false}},
+                                                       {"low", {true, Effort::kLow}},
+                                                       {"medium", {true, Effort::kMedium}},
+                                                       {"high", {true, Effort::kHigh}}};
+  const auto take = [&thinking](const std::string& level) {
+    if (!kLevels.contains(level))
+      throw CLI::ValidationError("--think", "'" + level + "' is not off, low, medium or high");
+    thinking = kLevels.at(level);
+  };
+  return command.add_option_function<std::string>("--think", take, "off, low, medium or high")
+      ->type_name("LEVEL");
+}
+
 void add_run(CLI::App& app, RunFlags& flags) {
   CLI::App& command = *app.add_subcommand("run", "Answer a prompt or piped input, or chat");
   add_model(command, flags.model);
   add_text(command, "PROMPT", flags.prompt, "Follows any piped input; with neither, a chat starts");
   CLI::Option* raw = command.add_flag("--raw", flags.raw, "Continue the text, without the chat template");
   add_text(command, "--system", flags.system, "The system message")->excludes(raw);
+  add_text(command, "--schema", flags.schema, "Answer in JSON that follows this JSON Schema")
+      ->type_name("FILE");
+  add_thinking(command, flags.thinking)->excludes(raw);
   add_reply(command, flags.reply);
   add_count(command, "--context", flags.model.runtime.context, 1, kMaxTokens,
             "Tokens of context (default: the model's)");
@@ -250,6 +267,18 @@ void add_eval(CLI::App& app, PerplexityFlags& flags) {
   command.callback([&flags] { eval_perplexity(flags); });
 }
 
+void print_help(const CLI::App& app, const std::vector<std::string>& words) {
+  const CLI::App* command = &app;
+  std::string name = app.get_name();
+  for (const std::string& word : words) {
+    const auto found = command->get_subcommands([&](const CLI::App* each) { return each->check_name(word); });
+    name += ' ' + word;
+    if (found.empty()) throw CLI::ValidationError(fmt::format("there is no command '{}'", name));
+    command = found.front();
+  }
+  print(app.get_formatter()->make_help(command, name, CLI::AppFormatMode::Normal));
+}
+
 struct Flags {
   RunFlags run;
   server::ServerOptions serve;
@@ -258,6 +287,7 @@ struct Flags {
   ModelFlags show;
   std::string pull;
   std::vector<std::string> remove;
+  std::vector<std::string> help;
 };
 
 void add_commands(CLI::App& app, Flags& flags) {
@@ -277,6 +307,10 @@ void add_commands(CLI::App& app, Flags& flags) {
             flags.show);
   add_bench(app, flags.bench);
   add_eval(app, flags.perplexity);
+  app.add_subcommand("help", "Describe a command and its flags")
+      ->callback([&app, &flags] { print_help(app, flags.help); })
+      ->add_option("COMMAND", flags.help)
+      ->take_all();
 }
 
 // Names the first argument that had no place; those after it are often only its consequence.
@@ -287,6 +321,13 @@ std::string describe_extra(const CLI::App& app) {
   if (extra.starts_with('-')) return fmt::format("there is no flag {}", extra);
   if (app.get_subcommands().empty()) return fmt::format("there is no command '{}'", extra);
   return fmt::format("'{}' is one argument too many; text with spaces needs quotes", extra);
+}
+
+std::string describe_misuse(const CLI::App& app, const CLI::ParseError& error) {
+  const CLI::App& eval = *app.get_subcommand("eval");
+  if (eval.parsed() && eval.get_subcommands().empty())
+    return "eval needs a measure first, as in: turing eval perplexity MODEL --text FILE";
+  return dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr ? describe_extra(app) : error.what();
 }
 
 int dispatch(int argc, char** argv) {
@@ -302,10 +343,8 @@ int dispatch(int argc, char** argv) {
     return 0;
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
-  } catch (const CLI::ExtrasError&) {
-    tell(fmt::format("{} (see --help)", describe_extra(app)));
   } catch (const CLI::ParseError& error) {
-    tell(fmt::format("{} (see --help)", error.what()));
+    tell(fmt::format("{} (see --help)", describe_misuse(app, error)));
   }
   return kMisuse;
 }

@@ -8,7 +8,9 @@
 #include "cli/commands.hpp"
 #include "cli/input.hpp"
 #include "cli/line_editor.hpp"
+#include "cli/reply_printer.hpp"
 #include "cli/terminal.hpp"
+#include "text/binding/answers.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::cli {
@@ -41,20 +43,21 @@ std::optional<std::string> gather_prompt(const std::optional<std::string>& argum
   return prompt + argument.value_or("");
 }
 
-std::string json_line(Token token, const std::string& text, const TokenScore& score,
-                      const Tokenizer& tokenizer) {
-  Json likeliest = Json::array();
-  for (const auto& [other, logprob] : score.likeliest) {
-    likeliest.push_back({{"token", other}, {"text", tokenizer.bytes(other)}, {"logprob", logprob}});
-  }
-  const Json line{{"token", token}, {"text", text}, {"logprob", score.logprob}, {"likeliest", likeliest}};
-  return line.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+// It is compiled once here, so that its faults need not wait for a download and a load.
+Format format_of(const Json& schema, const std::string& path) {
+  Format format{.kind = Format::Kind::kJsonSchema, .schema = &schema, .field = path};
+  grammar::Grammar scratch;
+  binding::answer_of(scratch, format);
+  return format;
 }
 
 // The user's turns and the model's, or in raw mode one text after another.
 class Dialogue {
  public:
-  Dialogue(Runtime& runtime, const RunFlags& flags) : runtime_(runtime), flags_(flags) { clear(); }
+  Dialogue(Runtime& runtime, const RunFlags& flags, const Demands& demands)
+      : runtime_(runtime), flags_(flags), demands_(demands) {
+    clear();
+  }
 
   void clear() {
     messages_ = Json::array();
@@ -63,11 +66,10 @@ class Dialogue {
 
   // A turn that the template or the engine refuses leaves no trace.
   RequestId ask(const std::string& text) {
-    const Prompter& prompter = runtime_.prompter();
     Json messages = messages_;
     messages.push_back(message("user", text));
-    const bool raw = flags_.raw || !prompter.can_chat();
-    const RequestId id = runtime_.engine().submit(raw ? prompter.complete(text) : fit_context(messages));
+    const bool raw = flags_.raw || !runtime_.prompter().can_chat();
+    const RequestId id = runtime_.engine().submit(raw ? continuation_of(text) : fit_context(messages));
     if (const size_t forgotten = messages_.size() + 1 - messages.size(); forgotten > 0) {
       tell(fmt::format("forgot the oldest {} messages, to make room in the context of {} tokens", forgotten,
                        context()));
@@ -79,32 +81,30 @@ class Dialogue {
   void print_reply(RequestId id) {
     Engine& engine = runtime_.engine();
     const auto start = std::chrono::steady_clock::now();
-    std::string reply;
+    ReplyPrinter printer(runtime_.prompter().tokenizer(), flags_.reply.logprobs.has_value());
+    const ReplyParts& reply = printer.reply();
     while (!engine.idle()) {
       if (LineEditor::interrupted()) engine.cancel(id);
       const std::vector<Event> events = engine.step();
-      if (events.empty()) {
+      if (events.empty() && reply.empty()) {
         const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
         show_status(fmt::format("reading the prompt: {:.0f} s", waited.count()));
       }
       for (const Event& event : events) {
         if (const auto* sampled = event.as<Sampled>()) {
-          const auto& [token, parts, score] = *sampled;
-          const std::string& text = parts.text;
-          print(score ? json_line(token, text, *score, runtime_.prompter().tokenizer()) : text);
-          reply += text;
+          printer.add(*sampled);
         } else {
-          if (!flags_.reply.logprobs && !reply.ends_with('\n')) print("\n");
-          report_end(event);
+          printer.finish();
+          report_end(event, reply);
         }
       }
     }
-    if (reply.empty() && LineEditor::interrupted()) {
+    if (reply.text.empty() && LineEditor::interrupted()) {
       messages_.erase(messages_.size() - 1);  // or the next turn would take up the wait that was broken off
-      tell("forgot that message");
-    } else {
-      messages_.push_back(message("assistant", reply));
+      return tell("forgot that message");
     }
+    messages_.push_back(message("assistant", reply.text));
+    if (!reply.thought.empty()) messages_.back()["reasoning_content"] = reply.thought;
   }
 
  private:
@@ -114,26 +114,44 @@ class Dialogue {
 
   int context() const { return runtime_.engine().limits().context; }
 
+  Request continuation_of(const std::string& text) const {
+    Request request = runtime_.prompter().complete(text);
+    runtime_.prompter().bind(request, demands_.format);
+    return request;
+  }
+
   // Drops old turns until an eighth of the context is left for the reply. Half of them go at once, because
   // all that stays has to be computed again.
   Request fit_context(Json& messages) const {
     const int first = flags_.system ? 1 : 0;
     while (true) {
-      Request request = runtime_.prompter().chat({messages});
+      Request request = runtime_.prompter().chat({messages}, demands_);
       const auto turns = (std::ssize(messages) - first) / 2;
       if (turns == 0 || std::ssize(request.prompt) <= context() - context() / 8) return request;
       messages.erase(messages.begin() + first, messages.begin() + first + 2 * ((turns + 1) / 2));
     }
   }
 
-  void report_end(const Event& last) const {
+  // The user who set --max-tokens expects free text to break off, so that alone goes unsaid.
+  void report_end(const Event& last, const ReplyParts& reply) const {
     if (const auto* failed = last.as<Failed>()) throw Error(failed->message);
-    if (last.as<Finished>()->reason != FinishReason::kContextFull) return;
-    tell(fmt::format("the reply was cut short: the context of {} tokens is full", context()));
+    const FinishReason reason = last.as<Finished>()->reason;
+    const bool is_full = reason == FinishReason::kContextFull;
+    if (!is_full && reason != FinishReason::kMaxTokens) return;
+    const std::string why =
+        is_full ? fmt::format("the context of {} tokens is full", context()) : "--max-tokens is spent";
+    if (flags_.schema) {
+      tell(fmt::format("the JSON was cut short, and may not follow the schema: {}", why));
+    } else if (reply.text.empty() && !reply.thought.empty()) {
+      tell(fmt::format("the reply was cut short before its answer: {}", why));
+    } else if (is_full) {
+      tell(fmt::format("the reply was cut short: {}", why));
+    }
   }
 
   Runtime& runtime_;
   const RunFlags& flags_;
+  const Demands& demands_;
   Json messages_;
 };
 
@@ -170,6 +188,9 @@ void chat(Dialogue& dialogue) {
 
 void run(const RunFlags& flags) {
   if (flags.system) tokenizer::require_utf8(*flags.system, "--system");
+  const Json schema = flags.schema ? read_schema_file(*flags.schema) : Json();
+  Demands demands{.thinking = flags.thinking};
+  if (flags.schema) demands.format = format_of(schema, *flags.schema);
   const std::optional<std::string> prompt = gather_prompt(flags.prompt);
   // Often a shell variable that is not set. Raw text may start from the model's BOS token alone.
   if (prompt == "" && !flags.raw) fail("the prompt is empty");
@@ -181,7 +202,9 @@ void run(const RunFlags& flags) {
 
   Runtime runtime(std::move(files), flags.model.runtime);
   if (lacks_template) tell("the model has no chat template, so it continues the text as with --raw");
-  Dialogue dialogue(runtime, flags);
+  if (flags.thinking.effort && !runtime.prompter().reasons())
+    tell("the model does not think, so --think does nothing");
+  Dialogue dialogue(runtime, flags, demands);
   if (prompt) return dialogue.print_reply(dialogue.ask(*prompt));
   chat(dialogue);
 }

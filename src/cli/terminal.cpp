@@ -58,6 +58,14 @@ void print_field(std::string_view name, std::string_view value) {
   print(fmt::format("{:<21}{}\n", name, one_line(value)));
 }
 
+void print_aside(std::string_view text) {
+  static const bool to_terminal = isatty(STDERR_FILENO) != 0;
+  erase_status();
+  // Each piece ends its own dimming, since Ctrl-C may end the process before the next.
+  const std::string bytes = to_terminal ? fmt::format("\x1b[2m{}\x1b[22m", disarm(text)) : std::string(text);
+  std::fwrite(bytes.data(), 1, bytes.size(), stderr);
+}
+
 void tell(std::string_view message) {
   erase_status();
   std::fputs(fmt::format("turing: {}\n", one_line(message)).c_str(), stderr);

@@ -13,6 +13,9 @@ void print(std::string_view text);
 // A line of a two-column table.
 void print_field(std::string_view name, std::string_view value);
 
+// Writes to standard error at once; dimmed, if that is a terminal.
+void print_aside(std::string_view text);
+
 // One line on standard error.
 void tell(std::string_view message);
 

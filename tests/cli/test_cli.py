@@ -170,6 +170,10 @@ def test_a_context_beyond_memory_is_shortened_or_refused(turing, altered):
         (["run", SMOL, "Hi", "--raw", "--system", "x"], b"", 2, "--raw"),
         (["run", "./no\nsuch\x1b.gguf", "Hi"], b"", 1, "such"),
         (["run"], b"", 2, "MODEL"),
+        (["run", SMOL, "Hi", "--think", "hard"], b"", 2, "off, low, medium or high"),
+        (["run", SMOL, "Hi", "--schema", "absent.json"], b"", 1, "cannot open absent.json"),
+        (["eval", SMOL], b"", 2, "turing eval perplexity MODEL"),
+        (["help", "walk"], b"", 2, "no command 'turing walk'"),
         (["walk", "far"], b"", 2, "no command 'walk'"),
         (["run", SMOL, "Why", "is", "it", "so?"], b"", 2, "'is' is one argument too many"),
         (["run", SMOL, "Hi", "--temp", "0"], b"", 2, "no flag --temp"),
@@ -184,6 +188,11 @@ def test_a_failure_is_one_line_that_names_the_cause(turing, smol, args, stdin, s
     assert output == ""
     assert cause in message
     assert message.startswith("turing: ") and message[:-1].isprintable()
+
+
+@pytest.mark.parametrize("command", [[], ["run"], ["eval", "perplexity"]])
+def test_help_is_a_command_too(turing, command):
+    assert turing("help", *command) == turing(*command, "--help")
 
 
 def test_cuda_is_not_replaced_in_silence(turing, smol):
