@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "text/binding/binder.hpp"
+#include "text/chat/tool_text.hpp"
 #include "text/reply/reply_parser.hpp"
 
 namespace turing {
@@ -17,7 +18,7 @@ using Start = ReplyForm::Start;
 std::string instruction_for(const Format& format) {
   if (format.kind == Format::Kind::kJsonObject) return "Answer with a JSON object.";
   if (format.kind != Format::Kind::kJsonSchema) return "";
-  return fmt::format("Answer with JSON that follows this JSON Schema:\n{}{}{}", format.schema->dump(),
+  return fmt::format("Answer with JSON that follows this JSON Schema:\n{}{}{}", json_text(*format.schema),
                      format.description.empty() ? "" : "\n", format.description);
 }
 
@@ -74,6 +75,8 @@ void shorten(std::vector<Token>& tokens, int64_t most) {
 }
 
 }  // namespace
+
+void validate(const Format& format) { binding::check(format); }
 
 Prompter::Prompter(TextAssets text, Request defaults, int context)
     : text_(std::move(text)),

@@ -16,6 +16,9 @@ namespace binding {
 class Binder;
 }
 
+// For a program that has yet to load its model: throws `UnmetDemand` as any `Prompter` would.
+void validate(const Format& format);
+
 // Makes requests, with the model's own defaults, out of text. Any thread may use it while another steps
 // the engine.
 class Prompter {

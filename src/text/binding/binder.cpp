@@ -133,6 +133,13 @@ BoundReply compile(ReplyForm form, const Format& format, const std::vector<Tool>
 
 }  // namespace
 
+void check(const Format& format) {
+  if (format.kind == Format::Kind::kText) return;
+  Grammar grammar;
+  grammar.allow(kCompileSteps);
+  answer_of(grammar, format);
+}
+
 BoundReply Binder::bind(ReplyForm form, const Format& format, const Json* tools, const ToolChoice& choice,
                         bool drops_space) {
   const std::vector<Tool> callable = callable_tools(tools, choice);

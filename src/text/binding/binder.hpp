@@ -18,6 +18,9 @@ struct BoundReply {
   std::shared_ptr<grammar::Binding> binding;  // null when the reply is free
 };
 
+// Throws as `Binder::bind` would of this format, whatever the model.
+void check(const Format& format);
+
 // Compiles what requests demand of their replies, for one vocabulary, and keeps what was lately used. Any
 // thread may call it, and none waits while another compiles.
 class Binder {

@@ -16,6 +16,8 @@ constexpr std::string_view kCharacter =
     R"([dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}))";
 // Enough for any layout, and too little for a model to get lost in.
 constexpr std::string_view kGap = R"((?: |\n[ \t]{0,64})?)";
+// Here a value that need not nest stops doing so, well before a parser would refuse it.
+constexpr int kMaxDepth = kMaxJsonDepth / 2;
 
 }  // namespace
 
@@ -27,24 +29,27 @@ Notation::Notation(Grammar& grammar, Shapes shapes, NotationOptions options)
     : grammar_(grammar),
       shapes_(std::move(shapes)),
       options_(std::move(options)),
-      values_(shapes_.size(), kNothing),
       character_(matching(grammar, kCharacter)),
       gap_(options_.raw_quote.empty() ? matching(grammar, kGap) : kEmpty),
       comma_(grammar.sequence({grammar.literal(","), gap_ == kEmpty ? matching(grammar, " ?") : gap_})) {}
 
-Language Notation::value(ShapeId id) {
-  if (values_[id] != kNothing || shapes_[id].empty()) return values_[id];
-  return values_[id] = grammar_.deferred([self = shared_from_this(), id] {
-    std::vector<Language> options{self->value_but_strings(id)};
+Language Notation::value(ShapeId id, int depth) {
+  depth = std::min(depth, kMaxDepth);
+  Language& known = values_[{id, depth}];
+  if (known != kNothing || shapes_[id].empty()) return known;
+  return known = grammar_.deferred([self = shared_from_this(), id, depth] {
+    std::vector<Language> options{self->value_but_strings(id, depth)};
     for (const StringShape& string : self->shapes_[id].strings) options.push_back(self->string(string));
     return self->grammar_.either(std::move(options));
   });
 }
 
-Language Notation::value_but_strings(ShapeId id) {
-  std::vector<Language> options{shapes_[id].scalars};
-  for (const ArrayShape& shape : shapes_[id].arrays) options.push_back(array(shape));
-  for (const ObjectShape& shape : shapes_[id].objects) options.push_back(object(shape));
+Language Notation::value_but_strings(ShapeId id, int depth) {
+  const Shape& own = shapes_[id];
+  if (depth == kMaxDepth && (own.scalars != kNothing || !own.strings.empty())) return own.scalars;
+  std::vector<Language> options{own.scalars};
+  for (const ArrayShape& shape : own.arrays) options.push_back(array(shape, depth + 1));
+  for (const ObjectShape& shape : own.objects) options.push_back(object(shape, depth + 1));
   return grammar_.either(std::move(options));
 }
 
@@ -73,18 +78,18 @@ Language Notation::enclosed(std::string_view open, Language inner, std::string_v
   return grammar_.sequence({grammar_.literal(open), gap_, inner, gap_, grammar_.literal(close)});
 }
 
-Language Notation::array(const ArrayShape& shape) {
+Language Notation::array(const ArrayShape& shape, int depth) {
   if (!shape.distinct.empty()) {
     Members set{.count = shape.count, .separator = comma_};
-    for (const ShapeId item : shape.distinct) set.named.push_back({value(item), false});
+    for (const ShapeId item : shape.distinct) set.named.push_back({value(item, depth), false});
     return enclosed("[", arrangements(grammar_, std::move(set)), "]");
   }
   std::vector<ShapeId> first = shape.first;
   if (first.empty() && shape.count.most > 0) first.push_back(shape.others);
-  Language items = grammar_.repeat(grammar_.sequence({comma_, value(shape.others)}),
+  Language items = grammar_.repeat(grammar_.sequence({comma_, value(shape.others, depth)}),
                                    shape.count.after(static_cast<int>(first.size())));
   for (auto index = static_cast<int>(first.size()); index-- > 0;) {
-    items = grammar_.sequence({index > 0 ? comma_ : kEmpty, value(first[index]), items});
+    items = grammar_.sequence({index > 0 ? comma_ : kEmpty, value(first[index], depth), items});
     if (index >= shape.count.least) items = grammar_.optional(items);
   }
   return enclosed("[", items, "]");
@@ -100,10 +105,10 @@ Language Notation::members(const ObjectShape& object, Language separator,
   return arrangements(grammar_, std::move(all));
 }
 
-Language Notation::object(const ObjectShape& shape) {
+Language Notation::object(const ObjectShape& shape, int depth) {
   const Language colon = grammar_.sequence({grammar_.literal(":"), grammar_.optional(grammar_.literal(" "))});
   const auto member = [&](Language keys, bool is_named, ShapeId id) {
-    return grammar_.sequence({key(keys, is_named), colon, value(id)});
+    return grammar_.sequence({key(keys, is_named), colon, value(id, depth)});
   };
   return enclosed("{", members(shape, comma_, member), "}");
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 
@@ -20,8 +21,9 @@ class Notation : public std::enable_shared_from_this<Notation> {
   Notation(Grammar& grammar, Shapes shapes, NotationOptions options = {});
 
   const Shape& shape(ShapeId id) const { return shapes_[id]; }
-  Language value(ShapeId id);
-  Language value_but_strings(ShapeId id);
+  // `depth` counts the arrays and objects around it.
+  Language value(ShapeId id, int depth = 0);
+  Language value_but_strings(ShapeId id, int depth = 0);
 
   // An object without its braces. `member` writes one of some keys, unescaped, and its value.
   Language members(const ObjectShape& object, Language separator,
@@ -30,16 +32,16 @@ class Notation : public std::enable_shared_from_this<Notation> {
  private:
   Language string(const StringShape& shape);
   Language key(Language keys, bool is_named);
-  Language array(const ArrayShape& shape);
-  Language object(const ObjectShape& shape);
+  Language array(const ArrayShape& shape, int depth);
+  Language object(const ObjectShape& shape, int depth);
   Language enclosed(std::string_view open, Language inner, std::string_view close);
 
   Grammar& grammar_;
   Shapes shapes_;
   NotationOptions options_;
-  std::vector<Language> values_;  // by shape, once asked for
-  Language character_;            // of a JSON string, in any spelling
-  Language gap_;                  // inside brackets
+  std::map<std::pair<ShapeId, int>, Language> values_;  // by shape and depth, once asked for
+  Language character_;                                  // of a JSON string, in any spelling
+  Language gap_;                                        // inside brackets
   Language comma_;
 };
 

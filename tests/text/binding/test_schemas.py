@@ -136,6 +136,10 @@ def test_alternatives_that_part_only_at_the_end_of_deep_nesting(bind):
     assert bind(schema={"anyOf": options}, texts=[deep, deep.replace("a", "d")])["accepts"] == [True, False]
 
 
+def test_free_values_do_not_nest_without_end(bind):
+    assert bind(schema={}, texts=["[" * depth + "]" * depth for depth in (64, 65)])["accepts"] == [True, False]
+
+
 def test_a_union_of_many_tagged_objects(bind):
     options = [{"properties": {"kind": {"const": f"k{n}"}, f"f{n}": {"type": "integer"}}} for n in range(100)]
     schema = {"type": "object", "required": ["kind"], "oneOf": options}
