@@ -7,6 +7,7 @@
 #include "server/anthropic/tools.hpp"
 #include "server/effort.hpp"
 #include "server/generation.hpp"
+#include "server/openai/formats.hpp"
 #include "server/openai/parameters.hpp"
 #include "server/turn.hpp"
 
@@ -103,6 +104,7 @@ void create_message(Call& call) {
 
   auto [model, request] = read_prompt(call);
   request.stop = stops;
+  openai::refuse_format(body);
   openai::read_generation_settings(body, request);
   writer.expect(static_cast<int>(request.prompt.size()));
 

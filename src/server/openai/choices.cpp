@@ -11,24 +11,38 @@ namespace {
 
 constexpr int kMaxChoices = 128;
 
-// Returns whether a stream has something to send.
-bool extend(ChoicePiece& piece, const Event& event, ShownScores& scores) {
-  if (const auto* scored = event.as<Scored>()) {
-    piece.prompt.push_back(*scored);
-    return false;
+struct Choice {
+  TextScores scores;
+  ChoicePiece piece;
+  bool has_calls = false;
+
+  // Returns whether a stream has something to send.
+  bool extend(const Event& event, ShownScores& shown) {
+    const auto add_scores = [&](std::vector<Scored> more) {
+      std::ranges::move(more, std::back_inserter(piece.reply));
+    };
+    if (const auto* scored = event.as<Scored>()) {
+      piece.prompt.push_back(*scored);
+      return false;
+    }
+    if (const auto* sampled = event.as<Sampled>()) {
+      piece.parts.append(sampled->parts);
+      has_calls = has_calls || !sampled->parts.calls.empty();
+      add_scores(scores.push(*sampled, shown.of(*sampled)));
+      return piece.is_first || !piece.parts.empty();
+    }
+    add_scores(scores.finish());
+    piece.finish_reason = was_cut_short(std::get<Finished>(event.what)) ? "length"
+                          : has_calls                                   ? "tool_calls"
+                                                                        : "stop";
+    return true;
   }
-  if (const auto* sampled = event.as<Sampled>()) {
-    piece.text += sampled->parts.text;
-    if (const TokenScore* score = scores.of(*sampled)) piece.reply.push_back({sampled->token, *score, {}});
-    return piece.is_first || !piece.text.empty();
-  }
-  piece.finish_reason = was_cut_short(std::get<Finished>(event.what)) ? "length" : "stop";
-  return true;
-}
+};
 
 // A prompt counts once, however many choices it has.
 void count_usage(Usage& total, const Usage& choice, bool counts_prompt) {
   total.reply_tokens += choice.reply_tokens;
+  total.thought_tokens += choice.thought_tokens;
   if (!counts_prompt) return;
   total.prompt_tokens += choice.prompt_tokens;
   total.cached_tokens += choice.cached_tokens;
@@ -38,7 +52,8 @@ Json describe_usage(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.reply_tokens},
           {"total_tokens", usage.prompt_tokens + usage.reply_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}}};
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.thought_tokens}}}};
 }
 
 }  // namespace
@@ -54,25 +69,27 @@ ChoiceOptions::ChoiceOptions(Fields& body)
 void answer_with_choices(Call& call, const Lease& model, std::vector<Request> prompts,
                          const ChoiceOptions& options, const ChoiceFormat& format) {
   ShownScores scores(prompts, options.count, model->context(), options.is_streamed);
-  std::vector<ChoicePiece> pieces(prompts.size() * options.count);
+  std::vector<Choice> choices(prompts.size() * options.count,
+                              Choice{{model->prompter().tokenizer(), format.may_think}});
   Generation generation(call, model, std::move(prompts), options.count);
 
   Json body = {{"id", fmt::format("{}{}", format.id_prefix, call.id())},
                {"object", options.is_streamed ? format.chunk_object : format.whole_object},
                {"created", unix_time()},
-               {"model", model->name()},
+               {"model", call.model_name()},
                {"choices", Json::array()}};
   if (options.streams_usage) body["usage"] = nullptr;
 
   Usage usage;
   while (const std::optional<Event> event = generation.next()) {
-    ChoicePiece& piece = pieces[event->request];
+    Choice& choice = choices[event->request];
+    ChoicePiece& piece = choice.piece;
     piece.index = static_cast<int>(event->request);
     if (const auto* finished = event->as<Finished>())
       count_usage(usage, finished->usage, piece.index % options.count == 0);
-    if (!extend(piece, *event, scores) || !options.is_streamed) continue;
-    for (Json& choice : format.describe(piece)) {
-      body["choices"] = Json::array({std::move(choice)});
+    if (!choice.extend(*event, scores) || !options.is_streamed) continue;
+    for (Json& chunk : format.describe(piece)) {
+      body["choices"] = Json::array({std::move(chunk)});
       call.send(body);
     }
     piece = {.is_first = false};
@@ -84,8 +101,8 @@ void answer_with_choices(Call& call, const Lease& model, std::vector<Request> pr
     if (options.streams_usage) call.send(body);
     return call.send_data("[DONE]");
   }
-  for (ChoicePiece& piece : pieces)
-    body["choices"].push_back(std::move(format.describe(std::exchange(piece, {})).front()));
+  for (Choice& choice : choices)
+    body["choices"].push_back(std::move(format.describe(std::exchange(choice.piece, {})).front()));
   call.reply(body);
 }
 

@@ -27,8 +27,8 @@ struct ChoicePiece {
   int index = 0;
   bool is_first = true;
   std::vector<Scored> prompt;  // all of its scores come in the first piece
-  std::vector<Scored> reply;   // without the end token
-  std::string text;
+  std::vector<Scored> reply;   // those of the text
+  ReplyParts parts;
   const char* finish_reason = nullptr;
 };
 
@@ -36,6 +36,7 @@ struct ChoiceFormat {
   std::string_view id_prefix;
   std::string_view whole_object;
   std::string_view chunk_object;
+  bool may_think;
   // The elements of `choices` that stand for a piece: one for a whole choice, or one for each chunk.
   std::function<std::vector<Json>(const ChoicePiece&)> describe;
 };

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/openai/choices.hpp"
+#include "server/openai/formats.hpp"
 #include "server/openai/handlers.hpp"
 #include "server/openai/parameters.hpp"
 #include "server/openai/spelling.hpp"
@@ -54,7 +55,9 @@ Completions read_completions(Fields& body, const ServedModel& model, int choices
   read_generation_settings(body, request);
   request.logprobs = read_alternatives(body, "logprobs");
   request.score_prompt = completions.echoes && request.logprobs;
+  const AskedFormat asked = read_format(body);
   body.refuse_unread();
+  model.prompter().bind(request, asked.format);
 
   // Each prompt gets a copy of the settings, so their size is checked first.
   validate_settings(request, vocabulary);
@@ -98,7 +101,7 @@ class ChoiceWriter {
       offset_ += count_characters(detokenizer_.push(one.token));
     }
     return {{"index", piece.index},
-            {"text", text + piece.text},
+            {"text", text + piece.parts.text},
             {"logprobs", request_.logprobs ? std::move(logprobs) : Json()},
             {"finish_reason", piece.finish_reason != nullptr ? Json(piece.finish_reason) : Json()}};
   }
@@ -162,7 +165,7 @@ void create_completion(Call& call) {
     return choices;
   };
   answer_with_choices(call, model, completions.requests, options,
-                      {"cmpl-", "text_completion", "text_completion", describe});
+                      {"cmpl-", "text_completion", "text_completion", false, describe});
 }
 
 void render_completion(Call& call) {

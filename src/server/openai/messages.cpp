@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
-#include "server/problem.hpp"
+#include "server/effort.hpp"
+#include "server/openai/formats.hpp"
+#include "server/openai/tools.hpp"
 
 namespace turing::server::openai {
 namespace {
@@ -22,13 +24,6 @@ std::string read_part(Fields& part) {
   return part.require<std::string>("text");
 }
 
-Fields function_of(Fields& owner) {
-  owner.allow_only("type", R"("function")");
-  std::optional<Fields> function = owner.object("function");
-  if (!function) owner.refuse("function", "is required");
-  return *std::move(function);
-}
-
 // Other fields stay, for the template to show or not: `name`, `reasoning_content` and a model's own.
 Json read_message(Fields& fields, const Prompter& prompter) {
   Json message = fields.json();
@@ -36,6 +31,10 @@ Json read_message(Fields& fields, const Prompter& prompter) {
   if (role != "assistant" && fields.find("content") == nullptr) fields.refuse("content", "is required");
   message["role"] = role;
   message["content"] = read_text(fields, fields.find("content") != nullptr ? "content" : "refusal");
+  if (const Json* thought = fields.find("reasoning"); thought != nullptr && thought->is_string()) {
+    if (fields.find("reasoning_content") == nullptr) message["reasoning_content"] = *thought;
+    message["reasoning"] = nullptr;
+  }
 
   Json calls;
   for (Fields& call : fields.objects("tool_calls")) {
@@ -47,13 +46,6 @@ Json read_message(Fields& fields, const Prompter& prompter) {
   fields.allow_only("function_call", "null");
   fields.allow_only("images", "[]");
   return message;
-}
-
-// Whole, and in the order of its keys, because the model reads the schemas.
-const Json* read_tools(Fields& body) {
-  std::vector<Fields> tools = body.objects("tools");
-  for (Fields& tool : tools) function_of(tool).require<std::string>("name");
-  return tools.empty() ? nullptr : body.find("tools");
 }
 
 }  // namespace
@@ -96,31 +88,22 @@ Json read_call(const std::string& id, Fields& function) {
                        arguments != nullptr ? *arguments : Json::object());
 }
 
-void refuse_tool_use(Fields& body) {
-  const Json* choice = body.find("tool_choice");
-  if (choice != nullptr && *choice == "none") return;
-  if (choice != nullptr && *choice != "auto")
-    body.refuse("tool_choice", R"(is not supported, except as "none")");
-  if (!body.objects("tools").empty())
-    body.refuse("tools", R"(is not supported, except with tool_choice "none")");
-}
-
-std::string read_reasoning_effort(Fields& fields, std::string_view name) {
-  fields.allow_only(name, R"("none")");
-  return fields.find(name) != nullptr ? fields.path_of(name) : "";
-}
-
-Request apply_template(Fields& body, Conversation conversation, const std::string& thinking_forbidden_by,
-                       const Prompter& prompter) {
-  const std::optional<Fields> given = body.object("chat_template_kwargs");
-  Json variables = given ? given->json() : Json::object();
-  conversation.variables = &variables;
-  Demands demands;
-  if (!thinking_forbidden_by.empty()) variables["enable_thinking"] = false;
+Request apply_template(Call& call, Conversation conversation, Demands demands, const Prompter& prompter) {
+  Fields& body = call.body();
+  Thinking& thinking = demands.thinking;
+  if (std::optional<Fields> variables = body.object("chat_template_kwargs")) {
+    conversation.variables = &variables->json();
+    if (!thinking.enabled.has_value()) thinking.enabled = variables->get<bool>("enable_thinking");
+  }
+  const int budget = body.get<int>("thinking_token_budget").value_or(-1);
+  if (budget < -1) body.refuse("thinking_token_budget", "must be at least 0, or -1 for none");
+  if (budget >= 0) thinking.budget = budget;
+  call.add_named_effort(thinking);
   return prompter.chat(conversation, demands);
 }
 
-Request read_conversation(Fields& body, const Prompter& prompter) {
+Request read_conversation(Call& call, const Prompter& prompter) {
+  Fields& body = call.body();
   Json messages = Json::array();
   for (Fields& message : body.objects("messages")) messages.push_back(read_message(message, prompter));
   if (messages.empty()) body.refuse("messages", "must hold at least one message");
@@ -134,7 +117,13 @@ Request read_conversation(Fields& body, const Prompter& prompter) {
   }
   body.allow_only("add_special_tokens", "false");
   body.allow_only("chat_template", "null");
-  return apply_template(body, conversation, read_reasoning_effort(body, "reasoning_effort"), prompter);
+  const auto name_of = [](Fields& tool) {
+    return std::vector{function_of(tool).require<std::string>("name")};
+  };
+  const AskedFormat asked = read_format(body);
+  return apply_template(
+      call, conversation,
+      {asked.format, read_tool_choice(body, name_of), read_effort(body, "reasoning_effort")}, prompter);
 }
 
 }  // namespace turing::server::openai

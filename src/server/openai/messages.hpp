@@ -2,8 +2,7 @@
 
 #include <string>
 
-#include "runtime/prompter.hpp"
-#include "server/fields.hpp"
+#include "server/call.hpp"
 
 // From OpenAI's messages to those that chat templates expect.
 namespace turing::server::openai {
@@ -19,17 +18,11 @@ Json template_call(const std::string& id, const std::string& name, const Json& a
 // Of the `name` and `arguments` in `function`.
 Json read_call(const std::string& id, Fields& function);
 
-// Refuses a request that lets the model call a tool.
-void refuse_tool_use(Fields& body);
+// Renders with the body's `chat_template_kwargs`. They, its `thinking_token_budget` and the model's name
+// complete `demands.thinking`.
+Request apply_template(Call& call, Conversation conversation, Demands demands, const Prompter& prompter);
 
-// The field's path if it forbids thinking, which is the only effort that is supported; otherwise empty.
-std::string read_reasoning_effort(Fields& fields, std::string_view name);
-
-// Renders with the body's `chat_template_kwargs`.
-Request apply_template(Fields& body, Conversation conversation, const std::string& thinking_forbidden_by,
-                       const Prompter& prompter);
-
-// The prompt of `messages`, `tools` and the template's options, with the model's own settings.
-Request read_conversation(Fields& body, const Prompter& prompter);
+// The request for a chat's messages, tools, format and thinking, with the model's own settings.
+Request read_conversation(Call& call, const Prompter& prompter);
 
 }  // namespace turing::server::openai

@@ -11,22 +11,14 @@ constexpr int kMaxAlternatives = 20;
 
 // Each with the value, if any, that asks for nothing.
 constexpr std::pair<const char*, const char*> kUnsupported[] = {
-    {"grammar", R"("")"},
-    {"guided_choice", "null"},
-    {"guided_grammar", "null"},
-    {"guided_json", "null"},
-    {"guided_regex", "null"},
     {"include_stop_str_in_output", "false"},
-    {"json_schema", "null"},
     {"kv_transfer_params", "null"},
     {"moderation", "null"},
     {"n_probs", "0"},
     {"prompt_logprobs", "null"},
-    {"response_format", R"({"type": "text"})"},
     {"return_token_ids", "false"},
     {"return_tokens_as_token_ids", "false"},
     {"skip_special_tokens", "true"},
-    {"structured_outputs", "null"},
     {"truncate_prompt_tokens", "null"},
 };
 

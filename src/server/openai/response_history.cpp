@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "server/openai/messages.hpp"
+#include "server/openai/response_tools.hpp"
 
 namespace turing::server::openai {
 namespace {
@@ -98,26 +99,19 @@ void add_item(Json& messages, Fields& item, const Prompter& prompter) {
     add_reasoning(messages, item);
   } else if (type == "function_call") {
     Json call = read_call(item.require<std::string>("call_id"), item);
+    call["function"]["name"] = read_function_name(item);
     assistant_message(messages)["tool_calls"].push_back(std::move(call));
-  } else if (type == "function_call_output") {
+  } else if (type == "custom_tool_call") {
+    Json call = template_call(item.require<std::string>("call_id"), read_function_name(item),
+                              {{ResponseTools::kCustomInput, item.require<std::string>("input")}});
+    assistant_message(messages)["tool_calls"].push_back(std::move(call));
+  } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({{"role", "tool"},
                         {"tool_call_id", item.require<std::string>("call_id")},
                         {"content", read_text(item, "output")}});
   } else {
     item.refuse("type", fmt::format("is '{}', which is not supported", printable(type)));
   }
-}
-
-Json read_response_tools(Fields& body) {
-  Json tools;
-  for (Fields& tool : body.objects("tools")) {
-    tool.allow_only("type", R"("function")");
-    tool.require<std::string>("name");
-    Json function = tool.json();
-    function.erase("type");
-    tools.push_back({{"type", "function"}, {"function", std::move(function)}});
-  }
-  return tools;
 }
 
 }  // namespace turing::server::openai

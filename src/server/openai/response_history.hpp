@@ -18,7 +18,4 @@ Json read_history(Call& call, const Prompter& prompter);
 
 void add_item(Json& messages, Fields& item, const Prompter& prompter);
 
-// Null when there are none.
-Json read_response_tools(Fields& body);
-
 }  // namespace turing::server::openai

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "server/effort.hpp"
 #include "server/generation.hpp"
+#include "server/openai/formats.hpp"
 #include "server/openai/handlers.hpp"
 #include "server/openai/messages.hpp"
 #include "server/openai/parameters.hpp"
@@ -13,11 +15,6 @@ namespace turing::server::openai {
 namespace {
 
 void refuse_unsupported(Fields& body) {
-  if (auto text = body.object("text")) {
-    text->allow_only("format", R"({"type": "text"})");
-    text->allow_only("verbosity", R"("medium")");
-    text->refuse_unread();
-  }
   body.allow_only("background", "false");
   body.allow_only("context_management", "[]");
   body.allow_only("conversation", "null");
@@ -27,24 +24,42 @@ void refuse_unsupported(Fields& body) {
   body.refuse_unread();
 }
 
-// The path of the field that forbids thinking, if one does.
-std::string read_reasoning(Fields& body) {
+Thinking read_reasoning(Fields& body) {
   std::optional<Fields> reasoning = body.object("reasoning");
-  if (!reasoning) return "";
-  reasoning->ignore({"effort", "generate_summary", "summary"});
+  if (!reasoning) return {};
+  const Thinking thinking = read_effort(*reasoning, "effort");
+  reasoning->allow_only("context", R"("auto")");
+  reasoning->allow_only("mode", R"("standard")");
+  reasoning->ignore({"generate_summary", "summary"});  // the whole thought is sent
   reasoning->refuse_unread();
-  return read_reasoning_effort(*reasoning, "effort");
+  return thinking;
 }
 
-Request read_request(Fields& body, Json messages, const Prompter& prompter) {
+AskedFormat read_text_format(Fields& body) {
+  std::optional<Fields> text = body.object("text");
+  if (!text) return read_format(body);
+  AskedFormat asked = read_format(body, &*text);
+  text->allow_only("verbosity", R"("medium")");
+  text->refuse_unread();
+  return asked;
+}
+
+Request read_prompt(Call& call, Json messages, const ResponseTools& tools, const Prompter& prompter) {
+  Fields& body = call.body();
   if (const std::string instructions = body.get<std::string>("instructions").value_or("");
       !instructions.empty()) {
     messages.insert(messages.begin(), Json{{"role", "system"}, {"content", instructions}});
   }
-  const Json tools = read_response_tools(body);
-  const Conversation conversation{.messages = messages, .tools = tools.is_null() ? nullptr : &tools};
-  Request request = apply_template(body, conversation, read_reasoning(body), prompter);
+  const AskedFormat asked = read_text_format(body);
+  try {
+    return apply_template(call, {.messages = messages, .tools = tools.functions()},
+                          {asked.format, tools.read_choice(body), read_reasoning(body)}, prompter);
+  } catch (const UnmetDemand& error) {
+    throw tools.relocate(error);
+  }
+}
 
+void read_settings(Fields& body, Request& request) {
   read_generation_settings(body, request);
   read_max_tokens(body, "max_output_tokens", request);
   const int alternatives = read_alternatives(body, "top_logprobs").value_or(0);
@@ -54,35 +69,37 @@ Request read_request(Fields& body, Json messages, const Prompter& prompter) {
     request.logprobs = alternatives;
   }
   refuse_unsupported(body);
-  return request;
 }
 
 // So that 0.7 does not come back as 0.699999988.
 double widen(float value) { return Json::parse(fmt::format("{}", value)); }
 
-Json describe_settings(Call& call, const ServedModel& model, const Request& request) {
+Json describe_settings(Call& call, const ResponseTools& tools, const Request& request) {
   Fields& body = call.body();
   const auto given = [&](std::string_view name, const Json& otherwise = nullptr) {
     const Json* value = body.find(name);
     return value != nullptr ? *value : otherwise;
   };
+  Json text = given("text", Json::object());
+  if (text["format"].is_null()) text["format"] = {{"type", "text"}};
   const std::optional<Fields> metadata = body.object("metadata");
   return {
       {"id",
        random_id(kResponsePrefix)},  // it unlocks a conversation, so it is not the call's, which is logged
       {"object", "response"},
-      {"model", model.name()},
+      {"model", call.model_name()},
       {"background", false},
       {"instructions", given("instructions")},
       {"max_output_tokens", request.max_tokens ? Json(*request.max_tokens) : Json()},
       {"metadata", metadata ? metadata->json() : Json::object()},
       {"parallel_tool_calls", body.get<bool>("parallel_tool_calls").value_or(true)},
       {"previous_response_id", given("previous_response_id")},
+      {"reasoning", given("reasoning")},
       {"store", body.get<bool>("store").value_or(true)},
       {"temperature", widen(request.sampling.temperature)},
-      {"text", {{"format", {{"type", "text"}}}}},
+      {"text", std::move(text)},
       {"tool_choice", given("tool_choice", "auto")},
-      {"tools", given("tools", Json::array())},
+      {"tools", tools.served()},
       {"top_logprobs", request.logprobs.value_or(0)},
       {"top_p", widen(request.sampling.top_p)},
       {"truncation", "disabled"}};
@@ -90,11 +107,13 @@ Json describe_settings(Call& call, const ServedModel& model, const Request& requ
 
 void generate(Call& call, const Lease& model, const Request& request, ResponseWriter& writer) {
   ShownScores scores({&request, 1}, 1, model->context(), call.is_streamed());
+  TextScores text_scores(model->prompter().tokenizer(), model->prompter().reasons());
   Generation generation(call, model, {request});
   while (const std::optional<Event> event = generation.next()) {
     if (const auto* sampled = event->as<Sampled>()) {
-      writer.add(*sampled, scores.of(*sampled));
+      writer.add(sampled->parts, text_scores.push(*sampled, scores.of(*sampled)));
     } else if (const auto* finished = event->as<Finished>()) {
+      writer.add({}, text_scores.finish());
       writer.finish(*finished);
     }
   }
@@ -113,14 +132,15 @@ std::string id_in_path(const Call& call) {
 
 void create_response(Call& call) {
   Fields& body = call.body();
-  refuse_tool_use(body);
   if (body.get<bool>("stream").value_or(false)) call.stream(Framing::kServerSentEvents);
   const Lease model = lease_model(call, Task::kGenerate);
   const Prompter& prompter = model->prompter();
   Json history = read_history(call, prompter);
-  const Request request = read_request(body, history, prompter);
+  const ResponseTools tools(body);
+  Request request = read_prompt(call, history, tools, prompter);
+  read_settings(body, request);
 
-  ResponseWriter writer(call, prompter.tokenizer(), describe_settings(call, *model, request));
+  ResponseWriter writer(call, prompter.tokenizer(), tools, describe_settings(call, tools, request));
   try {
     generate(call, model, request, writer);
   } catch (const Problem& problem) {

@@ -1,6 +1,7 @@
 #include "server/openai/shown_scores.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "server/problem.hpp"
 
@@ -36,6 +37,30 @@ void ShownScores::hold(int64_t tokens) {
                   "choices or alternatives",
                   kMaxHeldScores),
       "", "logprobs");
+}
+
+std::vector<Scored> TextScores::push(const Sampled& sampled, const TokenScore* score) {
+  const ReplyParts& parts = sampled.parts;
+  if (score != nullptr) waiting_.push_back({sampled.token, *score, {}});
+  has_calls_ = has_calls_ || !parts.calls.empty();
+  if (parts.text.empty()) {
+    if (!parts.empty()) waiting_.clear();
+    return {};
+  }
+  if (!std::exchange(has_text_, true) && may_think_) drop_markup_before(parts.text);
+  return std::exchange(waiting_, {});
+}
+
+std::vector<Scored> TextScores::finish() {
+  if (has_calls_ || (may_think_ && !has_text_)) return {};
+  return std::move(waiting_);
+}
+
+void TextScores::drop_markup_before(std::string_view text) {
+  auto first = waiting_.end();
+  for (size_t covered = 0; covered < text.size() && first != waiting_.begin();)
+    covered += tokenizer_->bytes((--first)->token).size();
+  waiting_.erase(waiting_.begin(), first);
 }
 
 }  // namespace turing::server::openai

@@ -6,6 +6,7 @@
 
 #include "engine/event.hpp"
 #include "engine/request.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 namespace turing::server::openai {
 
@@ -27,6 +28,27 @@ class ShownScores {
   int scores_per_token_;  // 0 when none are held
   bool is_open_ended_;
   int64_t held_ = 0;
+};
+
+// Keeps the scores of one reply's text, and drops those of its thought, its calls and their markup.
+class TextScores {
+ public:
+  // Only a reply that `may_think` has markup before its text.
+  TextScores(const Tokenizer& tokenizer, bool may_think) : tokenizer_(&tokenizer), may_think_(may_think) {}
+
+  // Those of the text that `sampled` shows. `score` may be null.
+  std::vector<Scored> push(const Sampled& sampled, const TokenScore* score);
+  // Those that showed no text at the end of it, such as a stop string's.
+  std::vector<Scored> finish();
+
+ private:
+  void drop_markup_before(std::string_view text);
+
+  const Tokenizer* tokenizer_;
+  bool may_think_;
+  bool has_text_ = false;
+  bool has_calls_ = false;
+  std::vector<Scored> waiting_;  // of tokens that have shown nothing yet
 };
 
 }  // namespace turing::server::openai

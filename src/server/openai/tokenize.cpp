@@ -25,10 +25,11 @@ std::vector<Token> encode(const Tokenizer& tokenizer, const std::string& text, b
   return is_framed ? tokenizer.encode_prompt(text) : tokenizer.encode({text, {}});
 }
 
-Json tokenize_for_vllm(Fields& body, const ServedModel& model) {
+Json tokenize_for_vllm(Call& call, const ServedModel& model) {
+  Fields& body = call.body();
   const Tokenizer& tokenizer = model.prompter().tokenizer();
   const std::vector<Token> tokens = body.find("messages") != nullptr
-                                        ? read_conversation(body, model.prompter()).prompt
+                                        ? read_conversation(call, model.prompter()).prompt
                                         : encode(tokenizer, body.require<std::string>("prompt"),
                                                  body.get<bool>("add_special_tokens").value_or(true));
   Json names;
@@ -67,7 +68,7 @@ void tokenize(Call& call) {
   const Lease model = lease_model(call, std::nullopt);
   const Json reply = body.find("content") != nullptr
                          ? tokenize_for_llama_server(body, model->prompter().tokenizer())
-                         : tokenize_for_vllm(body, *model);
+                         : tokenize_for_vllm(call, *model);
   ignore_labels(body);
   body.refuse_unread();
   call.reply(reply);

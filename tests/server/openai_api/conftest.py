@@ -1,5 +1,7 @@
 import pytest
 from server.gateway import litellm  # noqa: F401
+from server.openai_api.actors import write_actors
+from server.openai_api.replies import CHATS, RESPONSES
 from server.openai_api.wire import sdk_for
 from server.scripted import write_scripted_model
 from server.serving import CHAT, EMBEDDER, RANKER, Server
@@ -61,6 +63,24 @@ def odd_server(build, scripted_folders, tmp_path_factory):
     with Server(build, *folders, *flags) as running:
         running.http.headers["Authorization"] = "Bearer ours"
         yield running
+
+
+@pytest.fixture(scope="package")
+def stage(build, tmp_path_factory):
+    """Serves the models of actors.py."""
+    with Server(build, *write_actors(tmp_path_factory.mktemp("actors"))) as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def stage_sdk(stage):
+    with sdk_for(stage) as client:
+        yield client
+
+
+@pytest.fixture(params=[CHATS, RESPONSES], ids=["chat", "responses"])
+def api(request):
+    return request.param
 
 
 @pytest.fixture(scope="package")

@@ -102,10 +102,9 @@ def test_characters_and_stop_strings_that_span_tokens(server, body, text, reason
 
 
 def test_a_stop_string_does_not_fire_inside_reasoning(odd_server):
-    assert whole_and_streamed(odd_server, model="thinker", stop="halt").message.content.endswith("Go on.")
-    assert whole_and_streamed(odd_server, model="thinker", stop=["halt", " on"]).message.content.endswith(
-        "Go"
-    )
+    message = whole_and_streamed(odd_server, model="thinker", stop="halt").message
+    assert (message.reasoning_content, message.content) == ("halt?", "Go on.")
+    assert whole_and_streamed(odd_server, model="thinker", stop=["halt", " on"]).message.content == "Go"
 
 
 def test_the_bytes_of_scored_tokens_join_into_the_reply(server):

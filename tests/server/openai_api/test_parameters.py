@@ -59,13 +59,32 @@ def test_what_changes_nothing_passes(server, path, extra):
 @pytest.mark.parametrize(
     "path, extra, name",
     [
-        (CHATS, {"tools": [TOOL]}, "tools"),
-        (CHATS, {"tools": [TOOL], "tool_choice": "required"}, "tool_choice"),
+        (CHATS, {"tool_choice": "required"}, "tool_choice"),
+        (CHATS, {"tools": [TOOL], "tool_choice": "any"}, "tool_choice"),
+        (
+            CHATS,
+            {"tools": [TOOL], "tool_choice": {"type": "function", "function": {"name": "x"}}},
+            "tool_choice",
+        ),
+        (CHATS, {"tools": [{"function": {"name": ""}}]}, "tools[0].function.name"),
         (CHATS, {"tools": [{"type": "custom"}], "tool_choice": "none"}, "tools[0].type"),
         (CHATS, {"functions": [FUNCTION]}, "functions"),
-        (CHATS, {"response_format": {"type": "json_object"}}, "response_format"),
-        (CHATS, {"structured_outputs": {"choice": ["a"]}}, "structured_outputs"),
-        (CHATS, {"reasoning_effort": "high"}, "reasoning_effort"),
+        (CHATS, {"response_format": {"type": "yaml"}}, "response_format.type"),
+        (
+            CHATS,
+            {"response_format": {"type": "json_schema", "json_schema": {}}},
+            "response_format.json_schema.schema",
+        ),
+        (CHATS, {"response_format": {"type": "json_object"}, "guided_regex": "a"}, "guided_regex"),
+        (CHATS, {"structured_outputs": {"choice": ["a"], "regex": "a"}}, "structured_outputs.regex"),
+        (CHATS, {"structured_outputs": {"choice": []}}, "structured_outputs.choice"),
+        (CHATS, {"structured_outputs": {"json": "{"}}, "structured_outputs.json"),
+        (CHATS, {"structured_outputs": {"regex": "("}}, "structured_outputs.regex"),
+        (CHATS, {"structured_outputs": {"structural_tag": "{}"}}, "structured_outputs.structural_tag"),
+        (COMPLETIONS, {"grammar": "root ::= nowhere"}, "grammar"),
+        (COMPLETIONS, {"json_schema": 7}, "json_schema"),
+        (CHATS, {"reasoning_effort": "utmost"}, "reasoning_effort"),
+        (CHATS, {"thinking_token_budget": -2}, "thinking_token_budget"),
         (
             CHATS,
             {"messages": [user([{"type": "image_url", "image_url": {"url": "data:,"}}])]},
@@ -87,9 +106,13 @@ def test_what_changes_nothing_passes(server, path, extra):
         (COMPLETIONS, {"prompt": ["?"] * 1025, "n": 2}, "prompt"),
         (COMPLETIONS, {"prompt": [1, "a"]}, "prompt[1]"),
         (COMPLETIONS, {"truncate_prompt_tokens": 5}, "truncate_prompt_tokens"),
-        (RESPONSES, {"tools": [{"type": "function"} | FUNCTION]}, "tools"),
-        (RESPONSES, {"text": {"format": {"type": "json_object"}}}, "text.format"),
-        (RESPONSES, {"reasoning": {"effort": "low"}}, "reasoning.effort"),
+        (
+            RESPONSES,
+            {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}},
+            "tool_choice",
+        ),
+        (RESPONSES, {"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
+        (RESPONSES, {"reasoning": {"effort": "utmost"}}, "reasoning.effort"),
         (RESPONSES, {"input": [user([{"type": "input_image"}])]}, "input[0].content[0].type"),
         (RESPONSES, {"input": [{"type": "web_search_call"}]}, "input[0].type"),
         (RESPONSES, {"truncation": "auto"}, "truncation"),
@@ -175,25 +198,42 @@ ITEMS = [
     {"type": "reasoning", "summary": [{"type": "summary_text", "text": "b"}]},
     {"type": "function_call", "call_id": "c", "name": "ring", "arguments": "{}"},
     {"type": "function_call_output", "call_id": "c", "output": "d"},
+    {"type": "custom_tool_call", "call_id": "f", "name": "b", "namespace": "c", "input": "a"},
     {"role": "assistant", "content": "e"},
 ]
+SCHEMA = {"type": "object", "properties": {"a": {"enum": ["b", 1]}}, "required": ["a"]}
+DEMANDS = {
+    "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [TOOL]}},
+    "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}},
+    "reasoning_effort": "low",
+    "thinking_token_budget": 1,
+}
 FULLEST = {
-    CHATS: CONVERSATION | SETTINGS | {"tool_choice": "none", "n": 2, "logprobs": True, "top_logprobs": 1},
+    CHATS: CONVERSATION | SETTINGS | DEMANDS | {"n": 2, "logprobs": True, "top_logprobs": 1},
     f"{CHATS}/render": CONVERSATION | SETTINGS,
     COMPLETIONS: SETTINGS | {"prompt": ["?", [1, 2]], "echo": True, "logprobs": 1, "n": 2, "suffix": ""},
-    f"{COMPLETIONS}/render": SETTINGS | {"prompt": ["?", [1, 2]]},
+    f"{COMPLETIONS}/render": SETTINGS
+    | {"structured_outputs": {"choice": ["a", "b"]}, "prompt": ["?", [1, 2]]},
     RESPONSES: SETTINGS
     | LABELS
     | {
         "input": ITEMS,
         "instructions": "f",
         "store": True,
-        "tool_choice": "none",
-        "tools": [{"type": "function"} | FUNCTION],
+        "tool_choice": {"type": "custom", "name": "b"},
+        "tools": [
+            {"type": "function"} | FUNCTION,
+            {
+                "type": "custom",
+                "name": "b",
+                "format": {"type": "grammar", "syntax": "regex", "definition": "a+"},
+            },
+            {"type": "namespace", "name": "c", "tools": [{"type": "function"} | FUNCTION]},
+        ],
         "include": [],
         "top_logprobs": 1,
-        "text": {},
-        "reasoning": {},
+        "text": {"format": {"type": "json_schema", "schema": SCHEMA}},
+        "reasoning": {"effort": "low"},
     },
     EMBEDDINGS: {
         "input": ["a", [101, 1, 102]],

@@ -4,22 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-from openai.types.responses import Response, ResponseStreamEvent
-from pydantic import TypeAdapter
-from server.openai_api.wire import answer, frames, refusal, sdk_for, user
+from openai.types.responses import Response
+from server.openai_api.replies import events_of
+from server.openai_api.wire import answer, refusal, sdk_for, user
 from server.serving import CHAT, wait_until
 
 PATH = "/v1/responses"
-EVENT = TypeAdapter(ResponseStreamEvent)
 SHORT = {"model": CHAT, "temperature": 0, "max_output_tokens": 4, "top_logprobs": 1}
-
-
-def events_of(body):
-    events = []
-    for name, data in frames(body):
-        events.append(EVENT.validate_json(data, strict=True))
-        assert (events[-1].type, events[-1].sequence_number) == (name, len(events) - 1)
-    return events
 
 
 def kinds(events):
