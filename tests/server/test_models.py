@@ -121,3 +121,14 @@ def test_named_models_share_a_tight_budget_and_each_route_finds_its_own(build):
             "generate",
         ]
         assert "unloading" not in server.log()
+
+
+def test_an_effort_may_follow_a_name_that_no_model_has(build, scripted_folders, hub_folder):
+    hub_folder(CHAT)
+    lantern, stray = scripted_folders["lantern"], scripted_folders["stray"]
+    with Server(build, lantern, "--alias", f"lantern/low={stray}") as server:
+        assert ask(server, "lantern/high").json()["model"] == "lantern/high"
+        assert ask(server, "lantern/low").json()["model"] == "stray"
+        assert server.http.get(f"/v1/models/{CHAT.lower()}/medium").json()["id"] == CHAT
+        for name in ["lantern/utmost", "lantern/high/high", "no/such/high", f"{CHAT}:Q8_0/high", "/high"]:
+            assert ask(server, name).status_code == 404
