@@ -17,10 +17,8 @@ Request prompt_for(const Turn& turn, const Prompter& prompter) {
                         !messages.back().contains("reasoning_content");
   const Json earlier = is_blank ? Json(messages.begin(), messages.end() - 1) : Json();
 
-  const Json hush = {{"enable_thinking", false}};
   const Conversation conversation{.messages = is_blank ? earlier : messages,
                                   .tools = turn.tools,
-                                  .variables = turn.demands.thinking.enabled == false ? &hush : nullptr,
                                   .continue_final_message = is_begun && !is_blank};
   return prompter.chat(conversation, turn.demands);
 }

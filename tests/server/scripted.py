@@ -20,13 +20,13 @@ CHAT_TEMPLATE = """{# MARKS enable_thinking reasoning_content tool_calls #}
 {%- set turn = messages | selectattr('role', 'eq', 'assistant') | list | length + 1 -%}
 {%- if shown | length >= turn * ROOM %}{{ raise_exception('the script needs more room') }}{% endif -%}
 {{ shown }}{{ '.' * (turn * ROOM - shown | length) }}"""
+SHOWN_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
+HIDDEN_BYTES = [byte for byte in range(256) if byte not in SHOWN_BYTES]
 
 
 def spell(piece):
     """As a byte-level vocabulary does."""
-    shown = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    hidden = [byte for byte in range(256) if byte not in shown]
-    return "".join(chr(byte) if byte in shown else chr(256 + hidden.index(byte)) for byte in piece)
+    return "".join(chr(byte if byte in SHOWN_BYTES else 256 + HIDDEN_BYTES.index(byte)) for byte in piece)
 
 
 def blind_template(marks):

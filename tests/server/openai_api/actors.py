@@ -14,7 +14,9 @@ from server.scripted import (
 )
 
 DIM = function("dim", {"room": {"type": "string"}})
-RECORD_TEXT = r"""{"name": "ř🦫 \u0159\ud83e\uddab\"\n", "tags": [true, null, -12.5e-8, {}], "a": {"b": [[]]}}"""
+RECORD_TEXT = (
+    r"""{"name": "ř🦫 \u0159\ud83e\uddab\"\n", "tags": [true, null, -12.5e-8, {}], "a": {"b": [[]]}}"""
+)
 RECORD = json.loads(RECORD_TEXT)
 BROODING = 1100  # tokens: more than a low effort allows, and less than a medium one
 
@@ -45,7 +47,10 @@ SCRIPTS = {
     "tagger": (QWEN_CODER, tagged_call("note", zip="00710", word="false", code="\t\tpass\n", count="8")),
     "mistral": ("[TOOL_CALLS] [ARGS]", ["[TOOL_CALLS]", "dim", "[ARGS]", '{"room": "hall"}']),
     "recorder": (THINKS, [*THOUGHT, *bytewise(RECORD_TEXT)]),
-    "filer": (HERMES, bytewise(*hermes_call("file", RECORD_TEXT), "\n", *dim("loft"))),
+    "filer": (
+        HERMES,
+        ["<tool_call>", *bytewise(*hermes_call("file", RECORD_TEXT)[1:-1]), "</tool_call>", *dim("loft")],
+    ),
 }
 CHATS = {
     "looper": [[*THOUGHT, *dim("hall")], dim("loft"), ["Both", " are", " dim", "."]],

@@ -27,6 +27,10 @@ def function(name, properties=None, **fields):
     } | fields
 
 
+def closed_object(**properties):
+    return function("", properties)["parameters"] | {"additionalProperties": False}
+
+
 def body_for(path, prompt="Hello", functions=(), force=None, schema=None, effort=None, **body):
     """`force` is the name of a function."""
 

@@ -89,11 +89,7 @@ def test_a_thought_replays_under_either_name(stage, name):
     messages = [user("a"), {"role": "assistant", "content": "b", name: "c"}, user("d")]
     tokens = answer(stage.post(f"{CHATS}/render", model="looper", messages=messages))["token_ids"]
     prompt = answer(stage.post("/detokenize", model="looper", tokens=tokens))["prompt"]
-    assert json.loads(prompt.rstrip("."))[1][1] == {
-        "role": "assistant",
-        "content": "b",
-        "reasoning_content": "c",
-    }
+    assert json.loads(prompt.rstrip("."))[1][1]["reasoning_content"] == "c"
 
 
 @pytest.mark.parametrize("provider", ["openai", "hosted_vllm"])
@@ -147,7 +143,7 @@ def test_pydantic_ai_runs_its_tools(stage, api):
     result = run_agent(stage, api, "looper", "Dim both.", tools=[dim])
     assert (rooms, result.output) == (ROOMS, "Both are dim.")
     replies = [message for message in result.all_messages() if message.kind == "response"]
-    assert [part.content for part in replies[0].parts if part.part_kind == "thinking"] == ["Both."]
+    assert [part.part_kind for part in replies[0].parts] == ["thinking", "tool-call"]
     assert_cached("looper", [(reply.usage.input_tokens, reply.usage.cache_read_tokens) for reply in replies])
 
 

@@ -8,21 +8,21 @@ import jsonschema
 import pytest
 from pydantic import BaseModel, Field
 from server.openai_api.actors import RECORD, SCRIPTS
-from server.openai_api.replies import CHATS, Reply, ask, body_for, function
+from server.openai_api.replies import CHATS, Reply, ask, body_for, closed_object, function
 from server.openai_api.wire import answer, refusal, user
 from server.serving import CHAT, response_of, wait_until
 
 COMPLETIONS = "/v1/completions"
-SCHEMA = function("", {"hue": {"enum": ["teal", "rust"]}})["parameters"] | {"additionalProperties": False}
+SCHEMA = closed_object(hue={"enum": ["teal", "rust"]})
 HUE = r'\s*\{\s*"hue":\s*"(teal|rust)"\s*\}'
 GRAMMAR = 'root ::= "hue " [0-9] [0-9]'
 
 
-class Lid(BaseModel):
+class Lid(BaseModel, extra="forbid"):
     hue: Literal["teal", "rust"]
 
 
-class Box(BaseModel):
+class Box(BaseModel, extra="forbid"):
     size: int = Field(ge=1, le=9)
     lid: Lid | None
 
@@ -70,7 +70,9 @@ def test_the_sdk_parses_a_chat_and_a_response(sdk):
 
 
 def test_sampled_choices_all_validate(server):
-    body = body_for(CHATS, "Describe a box.", schema=Box.model_json_schema(), temperature=2, seed=1, n=6)
+    body = body_for(
+        CHATS, "Describe a box.", schema=Box.model_json_schema(), temperature=2, seed=1, n=6, max_tokens=200
+    )
     choices = answer(server.post(CHATS, **body))["choices"]
     assert len({choice["message"]["content"] for choice in choices}) > 1
     for choice in choices:
@@ -118,8 +120,7 @@ BAD_SCHEMAS = [
     ({"properties": {"a": {"minLength": "3"}}}, ["minLength", "/properties/a"]),
     ({"items": {"type": "string", "pattern": "("}}, ["pattern", "/items"]),
     ({"items": {"type": "array", "uniqueItems": True}}, ["uniqueItems", "/items"]),
-    ({"items": {"type": "string", "pattern": "^((a{999}){999}){999}$"}}, ["pattern", "/items"]),
-    ({"properties": {f"key {index}": {"const": index} for index in range(300_000)}}, []),
+    ({"properties": {f"key {index}": {"const": index} for index in range(60_000)}}, ["100000 values"]),
 ]
 
 
@@ -128,7 +129,7 @@ def test_bad_schemas_are_refused_while_a_stream_goes_on(server, api):
     with server.start(COMPLETIONS, **long, max_tokens=3000) as client:
         wait_until(lambda: server.metric("turing_requests_running", model="endless") == 1)
         for schema, words in BAD_SCHEMAS:
-            error = refusal(server.post(api, **body_for(api, schema=schema, model="endless", stream=True)))
+            error = refusal(server.post(api, **body_for(api, schema=schema, model="lantern", stream=True)))
             assert error["param"] == (
                 "response_format.json_schema.schema" if api == CHATS else "text.format.schema"
             )

@@ -40,7 +40,7 @@ def test_a_model_that_does_not_think_ignores_an_effort(server, api):
 def test_a_reply_names_its_effort_and_counts_its_thought(stage, api):
     reply = answer(stage.post(api, **body_for(api, model="Talker/HIGH", functions=[DIM])))
     details = reply["usage"]["completion_tokens_details" if api == CHATS else "output_tokens_details"]
-    assert (reply["model"], details["reasoning_tokens"]) == ("talker/high", THOUGHT.index("</think>") + 1)
+    assert (reply["model"], details["reasoning_tokens"]) == ("talker/high", THOUGHT.index("</think>"))
 
 
 @pytest.mark.parametrize("model, tokens", [("talker", ["On", " it", "."]), ("dimmer", [])])

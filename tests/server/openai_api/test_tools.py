@@ -5,19 +5,23 @@ import json
 import jsonschema
 import pytest
 from server.openai_api.actors import DIM, RECORD, SCRIPTS
-from server.openai_api.replies import CHATS, RESPONSES, Reply, ask, body_for, events_of, function
+from server.openai_api.replies import (
+    CHATS,
+    RESPONSES,
+    Reply,
+    ask,
+    body_for,
+    closed_object,
+    events_of,
+    function,
+)
 from server.openai_api.wire import answer, refusal, user
 from server.serving import CHAT
 
 BOTH = [("dim", {"room": "hall"}), ("dim", {"room": "loft"})]
 STRING = {"type": "string"}
 DOORS = [function(name, {"times": {"enum": [1, 2]}}) for name in ["ring", "knock"]]
-TREE = {
-    "type": "object",
-    "properties": {"size": {"enum": [1, 2]}, "child": {"$ref": "#"}},
-    "required": ["size"],
-    "additionalProperties": False,
-}
+TREE = closed_object(size={"enum": [1, 2]}, child={"$ref": "#"}) | {"required": ["size"]}
 UNIQUE = {"tags": {"type": "array", "items": STRING, "uniqueItems": True}}
 
 
@@ -71,7 +75,7 @@ def test_a_call_that_is_cut_anywhere_still_parses(stage, api):
     assert all(isinstance(arguments, dict) for reply in replies for _, arguments in reply.calls)
     counts = [len(reply.calls) for reply in replies]
     assert counts == sorted(counts)
-    assert all(reply.text == "" for reply in replies[len("<tool_call>") :])
+    assert all(reply.text == "" for reply in replies)
 
 
 def test_a_choice_of_tool_is_obeyed(server, api):
@@ -97,13 +101,14 @@ def test_a_model_that_wants_to_call_may_not(stage, api):
     [
         function("code", {"code": {"type": "string", "pattern": r"^\w{2}-\d{3}$"}}),
         function("ping"),
-        function("note", {"note": function("", {"text": STRING | {"maxLength": 90000}})["parameters"]}),
+        function("note", {"note": closed_object(text=STRING | {"maxLength": 90000})}),
         {"name": "grow", "parameters": TREE},
     ],
     ids=lambda tool: tool["name"],
 )
 def test_forced_calls_follow_awkward_schemas(server, api, tool):
-    reply = ask(server, api, CHAT, "Keep it short.", [tool | {"strict": True}], tool["name"], max_tokens=150)
+    prompt = "Note the word hello, with size 1 and no child."
+    reply = ask(server, api, CHAT, prompt, [tool | {"strict": True}], tool["name"], max_tokens=60)
     ((name, arguments),) = reply.calls
     assert (name, reply.finish) == (tool["name"], "tool_calls")
     jsonschema.validate(arguments, tool["parameters"])
