@@ -7,7 +7,7 @@ from typing import Literal
 import jsonschema
 import pytest
 from pydantic import BaseModel, Field
-from server.openai_api.actors import RECORD, SCRIPTS
+from server.openai_api.actors import DIM, RECORD, SCRIPTS
 from server.openai_api.replies import CHATS, Reply, ask, body_for, closed_object, function
 from server.openai_api.wire import answer, refusal, user
 from server.serving import CHAT, response_of, wait_until
@@ -140,3 +140,10 @@ def test_bad_schemas_are_refused_while_a_stream_goes_on(server, api):
         assert "128" in refusal(server.http.post(api, content=deep))["message"]
         streamed = response_of(client).read()
     assert streamed.count(b" la") == 3000 and streamed.endswith(b"data: [DONE]\n\n")
+
+
+def test_a_reply_with_tools_and_a_format_is_calls_or_json(stage, api):
+    asked = {"functions": [DIM], "schema": {"type": "object"}}
+    calls, record = ask(stage, api, "dimmer", **asked), ask(stage, api, "recorder", **asked)
+    assert (calls.text, len(calls.calls), calls.finish) == ("", 2, "tool_calls")
+    assert (json.loads(record.text), record.calls, record.finish) == (RECORD, [], "stop")
