@@ -10,7 +10,6 @@
 #include "cli/line_editor.hpp"
 #include "cli/reply_printer.hpp"
 #include "cli/terminal.hpp"
-#include "text/binding/answers.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::cli {
@@ -46,8 +45,7 @@ std::optional<std::string> gather_prompt(const std::optional<std::string>& argum
 // It is compiled once here, so that its faults need not wait for a download and a load.
 Format format_of(const Json& schema, const std::string& path) {
   Format format{.kind = Format::Kind::kJsonSchema, .schema = &schema, .field = path};
-  grammar::Grammar scratch;
-  binding::answer_of(scratch, format);
+  validate(format);
   return format;
 }
 
