@@ -36,6 +36,7 @@ NOTE = [
 ]
 SCRIPTS = {
     "dimmer": [*THOUGHT, "On", " it.", "\n", *HALL, "\n", *LOFT],
+    "caller": [*HALL, "\n", *LOFT],
     "noter": [*THOUGHT, *NOTE],
     "musing": ["<think>", "halt", "?", " No need for a ", "<tool_call>", " tag.", "</think>", "Go on."],
     "ponderer": ["<think>", *[" la"] * 4200],

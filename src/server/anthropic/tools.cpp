@@ -12,8 +12,9 @@ namespace {
 ToolChoice read_choice(Fields& body) {
   std::optional<Fields> given = body.object("tool_choice");
   if (!given) return {};
-  ToolChoice choice{.parallel = !given->get<bool>("disable_parallel_tool_use").value_or(false)};
   const auto type = given->require<std::string>("type");
+  // Whoever names a tool expects one call, and small models would invent more.
+  ToolChoice choice{.parallel = !given->get<bool>("disable_parallel_tool_use").value_or(type == "tool")};
   if (type == "none") {
     choice.mode = ToolChoice::Mode::kNone;
   } else if (type == "any" || type == "tool") {

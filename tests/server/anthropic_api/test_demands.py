@@ -58,10 +58,18 @@ def test_the_events_on_the_wire(agent_server):
         assert len(pieces) > 1 and stop["type"] == "content_block_stop"
 
 
-def test_parallel_calls_can_be_forbidden(agent):
-    choice = {"type": "auto", "disable_parallel_tool_use": True}
-    message = answer(agent, False, model="dimmer", tools=[DIM], tool_choice=choice, max_tokens=99)
-    assert (gist(message)[2:], message.stop_reason) == ([HALL], "tool_use")
+@pytest.mark.parametrize(
+    ("choice", "calls"),
+    [
+        ({"type": "auto", "disable_parallel_tool_use": True}, [HALL]),
+        ({"type": "any"}, [HALL, LOFT]),
+        ({"type": "tool", "name": "dim"}, [HALL]),
+        ({"type": "tool", "name": "dim", "disable_parallel_tool_use": False}, [HALL, LOFT]),
+    ],
+)
+def test_how_many_calls_a_choice_allows(agent, choice, calls):
+    message = answer(agent, False, model="caller", tools=[DIM], tool_choice=choice, max_tokens=99)
+    assert (gist(message), message.stop_reason) == (calls, "tool_use")
 
 
 @both_ways
@@ -190,7 +198,7 @@ def test_a_real_model_obeys_tool_choice_and_reads_the_result_from_the_cache(clie
         return message, prompt
 
     evening = [{"role": "user", "content": "Good evening"}]
-    forced, prompt = ask(evening, type="tool", name="knock", disable_parallel_tool_use=True)
+    forced, prompt = ask(evening, type="tool", name="knock")
     (call,) = forced.content
     assert (call.name, forced.stop_reason) == ("knock", "tool_use")
     jsonschema.validate(call.input, schema)
