@@ -5,7 +5,7 @@ import re
 
 import pytest
 from playwright.sync_api import expect
-from server.scripted import write_scripted_model
+from server.scripted import THINKS, blind_template, write_scripted_model
 from server.serving import CHAT, Server, wait_until
 
 COMPLETIONS = "**/v1/chat/completions"
@@ -106,6 +106,31 @@ def test_retry_replaces_the_reply_and_new_chat_forgets(page):
     button(page, "New chat").click()
     expect(page.get_by_role("article")).to_have_count(0)
     assert ask(page, "lantern", "Again")[1]["messages"] == [{"role": "user", "content": "Again"}]
+
+
+def test_a_thought_streams_as_text_then_folds_and_is_replayed(blank, build, tmp_path):
+    template = blind_template(THINKS)
+    thought = f"**a**\n{HOSTILE}"
+    musing = write_scripted_model(tmp_path / "musing", ["<think>", thought, "</think>", "Yes."], template)
+    endless = write_scripted_model(tmp_path / "endless", ["<think>", *[" la"] * 32000], template, 32768)
+    with Server(build, musing, endless) as server:
+        blank.goto(f"{server.url}/ui")
+        turn, _ = ask(blank, "musing")
+        assert finish(turn) == "Yes."
+        expect(turn.locator(".thought p")).to_be_hidden()
+        turn.get_by_text("Thought", exact=True).click()
+        assert turn.locator(".thought p").inner_text() == thought
+
+        turn, body = ask(blank, "endless")
+        assert body["messages"][1] == {"role": "assistant", "content": "Yes.", "reasoning_content": thought}
+        growing = turn.locator(".thought p")
+        expect(growing).to_be_visible()
+        turn.get_by_text("Thinking…").click()
+        folded = growing.text_content()
+        expect(growing).not_to_have_text(folded)
+        expect(growing).to_be_hidden()
+        button(blank, "Stop").click()
+        assert finish(turn) == ""
 
 
 @pytest.mark.parametrize("how", ["Stop", "Escape", "New chat"])

@@ -69,8 +69,7 @@ async function answer({ system, ...fields }) {
   const messages = system ? [{ role: "system", content: system }] : [];
   // An unanswered question is left out, as many templates refuse two in a row.
   for (const { question, reply } of turns.slice(0, -1)) {
-    if (reply.text)
-      messages.push({ role: "user", content: question }, { role: "assistant", content: reply.text });
+    if (reply.text) messages.push({ role: "user", content: question }, reply.message());
   }
   messages.push({ role: "user", content: turns.at(-1).question });
 

@@ -6,6 +6,7 @@ import { streamChat } from "./api.js";
 const MIN_TIMED_MS = 20;
 
 export class Reply {
+  thought = "";
   text = "";
   error = "";
   isComplete = false; // nothing more will come
@@ -34,6 +35,11 @@ export class Reply {
     this.#abort.abort();
   }
 
+  // As a later request repeats it.
+  message() {
+    return { role: "assistant", content: this.text, reasoning_content: this.thought || undefined };
+  }
+
   figures() {
     const figures = [this.#model];
     if (this.#abort.signal.aborted) figures.push("stopped");
@@ -51,9 +57,10 @@ export class Reply {
   #add({ choices: [choice], usage }) {
     this.#usage = usage ?? this.#usage;
     if (!choice) return;
+    this.thought += choice.delta.reasoning_content ?? "";
     this.text += choice.delta.content ?? "";
     this.#finishReason = choice.finish_reason;
     this.#times.last = performance.now();
-    if (this.text) this.#times.first ??= this.#times.last;
+    if (this.thought || this.text) this.#times.first ??= this.#times.last;
   }
 }

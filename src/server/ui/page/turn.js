@@ -4,6 +4,7 @@ import { copyButton } from "./copy.js";
 import { element } from "./dom.js";
 import { showMarkdown } from "./markdown.js";
 import { Reply } from "./reply.js";
+import { Thought } from "./thought.js";
 
 // Each drawing reads the whole reply. Resting this many times as long keeps their share of the time constant.
 const REST_FACTOR = 10;
@@ -12,6 +13,7 @@ const MIN_REST_MS = 30;
 export class Turn {
   reply = new Reply();
 
+  #thought = new Thought();
   #answer = element("div", [], { class: "markdown" });
   #problem = element("p", [], { class: "problem", role: "alert" });
   #figures = element("div", [], { class: "figures" });
@@ -25,7 +27,8 @@ export class Turn {
     retry.onclick = onRetry;
     const asked = element("p", [question], { class: "question", dir: "auto" });
     const footer = element("footer", [this.#figures, this.#copy, retry]);
-    this.node = element("article", [asked, this.#answer, this.#problem, footer], { class: "turn" });
+    const parts = [asked, this.#thought.node, this.#answer, this.#problem, footer];
+    this.node = element("article", parts, { class: "turn" });
   }
 
   // Replaces the reply.
@@ -43,6 +46,7 @@ export class Turn {
     const start = performance.now();
     const { text, error, isComplete } = this.reply;
     this.node.ariaBusy = !isComplete;
+    this.#thought.show(this.reply);
     showMarkdown(this.#answer, text, !isComplete);
     this.#problem.hidden = !error;
     this.#problem.textContent = error;
