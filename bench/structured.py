@@ -56,7 +56,9 @@ def measure_validity(client: Client, schemas: list[Any], arguments: argparse.Nam
     for name, demand in {"formats": as_format, "calls": as_call}.items():
         waiting = [schema for schema in schemas if demand is as_format or schema.get("type") == "object"]
         counts: Counter[str] = Counter()
-        while waiting and (missing := arguments.count - counts["valid"] - counts["length"] - counts["INVALID"]):
+        while waiting and (
+            missing := arguments.count - counts["valid"] - counts["length"] - counts["INVALID"]
+        ):
             batch, waiting = waiting[:missing], waiting[missing:]
             with ThreadPoolExecutor(STREAMS) as pool:
                 jobs = [pool.submit(outcome, client, one, demand(one), arguments.tokens) for one in batch]
@@ -78,7 +80,9 @@ def measure_speed(client: Client, schemas: list[Any], arguments: argparse.Namesp
         text = f"An example of {json.dumps(schema)}:\n"
         timed_reply(client, prompt=text, max_tokens=1)
         try:
-            seconds, tokens = timed_reply(client, prompt=text, max_tokens=arguments.tokens, **as_format(schema))
+            seconds, tokens = timed_reply(
+                client, prompt=text, max_tokens=arguments.tokens, **as_format(schema)
+            )
         except HTTPError as error:
             if error.code != 400:
                 raise

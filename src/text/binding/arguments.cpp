@@ -15,20 +15,16 @@ using namespace schema;
 // A loose schema may take this much of the grammar's allowance for each try, before it is enforced less.
 constexpr int kLooseShare = 8;
 
-// A function fails on an argument that it does not declare, whatever JSON Schema's default is.
-void forbid_undeclared(const Json& parameters, Shape& root) {
-  if (!parameters.contains("properties") || parameters.contains("additionalProperties") ||
-      parameters.contains("patternProperties")) {
-    return;
-  }
-  for (ObjectShape& object : root.objects) {
-    if (object.count.least <= std::ssize(object.properties)) object.others.clear();
-  }
-}
-
+// Empty `properties` are how a function without arguments is declared.
 Shapes parameter_shapes(Grammar& grammar, const Json& parameters, Rigour rigour) {
   Shapes shapes = shapes_of(grammar, parameters, rigour, kObject);
-  forbid_undeclared(parameters, shapes[kRootShape]);
+  if (!parameters.contains("properties") || !parameters["properties"].empty() ||
+      parameters.contains("additionalProperties") || parameters.contains("patternProperties")) {
+    return shapes;
+  }
+  for (ObjectShape& object : shapes[kRootShape].objects) {
+    if (object.count.least <= std::ssize(object.properties)) object.others.clear();
+  }
   return shapes;
 }
 

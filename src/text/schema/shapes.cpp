@@ -25,6 +25,17 @@ struct Branch {
   Stage stage = Stage::kAnyOf;
 };
 
+// JSON Schema allows other keys unless told otherwise, but an author who lists some seldom wants more, and a
+// model that may invent them often goes on until it is cut off.
+bool lists_its_keys(const Conjunction& chosen) {
+  const auto lists = [](const Schema* one) { return one->source != nullptr && !one->keys.empty(); };
+  const auto speaks_of_others = [](const Schema* one) {
+    return one->other_properties != nullptr || !one->patterns.empty() || one->key_schema != nullptr;
+  };
+  return std::ranges::any_of(chosen.schemas(), lists) &&
+         std::ranges::none_of(chosen.schemas(), speaks_of_others);
+}
+
 class Shaper {
  public:
   Shaper(Grammar& grammar, const Json& schema, Rigour rigour)
@@ -204,6 +215,7 @@ class Shaper {
       object.properties.push_back({std::string(key), id_of(value), required.contains(key)});
       named.push_back(grammar_.literal(key));
     }
+    if (lists_its_keys(chosen) && object.count.least <= object.most_distinct()) return object;
     add_others(chosen, allowed, grammar_.either(std::move(named)), object);
 
     if (object.count.least <= object.most_distinct() || object.others.empty()) return object;

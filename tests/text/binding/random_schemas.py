@@ -52,4 +52,5 @@ def random_schema(random, negations, depth=3):
     names = random.sample(list(makers), random.randint(1, 4))
     if negations and random.random() < 0.5:
         names += random.choice([["oneOf"], ["not"], ["if", "then", "else"]])
-    return {name: makers[name]() for name in names}
+    # Unless it says so, a schema that lists properties gets no others.
+    return {"additionalProperties": True} | {name: makers[name]() for name in names}

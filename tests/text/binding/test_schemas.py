@@ -107,14 +107,26 @@ def test_a_pattern_meets_a_length(bind):
 def test_an_escape_is_one_character_and_hides_no_key(bind):
     texts = [r'"\ud83d\ude00\u00e9"', r'"\n\/"', r'"\ud83d\ude00"', r'"\ud83da"', '"a\nb"']
     assert bind(schema={"minLength": 2, "maxLength": 2}, texts=texts)["accepts"] == [1, 1, 0, 0, 0]
+    schema = {"properties": {"a": {"type": "integer"}}, "additionalProperties": True}
     texts = ['{"a": 1, "b": ""}', r'{"\u0061": ""}', '{"a": 1, "a": ""}']
-    assert bind(schema={"properties": {"a": {"type": "integer"}}}, texts=texts)["accepts"] == [1, 0, 0]
+    assert bind(schema=schema, texts=texts)["accepts"] == [1, 0, 0]
 
 
 def test_required_keys_keep_their_order_and_others_go_anywhere(bind):
-    schema = {"properties": {key: {} for key in "abc"}, "required": ["c", "a"]}
+    schema = {"properties": {key: {} for key in "abc"}, "required": ["c", "a"], "additionalProperties": {}}
     texts = [dump(dict.fromkeys(keys), indent=2) for keys in ["abc", "bac", "xacb", "ca"]]
     assert bind(schema=schema, texts=texts)["accepts"] == [1, 1, 1, 0]
+
+
+def test_keys_are_invented_only_where_a_schema_invites_them(bind):
+    listed = {"properties": {"a": {}}}
+    schemas = [
+        listed,
+        {"allOf": [listed, {"required": ["b"]}]},
+        listed | {"minProperties": 2},
+        {"type": "object"},
+    ]
+    assert [bind(schema=one, texts=['{"a": 1, "b": 2}'])["accepts"][0] for one in schemas] == [0, 1, 1, 1]
 
 
 def test_a_tree(bind):
@@ -137,7 +149,10 @@ def test_alternatives_that_part_only_at_the_end_of_deep_nesting(bind):
 
 
 def test_free_values_do_not_nest_without_end(bind):
-    assert bind(schema={}, texts=["[" * depth + "]" * depth for depth in (64, 65)])["accepts"] == [True, False]
+    assert bind(schema={}, texts=["[" * depth + "]" * depth for depth in (64, 65)])["accepts"] == [
+        True,
+        False,
+    ]
 
 
 def test_a_union_of_many_tagged_objects(bind):
