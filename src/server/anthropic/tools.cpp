@@ -40,8 +40,9 @@ Json read_function(Fields& tool) {
   if (type == "function") tool.refuse("type", "is OpenAI's; here a tool is a name and an input_schema");
   const Json described = type == "custom" ? describe_custom_tool(tool) : describe_defined_tool(type);
   if (described.is_null()) return nullptr;
-  Json function{{"name", tool.require<std::string>("name")}};
-  if (function["name"] == "") tool.refuse("name", "is empty");
+  const auto name = tool.require<std::string>("name");
+  if (name.empty()) tool.refuse("name", "is empty");
+  Json function{{"name", name}};
   function.update(described);
   if (tool.get<bool>("strict") == true) function["strict"] = true;
   return function;

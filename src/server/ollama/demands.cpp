@@ -9,7 +9,7 @@ namespace {
 
 Format read_format(Fields& body) {
   const Json* format = body.find("format");
-  if (format == nullptr || *format == "") return {};
+  if (format == nullptr || (format->is_string() && format->get<std::string>().empty())) return {};
   if (*format == "json") return {.kind = Format::Kind::kJsonObject, .field = "format"};
   if (!format->is_object()) body.refuse("format", R"(must be "json", or a JSON Schema as an object)");
   return {.kind = Format::Kind::kJsonSchema, .schema = format, .field = "format"};
@@ -25,8 +25,9 @@ Thinking read_think(Fields& body) {
 Json read_tool(Fields& tool) {
   std::optional<Fields> given = tool.object("function");
   if (!given) tool.refuse("function", "is required");
-  Json function{{"name", given->require<std::string>("name")}};
-  if (function["name"] == "") given->refuse("name", "is empty");
+  const auto name = given->require<std::string>("name");
+  if (name.empty()) given->refuse("name", "is empty");
+  Json function{{"name", name}};
   if (const auto description = given->get<std::string>("description")) function["description"] = *description;
   const std::optional<Fields> schema = given->object("parameters");
   function["parameters"] = schema ? schema->json() : Json{{"type", "object"}, {"properties", Json::object()}};

@@ -51,7 +51,7 @@ void link_results(Json& messages) {
       open.clear();
       results = 0;
       for (Json& call : message["tool_calls"]) {
-        if (call["id"] == "") call["id"] = fmt::format("call_{}", calls++);
+        if (call.value("id", "").empty()) call["id"] = fmt::format("call_{}", calls++);
         ids.push_back(call["id"]);
         open.emplace(call["function"]["name"], ids.back());
       }
