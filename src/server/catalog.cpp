@@ -66,6 +66,16 @@ ListedModel with_size_and_date(ModelName model) {
   };
   uint64_t bytes = size_of(model.path);
   for (const auto& entry : fs::directory_iterator(model.path, unreadable)) bytes += size_of(entry);
+  // A GGUF model in parts goes by its first, which is named like "model-00001-of-00003.gguf".
+  const std::string first = model.path.filename();
+  if (const size_t number = first.rfind("-00001-of-"); number != std::string::npos) {
+    for (const auto& entry : fs::directory_iterator(model.path.parent_path(), unreadable)) {
+      const std::string part = entry.path().filename();
+      if (part != first && part.starts_with(first.substr(0, number + 1)) &&
+          part.ends_with(first.substr(number + 6)))
+        bytes += size_of(entry);
+    }
+  }
   const auto modified = fs::last_write_time(model.path, unreadable);
   return {std::move(model), bytes,
           unreadable ? std::chrono::system_clock::time_point() : std::chrono::file_clock::to_sys(modified)};

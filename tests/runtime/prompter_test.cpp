@@ -27,8 +27,11 @@ TEST(Prompter, RendersAChatWithTheModelsDefaults) {
 }
 
 TEST(Prompter, UsesTheTemplateForToolsOnlyWithTools) {
-  const Json tools = Json::array({{{"name", "ring"}}});
-  EXPECT_EQ(prompt(chat("plain", "{# <tool_call> #}{{ tools[0].name }}", &tools)), "ring");
+  const Json tools = Json::parse(R"([{"type": "function", "function": {"name": "ring"}}])");
+  const char* const lists_tools =
+      "{# <tool_call> #}{% for tool in tools or [] %}{{ tool.function.name }}{% endfor %}";
+  EXPECT_EQ(prompt(chat("plain", lists_tools, &tools)), "ring");
+  EXPECT_EQ(prompt(chat("plain", lists_tools)), "plain");
   EXPECT_EQ(prompt(chat("plain", "{% broken")), "plain");
   EXPECT_EQ(prompt(chat("plain", "", &tools)), "plain");
 }

@@ -74,6 +74,8 @@ class History {
       if (splits) calling_["tool_calls"] = Json::array({calls[i]});
       if (!calls.empty()) add_calls(std::exchange(calling_, nullptr));
       for (Json& result : results[i]) add_result(std::move(result));
+      if (replay_.results_as_text && !results[i].empty())
+        append_content(messages_.back()["content"], kAfterResults);
     }
     results_.clear();
   }

@@ -75,10 +75,9 @@ std::string calls_text(const CallSyntax& syntax, const Json& calls, size_t first
 }
 
 Json result_content(Json content) {
-  Json whole = markup("<tool_response>\n");
+  Json whole = "Result of the call:\n";
   if (!content.is_string() && !content.is_array() && !content.is_null()) content = json_text(content);
   append_content(whole, std::move(content), "");
-  append_content(whole, markup("\n</tool_response>"), "");
   return whole;
 }
 

@@ -22,6 +22,9 @@ std::string tools_text(const CallSyntax& syntax, const Json& tools);
 // A syntax that numbers its calls counts from `first_number`.
 std::string calls_text(const CallSyntax& syntax, const Json& calls, size_t first_number);
 
+// In prose, because a model that was taught no tags for results copies them. Without the line that follows a
+// round's results, SmolLM2-1.7B repeats its call.
 Json result_content(Json content);
+inline constexpr const char* kAfterResults = "Answer in plain text if that is enough.";
 
 }  // namespace turing

@@ -104,7 +104,8 @@ TEST(ChatTemplate, WritesToolsCallsAndResultsForATemplateWithoutThemAndQuotesOnl
                                         R"({"type": "function", "function": {"name": "<f>"}})"));
   EXPECT_THAT(text, testing::EndsWith("<user>«A»<assistant><tool_call>\n"
                                       R"({"name": "«<f>»", "arguments": «{"a:b": [1, "\"<,"]}»})"
-                                      "\n</tool_call><user><tool_response>\n«<r>»\n</tool_response>"));
+                                      "\n</tool_call><user>«Result of the call:\n<r>\n\n"
+                                      "Answer in plain text if that is enough.»"));
 }
 
 TEST(ChatTemplate, AddsAnInstructionToTheGivenSystemMessageOrTheDefaultOrElseTheUsers) {
