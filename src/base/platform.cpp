@@ -1,12 +1,17 @@
 #include "base/platform.hpp"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <sched.h>
+#include <sys/auxv.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
-#include <filesystem>
 #include <fstream>
 #include <limits>
 #include <optional>
@@ -75,6 +80,44 @@ std::string processor_name() {
   const std::string name = line_after("/proc/cpuinfo", "model name\t: ");
   return name.empty() ? "CPU" : name;
 }
+
+bool has_arm_dot_products() {
+#if defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
+fs::path executable_path() {
+  std::error_code error;
+  fs::path path = fs::read_symlink("/proc/self/exe", error);
+  if (error) fail("cannot read /proc/self/exe: {}", error.message());
+  return path;
+}
+
+int open_stream_socket(int family) { return socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }
+int accept_connection(int listening) { return accept4(listening, nullptr, nullptr, SOCK_CLOEXEC); }
+
+int open_flag() { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); }
+void raise_flag(int flag) { eventfd_write(flag, 1); }
+
+void lower_flag(int flag) {
+  eventfd_t count = 0;
+  eventfd_read(flag, &count);
+}
+
+void keep_alive(int socket, int seconds, int probes) {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(socket, level, option, &value, sizeof value);
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, seconds);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, seconds);
+  set(IPPROTO_TCP, TCP_KEEPCNT, probes);
+}
+
+const short kPollPeerClosed = POLLRDHUP;
 
 int64_t available_memory() {
   const auto kibibytes = number_after("/proc/meminfo", "MemAvailable:");

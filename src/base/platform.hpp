@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <string>
 
 // Everything that only Linux offers in this form.
@@ -10,6 +11,22 @@ namespace turing {
 // Cores that this process can keep busy: physical ones in its affinity mask, within its cgroup's quota.
 int usable_cores();
 std::string processor_name();
+bool has_arm_dot_products();
+
+std::filesystem::path executable_path();
+
+// These three return a descriptor that is closed on exec, or -1 with `errno` set.
+int open_stream_socket(int family);  // never blocks
+int accept_connection(int listening);
+// A flag that `poll` finds readable while it is raised.
+int open_flag();
+void raise_flag(int flag);  // safe in a signal handler
+void lower_flag(int flag);
+
+// Probes a silent peer every so many seconds, and breaks the connection when `probes` go unanswered.
+void keep_alive(int socket, int seconds, int probes);
+// The `poll` event of a peer that has stopped sending, even while some of its bytes are unread.
+extern const short kPollPeerClosed;
 
 // Bytes that can be taken without swapping, within the cgroup's limit.
 int64_t available_memory();

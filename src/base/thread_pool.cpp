@@ -16,6 +16,8 @@ constexpr std::chrono::microseconds kSpinTime{1000};
 void relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
 #endif
 }
 

@@ -5,11 +5,12 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/platform.hpp"
 
 namespace turing {
 
 std::unique_ptr<Backend> make_cuda_backend() {
-  const auto path = std::filesystem::read_symlink("/proc/self/exe").replace_filename("libturing_cuda.so");
+  const auto path = executable_path().replace_filename("libturing_cuda.so");
   if (!std::filesystem::exists(path)) fail("this build has no CUDA module: {} is missing", path.string());
   // Never closed: the back end's code lives in it.
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 
+#include "base/platform.hpp"
 #include "server/problem.hpp"
 
 namespace turing::server {
@@ -26,14 +27,9 @@ void await_any(std::span<pollfd> descriptors, Clock::time_point deadline) {
 
 ClientSocket::ClientSocket(Descriptor socket, const Shutdown& shutdown)
     : socket_(std::move(socket)), shutdown_(shutdown) {
-  const auto set = [&](int level, int option, int value) {
-    setsockopt(socket_.number(), level, option, &value, sizeof value);
-  };
-  set(IPPROTO_TCP, TCP_NODELAY, 1);
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, kProbeSeconds);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, kProbeSeconds);
-  set(IPPROTO_TCP, TCP_KEEPCNT, kProbes);
+  const int yes = 1;
+  setsockopt(socket_.number(), IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+  keep_alive(socket_.number(), kProbeSeconds, kProbes);
 }
 
 bool ClientSocket::is_ready(short events, const Signal& unless, Clock::time_point deadline) const {
@@ -47,7 +43,7 @@ bool ClientSocket::await_request(Clock::time_point deadline) const {
 }
 
 void ClientSocket::await(const Signal* signal, Clock::time_point deadline) const {
-  std::array<pollfd, 3> descriptors{{{socket_.number(), POLLRDHUP, 0},
+  std::array<pollfd, 3> descriptors{{{socket_.number(), kPollPeerClosed, 0},
                                      {shutdown_.aborting.number(), POLLIN, 0},
                                      {signal != nullptr ? signal->number() : -1, POLLIN, 0}}};
   await_any(descriptors, deadline);

@@ -1,12 +1,12 @@
 #include "server/http/descriptor.hpp"
 
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <limits>
 
+#include "base/platform.hpp"
 #include "server/problem.hpp"
 
 namespace turing::server {
@@ -15,16 +15,12 @@ Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
 
-Signal::Signal() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Signal::Signal() : descriptor_(open_flag()) {
   if (number() < 0) throw try_later(503, "the server has run out of file descriptors");
 }
 
-void Signal::raise() const { eventfd_write(number(), 1); }
-
-void Signal::lower() const {
-  eventfd_t count = 0;
-  eventfd_read(number(), &count);
-}
+void Signal::raise() const { raise_flag(number()); }
+void Signal::lower() const { lower_flag(number()); }
 
 bool Signal::is_raised() const {
   pollfd flag{number(), POLLIN, 0};

@@ -14,6 +14,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/platform.hpp"
 
 namespace turing::server {
 namespace {
@@ -49,7 +50,7 @@ class Connections {
   explicit Connections(HttpContext& context) : context_(context) {}
 
   void accept_from(const Descriptor& listening) {
-    Descriptor socket(accept4(listening.number(), nullptr, nullptr, SOCK_CLOEXEC));
+    Descriptor socket(accept_connection(listening.number()));
     if (socket.number() < 0) {
       if (errno == EMFILE || errno == ENFILE) std::this_thread::sleep_for(50ms);
       return;
@@ -95,7 +96,7 @@ Listener::Listener(const std::string& host, int port) : port_(port) {
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> addresses(found, freeaddrinfo);
   int cause = 0;
   for (const addrinfo* address = found; address != nullptr; address = address->ai_next) {
-    Descriptor listening(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    Descriptor listening(open_stream_socket(address->ai_family));
     const int yes = 1;
     socklen_t length = address->ai_addrlen;
     port_of(address->ai_addr) = htons(port_);
