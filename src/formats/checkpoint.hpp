@@ -54,6 +54,9 @@ class Checkpoint {
   const std::map<std::string, Tensor, std::less<>>& tensors() const { return contents_.tensors; }
   // Null when weights run as stored.
   const QuantMix* quant_mix() const { return mix_; }
+  void set_importance(const std::string& tensor, std::vector<float> importance) {
+    contents_.tensors.at(tensor).importance = std::move(importance);
+  }
 
  private:
   CheckpointContents contents_;

@@ -24,8 +24,8 @@ std::array<int, 2> neighbours(float value, int lowest, int highest) {
 }
 
 // Fills the 32 `codes` of a block with steps from -reach to reach - 1, and returns its scale.
-Half fit_block(const float* values, int reach, uint8_t* codes) {
-  const Group<32> group(values);
+Half fit_block(const float* values, const float* weights, int reach, uint8_t* codes) {
+  const Group<32> group(values, weights);
   const Half scale = to_half(group.fit_scale(reach, kCoarseStretches));
   group.write_codes({to_float(scale), 0, -reach, reach - 1}, codes);
   return scale;
@@ -36,43 +36,43 @@ void pack_nibbles(const uint8_t* codes, int count, uint8_t* bytes) {
   for (int i = 0; i < count; ++i) bytes[i] = (codes[i] & 15) | codes[i + count] << 4;
 }
 
-void fill(float& out, const float* value) { out = *value; }
-void fill(Half& out, const float* value) { out = to_half(*value); }
-void fill(BFloat& out, const float* value) { out = to_bfloat(*value); }
+void fill(float& out, const float* value, const float*) { out = *value; }
+void fill(Half& out, const float* value, const float*) { out = to_half(*value); }
+void fill(BFloat& out, const float* value, const float*) { out = to_bfloat(*value); }
 
 // Never uses -128, whose sign cannot be flipped: integer kernels rely on that.
-void fill(BlockQ8_0& block, const float* values) {
-  const Group<32> group(values);
+void fill(BlockQ8_0& block, const float* values, const float* weights) {
+  const Group<32> group(values, weights);
   block.scale = to_half(std::abs(group.peak()) / 127);
   uint8_t codes[32];
   group.write_codes({to_float(block.scale), 0, -127, 127}, codes);
   for (int i = 0; i < 32; ++i) block.values[i] = static_cast<int8_t>(codes[i] - 127);
 }
 
-void fill(BlockQ4_0& block, const float* values) {
+void fill(BlockQ4_0& block, const float* values, const float* weights) {
   uint8_t codes[32];
-  block.scale = fit_block(values, 8, codes);
+  block.scale = fit_block(values, weights, 8, codes);
   pack_nibbles(codes, 16, block.nibbles);
 }
 
-void fill(BlockQ5_0& block, const float* values) {
+void fill(BlockQ5_0& block, const float* values, const float* weights) {
   uint8_t codes[32];
-  block.scale = fit_block(values, 16, codes);
+  block.scale = fit_block(values, weights, 16, codes);
   pack_nibbles(codes, 16, block.nibbles);
   for (int i = 0; i < 32; ++i) block.high_bits[i / 8] |= codes[i] >> 4 << i % 8;
 }
 
 // The K types fit each part freely, then round its scales whichever way costs less.
-void fill(BlockQ6_K& block, const float* values) {
+void fill(BlockQ6_K& block, const float* values, const float* weights) {
   float scales[16];
   for (int part = 0; part < 16; ++part)
-    scales[part] = Group<16>(values + 16 * part).fit_scale(32, kFineStretches);
+    scales[part] = Group<16>(values + 16 * part, weights + 16 * part).fit_scale(32, kFineStretches);
   block.scale = to_half(Group<16>(scales).peak() / -128);
   const float unit = to_float(block.scale);
 
   uint8_t codes[256];
   for (int part = 0; part < 16; ++part) {
-    const Group<16> group(values + 16 * part);
+    const Group<16> group(values + 16 * part, weights + 16 * part);
     const auto grid = [&](int multiple) { return Grid{unit * multiple, 0, -32, 31}; };
     const auto [below, above] = neighbours(scales[part] * inverse(unit), -128, 127);
     const int best = group.squared_error(grid(below)) <= group.squared_error(grid(above)) ? below : above;
@@ -94,11 +94,12 @@ void set_part(BlockQ4_K& block, int part, int scale, int min) {
   }
 }
 
-void fill(BlockQ4_K& block, const float* values) {
+void fill(BlockQ4_K& block, const float* values, const float* weights) {
   Grid fits[8];
   float largest_scale = 0, largest_min = 0;
   for (int part = 0; part < 8; ++part) {
-    fits[part] = Group<32>(values + 32 * part).fit_scale_and_offset(15, kOffsetStretches);
+    fits[part] =
+        Group<32>(values + 32 * part, weights + 32 * part).fit_scale_and_offset(15, kOffsetStretches);
     largest_scale = std::max(largest_scale, fits[part].scale);
     largest_min = std::max(largest_min, -fits[part].offset);
   }
@@ -108,7 +109,7 @@ void fill(BlockQ4_K& block, const float* values) {
 
   uint8_t codes[256];
   for (int part = 0; part < 8; ++part) {
-    const Group<32> group(values + 32 * part);
+    const Group<32> group(values + 32 * part, weights + 32 * part);
     const auto grid = [&](int scale, int min) { return Grid{scale_unit * scale, -min_unit * min, 0, 15}; };
     int best_scale = 0, best_min = 0;
     float least_error = std::numeric_limits<float>::infinity();
@@ -126,26 +127,29 @@ void fill(BlockQ4_K& block, const float* values) {
 }
 
 template <class Block, int Size>
-void encode_blocks(std::span<const float> values, std::byte* stored) {
+void encode_blocks(std::span<const float> values, std::byte* stored, std::span<const float> importance) {
+  std::array<float, Size> even;
+  even.fill(1);
   for (size_t first = 0; first < values.size(); first += Size, stored += sizeof(Block)) {
     Block block{};
-    fill(block, &values[first]);
+    fill(block, &values[first], importance.empty() ? even.data() : &importance[first]);
     std::memcpy(stored, &block, sizeof block);
   }
 }
 
 }  // namespace
 
-void encode(ElementType type, std::span<const float> values, std::byte* stored) {
+void encode(ElementType type, std::span<const float> values, std::byte* stored,
+            std::span<const float> importance) {
   switch (type) {
-    case ElementType::kF32: return encode_blocks<float, 1>(values, stored);
-    case ElementType::kF16: return encode_blocks<Half, 1>(values, stored);
-    case ElementType::kBF16: return encode_blocks<BFloat, 1>(values, stored);
-    case ElementType::kQ8_0: return encode_blocks<BlockQ8_0, 32>(values, stored);
-    case ElementType::kQ5_0: return encode_blocks<BlockQ5_0, 32>(values, stored);
-    case ElementType::kQ4_0: return encode_blocks<BlockQ4_0, 32>(values, stored);
-    case ElementType::kQ6_K: return encode_blocks<BlockQ6_K, 256>(values, stored);
-    case ElementType::kQ4_K: return encode_blocks<BlockQ4_K, 256>(values, stored);
+    case ElementType::kF32: return encode_blocks<float, 1>(values, stored, importance);
+    case ElementType::kF16: return encode_blocks<Half, 1>(values, stored, importance);
+    case ElementType::kBF16: return encode_blocks<BFloat, 1>(values, stored, importance);
+    case ElementType::kQ8_0: return encode_blocks<BlockQ8_0, 32>(values, stored, importance);
+    case ElementType::kQ5_0: return encode_blocks<BlockQ5_0, 32>(values, stored, importance);
+    case ElementType::kQ4_0: return encode_blocks<BlockQ4_0, 32>(values, stored, importance);
+    case ElementType::kQ6_K: return encode_blocks<BlockQ6_K, 256>(values, stored, importance);
+    case ElementType::kQ4_K: return encode_blocks<BlockQ4_K, 256>(values, stored, importance);
   }
 }
 

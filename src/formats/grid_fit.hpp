@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <cstring>
 
-// Fits a few numbers to evenly spaced levels, by least squares.
+// Fits a few numbers to evenly spaced levels, by weighted least squares.
 namespace turing::grid_fit {
 
 // The levels scale * step + offset, for whole steps from `lowest` to `highest`.
@@ -17,7 +17,7 @@ struct Grid {
   int highest;
 };
 
-// Sums over a group's numbers x and their nearest steps q.
+// Weighted sums over a group's numbers x and their nearest steps q.
 struct Sums {
   float q;
   float qq;
@@ -30,14 +30,19 @@ inline float inverse(float scale) { return std::abs(scale) < 1e-30F ? 0 : 1 / sc
 template <int Size>
 class Group {
  public:
-  explicit Group(const float* values) {
+  // `weights` says what each number's squared error costs; null for all alike.
+  explicit Group(const float* values, const float* weights = nullptr) {
     std::memcpy(x_, values, sizeof x_);
-    Lanes least = x_[0], most = x_[0], sum{};
-    for (const Lanes x : x_) {
-      least = x < least ? x : least;
-      most = x > most ? x : most;
-      sum += x;
+    for (Lanes& w : w_) w = Lanes{} + 1;
+    if (weights != nullptr) std::memcpy(w_, weights, sizeof w_);
+    Lanes least = x_[0], most = x_[0], sum{}, weight{};
+    for (int i = 0; i < Size / kLanes; ++i) {
+      least = x_[i] < least ? x_[i] : least;
+      most = x_[i] > most ? x_[i] : most;
+      sum += w_[i] * x_[i];
+      weight += w_[i];
     }
+    weight_ = total(weight);
     least_ = std::min({least[0], least[1], least[2], least[3]});
     most_ = std::max({most[0], most[1], most[2], most[3]});
     sum_ = total(sum);
@@ -48,16 +53,16 @@ class Group {
 
   // Writes each number's nearest step, counted from the lowest.
   void write_codes(const Grid& grid, uint8_t* codes) const {
-    for_steps(grid, [&](Lanes q, Lanes) {
+    for_steps(grid, [&](Lanes q, Lanes, Lanes) {
       for (int i = 0; i < kLanes; ++i) *codes++ = static_cast<int>(q[i]) - grid.lowest;
     });
   }
 
   float squared_error(const Grid& grid) const {
     Lanes squares{};
-    for_steps(grid, [&](Lanes q, Lanes x) {
+    for_steps(grid, [&](Lanes q, Lanes x, Lanes w) {
       const Lanes error = q * grid.scale + grid.offset - x;
-      squares += error * error;
+      squares += w * error * error;
     });
     return total(squares);
   }
@@ -86,8 +91,8 @@ class Group {
       const float spacing = (most_ - floor) / (highest + stretch);
       for (const float start : {floor, most_ - spacing * highest}) {
         const Sums s = sums({spacing, start, 0, highest});
-        float scale = (Size * s.qx - s.q * sum_) * inverse(Size * s.qq - s.q * s.q);
-        float offset = (sum_ - scale * s.q) / Size;
+        float scale = (weight_ * s.qx - s.q * sum_) * inverse(weight_ * s.qq - s.q * s.q);
+        float offset = (sum_ - scale * s.q) * inverse(weight_);
         if (offset > 0) offset = 0, scale = s.qx * inverse(s.qq);
         if (const float gain = scale * s.qx + offset * sum_; gain > best_gain)
           best_gain = gain, best = {scale, offset, 0, highest};
@@ -109,25 +114,27 @@ class Group {
     const float per_unit = inverse(grid.scale);
     const Lanes lowest = Lanes{} + static_cast<float>(grid.lowest),
                 highest = Lanes{} + static_cast<float>(grid.highest);
-    for (const Lanes x : x_) {
-      Lanes q = (x - grid.offset) * per_unit;
+    for (int i = 0; i < Size / kLanes; ++i) {
+      Lanes q = (x_[i] - grid.offset) * per_unit;
       q = q > lowest ? q : lowest;
       q = q < highest ? q : highest;
-      visit(q + kRounder - kRounder, x);
+      visit(q + kRounder - kRounder, x_[i], w_[i]);
     }
   }
 
   Sums sums(const Grid& grid) const {
     Lanes steps{}, squares{}, products{};
-    for_steps(grid, [&](Lanes q, Lanes x) {
-      steps += q;
-      squares += q * q;
-      products += q * x;
+    for_steps(grid, [&](Lanes q, Lanes x, Lanes w) {
+      steps += w * q;
+      squares += w * q * q;
+      products += w * q * x;
     });
     return {total(steps), total(squares), total(products)};
   }
 
   Lanes x_[Size / kLanes];
+  Lanes w_[Size / kLanes];
+  float weight_;
   float least_;
   float most_;
   float sum_;

@@ -85,12 +85,14 @@ MatrixSource separate_pairs(const MatrixSource& source, int head_width) {
           }};
 }
 
-MatrixSource convert(const MatrixSource& source, ElementType type, std::string name) {
+MatrixSource convert(const MatrixSource& source, ElementType type, std::string name,
+                     std::vector<float> importance) {
   if (type == source.type) return source;
   const bool has_float_range = type == ElementType::kF32 || type == ElementType::kBF16;
   const float limit = has_float_range ? std::numeric_limits<float>::max() : kMaxHalf;
   return {type, source.rows, source.columns,
-          [source, type, limit, name = std::move(name)](int first_row, int count, std::byte* out) {
+          [source, type, limit, name = std::move(name), importance = std::move(importance)](
+              int first_row, int count, std::byte* out) {
             RowDecoder rows(source);
             for (int row = first_row; row < first_row + count;
                  ++row, out += stored_bytes(type, source.columns)) {
@@ -99,7 +101,7 @@ MatrixSource convert(const MatrixSource& source, ElementType type, std::string n
                 if (!(std::abs(value) <= limit))
                   fail("tensor {} holds {}, which {} cannot represent", name, value, info(type).name);
               }
-              encode(type, values, out);
+              encode(type, values, out, importance);
             }
           }};
 }

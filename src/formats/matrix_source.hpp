@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "base/element_type.hpp"
 
@@ -30,8 +31,10 @@ MatrixSource transpose(const MatrixSource& source);
 // Reorders each head's rows from (x0, y0, x1, y1, ...) to (x0, x1, ..., y0, y1, ...).
 MatrixSource separate_pairs(const MatrixSource& source, int head_width);
 
-// Reading fails, with the tensor's `name`, on a number that `type` cannot hold.
-MatrixSource convert(const MatrixSource& source, ElementType type, std::string name);
+// Reading fails, with the tensor's `name`, on a number that `type` cannot hold. `importance` is as for
+// `encode`.
+MatrixSource convert(const MatrixSource& source, ElementType type, std::string name,
+                     std::vector<float> importance = {});
 
 // Whether two matrices of one shape hold the same numbers.
 bool same_numbers(const MatrixSource& a, const MatrixSource& b);

@@ -12,6 +12,8 @@ struct Tensor {
   StoredTensor stored;
   bool transposed = false;         // stored as [inputs, outputs]
   int interleaved_head_width = 0;  // when not 0, each head's rotary pairs are stored as neighbours
+  // [inputs] what an error in each column costs, which steers quantisation; empty unless it was measured.
+  std::vector<float> importance;
 
   Shape shape() const;
   // As it is read. Fails, naming the stored type, unless Turing can read it.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "compute/backend.hpp"
 
@@ -13,6 +14,13 @@ class Checkpoint;
 
 // A model that does not generate reads each sequence whole, in one step, and gives one row for it.
 enum class Task : uint8_t { kGenerate, kEmbed, kRank };
+
+// A tensor, or some of its rows, that a model multiplies by or looks up.
+struct MatrixUse {
+  std::string tensor;
+  ElementType type;      // as loaded
+  const Matrix* matrix;  // null in a model that is only described
+};
 
 struct ModelInfo {
   std::string family;
@@ -32,6 +40,7 @@ struct ModelInfo {
   int64_t step_bytes = 0;       // of those, what every decoding step reads
   int64_t prefill_weights = 0;  // those that every token of a prompt is multiplied by
   int64_t page_bytes = 0;       // one page of keys and values, over all layers
+  std::vector<MatrixUse> matrices;
 };
 
 // Weights and state on one back end, which must outlive it.

@@ -68,10 +68,11 @@ const float* Weights::constant(std::span<const float> values) {
 
 WeightStore Weights::finish(ModelInfo& info) {
   for (const auto& [name, tensor] : checkpoint_.tensors()) {
-    if (!claimed_.contains(name))
+    if (!claimed_.contains(&tensor))
       fail("tensor {} has no place in a {} model with these settings", printable(tensor.stored.name),
            info.family);
   }
+  info.matrices = std::move(uses_);
   info.parameters = parameters_;
   info.weight_bytes = bytes_;
   info.step_bytes = bytes_ - lookup_bytes_;
@@ -87,7 +88,7 @@ const Tensor& Weights::claim(const std::string& name, const Shape& shape) {
     fail("tensor {} has shape {}, but the model's settings call for {}", printable(tensor.stored.name),
          format_shape(tensor.shape()), format_shape(shape));
   }
-  claimed_.insert(name);
+  claimed_.emplace(&tensor, name);
   return tensor;
 }
 
@@ -102,10 +103,12 @@ const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Se
   const QuantMix* mix = checkpoint_.quant_mix();
   const ElementType type =
       mix == nullptr ? stored.type : mix->type_for(sensitivity, stored.type, stored.columns);
-  store_.matrices.push_back(backend_ == nullptr
-                                ? std::make_unique<Matrix>(type, stored.rows, stored.columns)
-                                : backend_->load(convert(stored, type, printable(tensor.stored.name))));
+  store_.matrices.push_back(
+      backend_ == nullptr
+          ? std::make_unique<Matrix>(type, stored.rows, stored.columns)
+          : backend_->load(convert(stored, type, printable(tensor.stored.name), tensor.importance)));
   const Matrix& matrix = *store_.matrices.back();
+  uses_.push_back({claimed_.at(&tensor), type, backend_ == nullptr ? nullptr : &matrix});
   parameters_ += matrix.size();
   bytes_ += bytes(matrix);
   return &matrix;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -58,7 +58,8 @@ class Weights {
 
   const Checkpoint& checkpoint_;
   Backend* backend_;
-  std::set<std::string> claimed_;
+  std::map<const Tensor*, std::string> claimed_;  // with their names
+  std::vector<MatrixUse> uses_;
   WeightStore store_;
   int64_t parameters_ = 0;
   int64_t bytes_ = 0;

@@ -1,0 +1,1 @@
+turing_library(convert PUBLIC turing_models turing_tokenizer)
