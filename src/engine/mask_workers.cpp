@@ -1,19 +1,31 @@
 #include "engine/mask_workers.hpp"
 
+#include <algorithm>
 #include <utility>
 
 namespace turing {
 namespace {
 
-// A reply has one job at a time, so one whose grammar is slow leaves a thread to the others.
-constexpr size_t kThreads = 2;
+constexpr size_t kThreads = 4;
+
+using Place = MaskWorkers::Place;
+using Task = std::packaged_task<Place()>;
 
 }  // namespace
 
-std::future<MaskWorkers::Place> MaskWorkers::run(std::packaged_task<Place()> job) {
+std::future<Place> MaskWorkers::start(const std::shared_ptr<grammar::Binding>& binding) {
+  return add({binding.get(), Task([binding] { return binding->start(); })});
+}
+
+std::future<Place> MaskWorkers::after(const std::shared_ptr<grammar::Binding>& binding,
+                                      grammar::Language state, Token token) {
+  return add({binding.get(), Task([=] { return binding->after(state, token); })});
+}
+
+std::future<Place> MaskWorkers::add(Job job) {
   while (threads_.size() < kThreads)
     threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
-  std::future<Place> place = job.get_future();
+  std::future<Place> place = job.task.get_future();
   {
     const std::lock_guard lock(mutex_);
     jobs_.push_back(std::move(job));
@@ -23,14 +35,22 @@ std::future<MaskWorkers::Place> MaskWorkers::run(std::packaged_task<Place()> job
 }
 
 void MaskWorkers::work(const std::stop_token& stop) {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    wake_.wait(lock, stop, [&] { return !jobs_.empty(); });
-    if (stop.stop_requested()) return;
-    std::packaged_task<Place()> job = std::move(jobs_.front());
-    jobs_.pop_front();
+  const auto first_free = [&] {
+    return std::ranges::find_if(jobs_, [&](const Job& job) { return !in_use_.contains(job.binding); });
+  };
+  std::unique_lock lock(mutex_);
+  while (wake_.wait(lock, stop, [&] { return first_free() != jobs_.end(); }) && !stop.stop_requested()) {
+    const auto next = first_free();
+    const grammar::Binding* binding = next->binding;
+    Task task = std::move(next->task);
+    jobs_.erase(next);
+    in_use_.insert(binding);
     lock.unlock();
-    job();
+    std::exchange(task, {})();
+    lock.lock();
+    in_use_.erase(binding);
+    // This thread may now take another binding's job, and leave one of this binding's.
+    if (jobs_.size() > 1) wake_.notify_one();
   }
 }
 

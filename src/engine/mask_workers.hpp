@@ -1,9 +1,11 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <future>
+#include <list>
+#include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -11,20 +13,30 @@
 
 namespace turing {
 
-// Find which tokens bound replies may take next, while the model computes their logits.
+// Find which tokens bound replies may take next, while the model computes their logits. A binding has one
+// thread at a time, so a slow grammar holds up only the replies that share it.
 class MaskWorkers {
  public:
   using Place = grammar::Binding::Place;
 
-  // For one thread at a time. Dropping the future does not wait for it.
-  std::future<Place> run(std::packaged_task<Place()> job);
+  // For one thread at a time. Dropping a future does not wait for it.
+  std::future<Place> start(const std::shared_ptr<grammar::Binding>& binding);
+  std::future<Place> after(const std::shared_ptr<grammar::Binding>& binding, grammar::Language state,
+                           Token token);
 
  private:
+  struct Job {
+    const grammar::Binding* binding;  // which the task owns
+    std::packaged_task<Place()> task;
+  };
+
+  std::future<Place> add(Job job);
   void work(const std::stop_token& stop);
 
   std::mutex mutex_;
   std::condition_variable_any wake_;
-  std::deque<std::packaged_task<Place()>> jobs_;
+  std::list<Job> jobs_;
+  std::set<const grammar::Binding*> in_use_;
   std::vector<std::jthread> threads_;  // started for the first job
 };
 

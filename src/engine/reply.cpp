@@ -49,8 +49,7 @@ Reply::Reply(Request request, const Tokenizer& tokenizer, int context, MaskWorke
   if (request_.max_tokens == 0) {
     finish_reason_ = FinishReason::kMaxTokens;
   } else if (request_.binding) {
-    place_ =
-        masks.run(std::packaged_task<Place()>([binding = request_.binding] { return binding->start(); }));
+    place_ = masks.start(request_.binding);
   }
 }
 
@@ -72,19 +71,16 @@ Sampled Reply::sample(std::span<const float> row, int position, Logits& scratch)
   const Token token = choose(scratch, position, place ? &*place : nullptr);
   ++tokens_;
   ReplyParts parts = write(token, position);
-  if (place && !finish_reason_) {
-    place_ = masks_->run(std::packaged_task<Place()>(
-        [binding = request_.binding, state = place->state, token] { return binding->after(state, token); }));
-  }
+  if (place && !finish_reason_) place_ = masks_->after(request_.binding, place->state, token);
   return {token, std::move(parts), scorer ? std::optional(scorer->score(token)) : std::nullopt};
 }
 
 Token Reply::choose(Logits& logits, int position, const Place* place) {
   const std::optional<ThoughtBudget>& budget = request_.thought_budget;
-  if (!parser_.in_thought()) {
-    forced_ = 0;
-  } else if (budget && thought_tokens_ >= budget->tokens && forced_ < budget->closing.size()) {
-    return budget->closing[forced_++];
+  if (budget && (forced_ > 0 || (parser_.in_thought() && thought_tokens_ >= budget->tokens))) {
+    const Token token = budget->closing[forced_];
+    forced_ = (forced_ + 1) % budget->closing.size();
+    return token;
   }
   bool is_too_short = tokens_ < request_.min_tokens;
   if (place != nullptr) {

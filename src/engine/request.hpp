@@ -36,7 +36,7 @@ struct Sampling {
 // After this many tokens of a thought, the closing ones are written for the model.
 struct ThoughtBudget {
   int tokens;
-  std::vector<Token> closing;
+  std::vector<Token> closing;  // not empty
 };
 
 // In the order of their priority.

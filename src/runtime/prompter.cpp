@@ -24,13 +24,12 @@ std::string instruction_for(const Format& format) {
 
 // By every name that templates have for it.
 Json with_thinking(const Json* given, const Thinking& thinking) {
-  constexpr std::array kEffortNames{"low", "medium", "high"};
   Json variables = given != nullptr ? *given : Json();
   if (!thinking.enabled && !thinking.effort && !thinking.budget) return variables;
   const bool is_on = thinking.enabled.value_or(thinking.budget != 0);
   for (const char* name : {"enable_thinking", "thinking"}) variables[name] = is_on;
   if (const auto effort = is_on ? thinking.effort : Effort::kLow)
-    variables["reasoning_effort"] = kEffortNames[static_cast<int>(*effort)];
+    variables["reasoning_effort"] = word_of(*effort);
   return variables;
 }
 
@@ -135,8 +134,12 @@ Request Prompter::chat(const Conversation& conversation, const Demands& demands)
   request.form = std::move(form);
   request.binding = std::move(binding);
   request.prompt = encode_chat(prompt);
-  if (const std::optional<int> budget = budget_for(demands.thinking); budget && spelled->thought)
-    request.thought_budget = {*budget, tokenizer().encode({spelled->thought->forced_close})};
+  if (const std::optional<int> budget = budget_for(demands.thinking); budget && spelled->thought) {
+    // Where no grammar holds the model to an answer, it is begun, or the model could think again.
+    const ThoughtSyntax& thought = *layout.syntax().thought;
+    const std::string opening = request.binding ? "" : usual_text(thought.answer_open);
+    request.thought_budget = {*budget, tokenizer().encode({thought.forced_close + opening})};
+  }
   if (!request.form.tools.empty()) add_end_tokens(spelled->calls, tokenizer(), request.end_tokens);
   return request;
 }

@@ -3,18 +3,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/text.hpp"
 
 namespace turing::server {
 namespace {
 
-constexpr std::array<std::string_view, 3> kWords{"low", "medium", "high"};
-
 std::optional<Effort> effort_of(std::string_view word) {
-  const auto* const found = std::ranges::find(kWords, word);
-  return found != kWords.end() ? std::optional(static_cast<Effort>(found - kWords.begin())) : std::nullopt;
+  const auto* const found = std::ranges::find(kEffortWords, word);
+  return found != kEffortWords.end() ? std::optional(static_cast<Effort>(found - kEffortWords.begin()))
+                                     : std::nullopt;
 }
 
 }  // namespace
@@ -37,7 +35,5 @@ std::optional<Effort> take_effort(std::string_view& name) {
   if (effort) name = name.substr(0, slash);
   return effort;
 }
-
-std::string_view word_of(Effort effort) { return kWords[static_cast<size_t>(effort)]; }
 
 }  // namespace turing::server

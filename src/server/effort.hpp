@@ -15,6 +15,4 @@ Thinking read_effort(Fields& fields, std::string_view name);
 // Takes a final "/low", "/medium" or "/high" off a model's name.
 std::optional<Effort> take_effort(std::string_view& name);
 
-std::string_view word_of(Effort effort);
-
 }  // namespace turing::server

@@ -62,6 +62,21 @@ TEST(BoundReply, ThatWaitsForItsMaskHoldsNobodyUp) {
   EXPECT_EQ(fake.outcomes[id].text, run_regex("[a-z]{8}", late).text);
 }
 
+TEST(BoundReply, ThatWaitsInManyCopiesLeavesThreadsToOtherGrammars) {
+  FakeEngine fake({.rows = 16, .sequences = 9, .outputs = 9, .context = 32});
+  std::promise<void> go;
+  const Request slow = bound(fake, [&](Grammar& grammar) {
+    return grammar.deferred([until = go.get_future().share()] { return until.wait(), Language::kEmpty; });
+  });
+  for (int copy = 0; copy < 8; ++copy) fake.engine.submit(slow);
+  const RequestId id =
+      fake.engine.submit(bound(fake, [](Grammar& grammar) { return grammar.literal("ok"); }));
+  while (!fake.outcomes[id].over()) fake.step();
+  EXPECT_EQ(fake.outcomes[id].text, "ok");
+  go.set_value();
+  fake.drain();
+}
+
 Outcome think(const std::vector<std::string>& thought, Request request) {
   FakeEngine fake;
   std::vector<Token> script;

@@ -1,7 +1,6 @@
 #include "server/anthropic/tools.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/text.hpp"
 #include "server/anthropic/defined_tools.hpp"
@@ -60,7 +59,7 @@ Tools::Tools(Fields& body) : choice_(read_choice(body)) {
   for (size_t place = 0; place < given.size(); ++place) {
     if (Json function = read_function(given[place]); !function.is_null()) {
       offered_.push_back({{"type", "function"}, {"function", std::move(function)}});
-      places_.push_back(place);
+      places_.push_back(UnmetDemand::tool_field(place));
     } else if (std::ranges::count(choice_.names, given[place].get<std::string>("name")) > 0) {
       refuse_left_out(given[place]);
     }
@@ -68,15 +67,6 @@ Tools::Tools(Fields& body) : choice_(read_choice(body)) {
   // An agent that asks for nothing but a web search would take an invented answer for its result.
   if (offered_.empty() && !given.empty() && choice_.mode != ToolChoice::Mode::kNone)
     refuse_left_out(given[0]);
-}
-
-UnmetDemand Tools::renumber(const UnmetDemand& unmet) const {
-  for (size_t index = 0; index < places_.size(); ++index) {
-    if (unmet.field != fmt::format("tools[{}]", index)) continue;
-    const std::string why = std::string(unmet.what()).substr(unmet.field.size() + std::strlen(": "));
-    return {fmt::format("tools[{}]", places_[index]), why};
-  }
-  return unmet;
 }
 
 }  // namespace turing::server::anthropic

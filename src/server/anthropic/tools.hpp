@@ -19,11 +19,11 @@ class Tools {
   const ToolChoice& choice() const { return choice_; }
 
   // With a tool's place in the request, instead of its place among the offered ones.
-  UnmetDemand renumber(const UnmetDemand& unmet) const;
+  UnmetDemand renumber(const UnmetDemand& unmet) const { return unmet.among(places_); }
 
  private:
   Json offered_ = Json::array();
-  std::vector<size_t> places_;  // [offered]
+  std::vector<std::string> places_;  // [offered]
   ToolChoice choice_;
 };
 

@@ -22,8 +22,8 @@ class FormatReader {
       read_described_schema(nested ? *nested : *format);
     } else if (type == "json_object") {
       const Json* schema = format->find("schema");
-      schema != nullptr&&* schema != Json::object() ? read_schema(*format, "schema")
-                                                    : choose(Kind::kJsonObject, owner.path_of(name));
+      if (schema != nullptr && *schema != Json::object()) return read_schema(*format, "schema");
+      choose(Kind::kJsonObject, owner.path_of(name));
     } else if (type != "text") {
       format->refuse("type",
                      fmt::format("is '{}', but must be text, json_object or json_schema", printable(type)));

@@ -83,14 +83,6 @@ ToolChoice ResponseTools::read_choice(Fields& body) const {
   });
 }
 
-UnmetDemand ResponseTools::relocate(const UnmetDemand& error) const {
-  for (size_t index = 0; index < paths_.size(); ++index) {
-    if (error.field == fmt::format("tools[{}]", index))
-      return {paths_[index], std::string(error.what()).substr(error.field.size() + 2)};
-  }
-  return error;
-}
-
 std::string read_function_name(Fields& item) {
   return function_name(item.get<std::string>("namespace").value_or(""), item.require<std::string>("name"));
 }

@@ -30,7 +30,7 @@ class ResponseTools {
 
   ToolChoice read_choice(Fields& body) const;
   // With the request's own path for one of `functions`.
-  UnmetDemand relocate(const UnmetDemand& error) const;
+  UnmetDemand relocate(const UnmetDemand& error) const { return error.among(paths_); }
 
  private:
   bool add(Fields& tool, const std::string& path, const std::string& space);

@@ -1,1 +1,1 @@
-turing_library(binding PUBLIC turing_grammar turing_reply PRIVATE turing_schema)
+turing_library(binding PUBLIC turing_grammar turing_reply PRIVATE turing_chat turing_schema)

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "text/binding/marks.hpp"
 #include "text/grammar/gbnf.hpp"
 #include "text/grammar/regex.hpp"
 #include "text/schema/notation.hpp"
@@ -40,6 +41,16 @@ Answer answer_of(Grammar& grammar, const Format& format) {
   } catch (const Error& error) {
     throw UnmetDemand(format.field, error.what());
   }
+}
+
+Language without_opening_space(Grammar& grammar, Language answer, const Format& format) {
+  const Language rest = not_starting_with(grammar, answer, space(grammar));
+  for (int byte = 0; byte < 256; ++byte) {
+    if (grammar.may_end(rest) || grammar.after(rest, static_cast<uint8_t>(byte)) != Language::kNothing)
+      return rest;
+  }
+  throw UnmetDemand(format.field,
+                    "it must start with white space, which the answer of a model that thinks cannot");
 }
 
 }  // namespace turing::binding

@@ -15,4 +15,9 @@ struct Answer {
 // Of a format other than plain text. Throws `UnmetDemand`.
 Answer answer_of(grammar::Grammar& grammar, const Format& format);
 
+// For a model that thinks, since white space between a thought and its answer is dropped. Throws
+// `UnmetDemand`.
+grammar::Language without_opening_space(grammar::Grammar& grammar, grammar::Language answer,
+                                        const Format& format);
+
 }  // namespace turing::binding

@@ -28,34 +28,6 @@ Shapes parameter_shapes(Grammar& grammar, const Json& parameters, Rigour rigour)
   return shapes;
 }
 
-std::optional<Shapes> try_loosely(Grammar& grammar, const Json& parameters, Rigour rigour) {
-  const int64_t share = grammar.steps_left() / kLooseShare, kept = grammar.steps_left() - share;
-  grammar.allow(share);
-  std::optional<Shapes> shapes;
-  try {
-    shapes = parameter_shapes(grammar, parameters, rigour);
-  } catch (const Error&) {  // the caller has a laxer way
-  }
-  grammar.allow(kept + std::max<int64_t>(grammar.steps_left(), 0));
-  return shapes;
-}
-
-Shapes tool_shapes(Grammar& grammar, const Tool& tool) {
-  static const Json kNoParameters = {{"properties", Json::object()}}, kAnyParameters = Json::object();
-  const Json& parameters = tool.parameters != nullptr ? *tool.parameters : kNoParameters;
-  if (tool.strict) {
-    try {
-      return parameter_shapes(grammar, parameters, Rigour::kRefuse);
-    } catch (const Error& error) {
-      throw UnmetDemand(fmt::format("tools[{}]", tool.index), error.what());
-    }
-  }
-  for (const Rigour rigour : {Rigour::kSkip, Rigour::kSkipNegations}) {
-    if (std::optional<Shapes> shapes = try_loosely(grammar, parameters, rigour)) return *std::move(shapes);
-  }
-  return parameter_shapes(grammar, kAnyParameters, Rigour::kRefuse);
-}
-
 class TaggedWriter {
  public:
   TaggedWriter(Grammar& grammar, Notation& notation, const CallSyntax& syntax)
@@ -79,10 +51,22 @@ class TaggedWriter {
     return arguments;
   }
 
+  // The parser knows only an argument's key, and could take one option's string for another's number.
+  bool is_ambiguous() const {
+    const std::vector<ObjectShape>& objects = notation_.shape(kRootShape).objects;
+    const auto is_open = [](const ObjectShape& object) { return !object.others.empty(); };
+    return syntax_.json_key.empty() &&
+           (is_ambiguous_ || (objects.size() > 1 && std::ranges::any_of(objects, is_open)));
+  }
+
  private:
   void note(ShapeId value, ArgumentType& type) {
-    type.may_be_string |= !notation_.shape(value).strings.empty();
-    type.json = grammar_.either({type.json, json(value)});
+    const bool is_string = !notation_.shape(value).strings.empty();
+    const bool is_new = !type.may_be_string && type.json == kNothing;
+    const Language merged = grammar_.either({type.json, json(value)});
+    is_ambiguous_ |=
+        !is_new && ((is_string && merged != json(value)) || (type.may_be_string && merged != type.json));
+    type = {type.may_be_string || is_string, merged};
   }
 
   Language argument(Language keys, ShapeId value) {
@@ -124,16 +108,57 @@ class TaggedWriter {
   Language end_;
   Language with_end_;
   std::map<ShapeId, Language> json_;
+  bool is_ambiguous_ = false;
 };
+
+Arguments compile(Grammar& grammar, const Json& parameters, Rigour rigour, const CallSyntax& syntax) {
+  const auto notation = std::make_shared<Notation>(grammar, parameter_shapes(grammar, parameters, rigour),
+                                                   NotationOptions{.raw_quote = syntax.quote});
+  if (syntax.arguments != CallSyntax::Arguments::kTagged) return {notation->value(kRootShape)};
+  TaggedWriter writer(grammar, *notation, syntax);
+  Arguments arguments = writer.arguments();
+  if (rigour == Rigour::kRefuse && writer.is_ambiguous())
+    fail(
+        "an argument's type depends on an option of the schema at #, which this model's calls cannot "
+        "express");
+  return arguments;
+}
+
+std::optional<Arguments> try_loosely(Grammar& grammar, const Json& parameters, Rigour rigour,
+                                     const CallSyntax& syntax) {
+  const int64_t share = grammar.steps_left() / kLooseShare, kept = grammar.steps_left() - share;
+  grammar.allow(share);
+  std::optional<Arguments> arguments;
+  try {
+    arguments = compile(grammar, parameters, rigour, syntax);
+  } catch (const Error&) {  // the caller has a laxer way
+  }
+  grammar.allow(kept + std::max<int64_t>(grammar.steps_left(), 0));
+  return arguments;
+}
 
 }  // namespace
 
 Arguments arguments_of(Grammar& grammar, const Tool& tool, const CallSyntax& syntax) {
-  const auto notation = std::make_shared<Notation>(grammar, tool_shapes(grammar, tool),
-                                                   NotationOptions{.raw_quote = syntax.quote});
-  if (syntax.arguments == CallSyntax::Arguments::kTagged)
-    return TaggedWriter(grammar, *notation, syntax).arguments();
-  return {notation->value(kRootShape)};
+  static const Json kNoParameters = {{"properties", Json::object()}};
+  const Json& parameters = tool.parameters != nullptr ? *tool.parameters : kNoParameters;
+  if (tool.strict) {
+    try {
+      return compile(grammar, parameters, Rigour::kRefuse, syntax);
+    } catch (const Error& error) {
+      throw UnmetDemand(UnmetDemand::tool_field(tool.index), error.what());
+    }
+  }
+  for (const Rigour rigour : {Rigour::kSkip, Rigour::kSkipNegations}) {
+    if (std::optional<Arguments> arguments = try_loosely(grammar, parameters, rigour, syntax))
+      return *std::move(arguments);
+  }
+  // This takes little, and is owed even when nothing is left.
+  const int64_t left = grammar.steps_left();
+  grammar.allow(std::numeric_limits<int64_t>::max());
+  Arguments any = compile(grammar, Json::object(), Rigour::kSkip, syntax);
+  grammar.allow(left);
+  return any;
 }
 
 }  // namespace turing::binding

@@ -7,6 +7,8 @@
 #include "text/binding/answers.hpp"
 #include "text/binding/arguments.hpp"
 #include "text/binding/replies.hpp"
+#include "text/chat/content.hpp"
+#include "text/chat/tool_text.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::binding {
@@ -14,8 +16,8 @@ namespace {
 
 // A few tenths of a second, for the format and again for all the tools.
 constexpr int64_t kCompileSteps = 4'000'000;
-// What even the last of many costly tools may take.
-constexpr int64_t kLeastToolSteps = 50'000;
+// To tell whether one argument is JSON.
+constexpr int64_t kTypingSteps = 200'000;
 constexpr int64_t kCachedBytes = 64 << 20;
 constexpr size_t kCachedReplies = 256;
 
@@ -23,18 +25,15 @@ std::vector<Tool> declared_tools(const Json& tools) {
   if (tools.size() > kMaxTools) throw UnmetDemand("tools", fmt::format("there are over {}", kMaxTools));
   std::vector<Tool> declared;
   for (const Json& tool : tools) {
-    const Json& function = tool.contains("function") ? tool["function"] : tool;
-    const auto field = [&](const char* key) {
-      return function.contains(key) && !function[key].is_null() ? &function[key] : nullptr;
-    };
+    const Json& function = function_of(tool);
     const auto index = static_cast<int>(declared.size());
-    const Json *name = field("name"), *strict = field("strict");
-    if (name == nullptr || !name->is_string() || name->get_ref<const std::string&>().empty() ||
-        name->get_ref<const std::string&>().size() > kMaxKeyBytes)
-      throw UnmetDemand(fmt::format("tools[{}]", index),
+    const std::string_view name = text_of(function, "name");
+    if (name.empty() || name.size() > kMaxKeyBytes)
+      throw UnmetDemand(UnmetDemand::tool_field(index),
                         fmt::format("it needs a name of 1 to {} bytes", kMaxKeyBytes));
-    declared.push_back({name->get_ref<const std::string&>(), field("parameters"),
-                        strict != nullptr && *strict == true, index});
+    const Json& parameters = member(function, "parameters");
+    declared.push_back(
+        {name, parameters.is_null() ? nullptr : &parameters, member(function, "strict") == true, index});
   }
   return declared;
 }
@@ -59,25 +58,28 @@ std::vector<Tool> callable_tools(const Json* tools, const ToolChoice& choice) {
 // All that the grammar depends on.
 std::string key_of(const ReplyForm& form, const Format& format, const std::vector<Tool>& tools, bool parallel,
                    bool drops_space) {
-  const auto text_of = [](const Json* json) { return json != nullptr ? json->dump() : ""; };
+  const auto dumped = [](const Json* json) { return json != nullptr ? json->dump() : ""; };
   Json key = {reinterpret_cast<uintptr_t>(form.syntax.get()),
               form.start,
               form.must_call,
               parallel,
               drops_space,
               format.kind,
-              text_of(format.schema),
+              dumped(format.schema),
               format.choices,
               format.source};
   for (const Tool& tool : tools)
-    key.push_back(Json::array({tool.name, tool.strict, text_of(tool.parameters)}));
+    key.push_back(Json::array({tool.name, tool.strict, dumped(tool.parameters)}));
   return key.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+// With a grammar of its own, because the engine's thread asks it and must not wait for a mask.
 class SchemaTypes final : public ArgumentTypes {
  public:
-  SchemaTypes(std::shared_ptr<grammar::Binding> binding, std::vector<Arguments> tools)
-      : binding_(std::move(binding)), tools_(std::move(tools)) {}
+  SchemaTypes(const std::vector<Tool>& tools, const CallSyntax& syntax) {
+    grammar_.allow(kCompileSteps);
+    for (const Tool& tool : tools) tools_.push_back(arguments_of(grammar_, tool, syntax));
+  }
 
   Kind kind(int tool, std::string_view key) const override {
     const ArgumentType& type = type_of(tool, key);
@@ -85,7 +87,9 @@ class SchemaTypes final : public ArgumentTypes {
   }
 
   bool is_json(int tool, std::string_view key, std::string_view text) const override {
-    return binding_->holds(type_of(tool, key).json, text);
+    const std::lock_guard lock(mutex_);
+    grammar_.allow(kTypingSteps + std::ssize(text));
+    return grammar_.holds(type_of(tool, key).json, text);
   }
 
  private:
@@ -94,7 +98,8 @@ class SchemaTypes final : public ArgumentTypes {
     return named != tools_[tool].named.end() ? named->second : tools_[tool].others;
   }
 
-  std::shared_ptr<grammar::Binding> binding_;
+  mutable std::mutex mutex_;
+  mutable Grammar grammar_;
   std::vector<Arguments> tools_;
 };
 
@@ -108,26 +113,28 @@ BoundReply compile(ReplyForm form, const Format& format, const std::vector<Tool>
     if (!form.must_call)
       form.answer = answer.empty_json.empty() ? ReplyForm::Answer::kBound : ReplyForm::Answer::kJson;
     contents.answer = answer.language;
+    if (form.answer == ReplyForm::Answer::kBound && form.syntax && form.syntax->thought)
+      contents.answer = without_opening_space(*grammar, answer.language, format);
     form.empty_answer = std::move(answer.empty_json);
   }
 
   grammar->allow(kCompileSteps);
-  std::vector<Arguments> arguments;
   for (const Tool& tool : tools) {
-    grammar->allow(std::max(grammar->steps_left(), kLeastToolSteps));
-    arguments.push_back(arguments_of(*grammar, tool, form.syntax->calls));
-    contents.calls.push_back({grammar->literal(tool.name), arguments.back().language});
+    contents.calls.push_back({.rest = arguments_of(*grammar, tool, form.syntax->calls).language});
     form.tools.emplace_back(tool.name);
   }
+  if (!tools.empty() && form.syntax->calls.arguments == CallSyntax::Arguments::kTagged)
+    form.types = std::make_shared<SchemaTypes>(tools, form.syntax->calls);
 
   grammar->allow(kCompileSteps);
+  for (size_t index = 0; index < tools.size(); ++index)
+    contents.calls[index].name = grammar->literal(tools[index].name);
   Language reply = reply_language(*grammar, form, contents);
   if (drops_space && form.answer == ReplyForm::Answer::kBound) {
     const Language space = grammar->literal(" ");
     reply = grammar->either({grammar->sequence({space, reply}), not_starting_with(*grammar, reply, space)});
   }
   auto binding = std::make_shared<grammar::Binding>(std::move(tokens), std::move(grammar), reply);
-  form.types = std::make_shared<SchemaTypes>(binding, std::move(arguments));
   return {std::move(form), std::move(binding)};
 }
 

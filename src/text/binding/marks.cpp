@@ -16,6 +16,8 @@ Language way_language(Grammar& grammar, std::string_view way) {
 
 }  // namespace
 
+Language space(Grammar& grammar) { return grammar.character_of({{'\t', '\n'}, {'\r', '\r'}, {' ', ' '}}); }
+
 Language gap(Grammar& grammar) {
   return grammar.repeat(grammar.character_of({{'\t', '\n'}, {' ', ' '}}), {0, kMaxGap});
 }

@@ -11,6 +11,8 @@ namespace turing::binding {
 using grammar::Grammar;
 using grammar::Language;
 
+// One character of white space, and the few that a model may write between marks.
+Language space(Grammar& grammar);
 Language gap(Grammar& grammar);
 
 // Up to the `@` of each way that has one.

@@ -39,10 +39,9 @@ class Composer {
 
  private:
   Language of(const Mark& mark) { return language_of(grammar_, mark); }
-  Language space() { return grammar_.character_of({{'\t', '\n'}, {'\r', '\r'}, {' ', ' '}}); }
   Language text_without(Language part) { return grammar_.except(kAnything, grammar_.containing(part)); }
   Language not_opening_with(Language text, Language mark) {
-    return not_starting_with(grammar_, text, grammar_.sequence({grammar_.repeat(space()), mark}));
+    return not_starting_with(grammar_, text, grammar_.sequence({grammar_.repeat(space(grammar_)), mark}));
   }
 
   Language unopened_calls() {
@@ -54,22 +53,14 @@ class Composer {
   }
 
   Language answer(bool follows_thought) {
-    const bool is_marked = !marks_.answer_open.empty();
     Language answer = contents_.answer ? bound_answer() : free_answer();
-    if (form_.answer == ReplyForm::Answer::kJson) {
-      answer = grammar_.sequence({gap_, answer});
-    } else if (contents_.answer && follows_thought && !is_marked) {
-      // The parser drops white space after a thought.
-      answer = grammar_.sequence({gap_, not_starting_with(grammar_, answer, space())});
-    }
-    if (is_marked)
-      answer = grammar_.sequence({follows_thought ? gap_ : kEmpty, of(marks_.answer_open), answer});
+    if (form_.answer == ReplyForm::Answer::kJson) answer = grammar_.sequence({gap_, answer});
+    answer = grammar_.sequence({follows_thought ? gap_ : kEmpty, of(marks_.answer_open), answer});
     return syntax_.may_start_bare ? not_opening_with(answer, bare_call_start()) : answer;
   }
 
-  // Free text is held to a call as soon as it looks like one. A bound answer may have to look so for longer.
+  // With a tool's name, since an answer may well be JSON that starts as a call does.
   Language bare_call_start() {
-    if (!contents_.answer) return of(syntax_.header);
     std::vector<Named> names = contents_.calls;
     for (Named& named : names) named.rest = kEmpty;
     return language_of(grammar_, syntax_.header, names);

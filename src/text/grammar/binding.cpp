@@ -20,12 +20,6 @@ Binding::Place Binding::after(Language state, Token token) {
   return place_after(state, tokens_->spelling(token));
 }
 
-bool Binding::holds(Language language, std::string_view text) {
-  const std::lock_guard lock(mutex_);
-  grammar_->allow(kStepsPerToken);
-  return grammar_->holds(language, text);
-}
-
 Binding::Place Binding::place_after(Language state, std::string_view text) {
   const std::lock_guard lock(mutex_);
   grammar_->allow(kStepsPerToken);

@@ -26,8 +26,6 @@ class Binding {
   Place start();
   // `token` is one that the place allows.
   Place after(Language state, Token token);
-  // For another language of the same grammar.
-  bool holds(Language language, std::string_view text);
 
   // Never waits.
   int64_t bytes() const { return bytes_; }

@@ -44,7 +44,8 @@ std::optional<int> take_number(std::string_view& text) {
 
 }  // namespace
 
-Cursor::Cursor(std::string_view source) : source_(source), rest_(source) {
+Cursor::Cursor(Grammar& grammar, std::string_view source)
+    : grammar_(&grammar), source_(source), rest_(source) {
   tokenizer::require_utf8(source, "it");
 }
 
@@ -68,6 +69,7 @@ void Cursor::refuse(std::string_view why) const {
 
 char32_t Cursor::raw_character() {
   if (rest_.empty()) refuse("it ends too soon");
+  grammar_->spend();
   const Character next = character_at(rest_, 0);
   skip(next.size);
   return next.code;
@@ -125,6 +127,7 @@ CodeSet Cursor::category() {
     refuse(fmt::format("{} is not a general category, such as L or Nd", tokenizer::excerpt(name)));
   skip(name.size());
   expect("}");
+  grammar_->spend(2 * std::ssize(found->second));
   return CodeSet(found->second);
 }
 
@@ -147,11 +150,10 @@ std::optional<CodeSet> Cursor::shorthand() {
 }
 
 CodeSet Cursor::bracketed() {
-  constexpr size_t kMaxRanges = 1 << 14;
   const bool is_negated = take("^");
   Ranges ranges;
   while (!take("]")) {
-    if (ranges.size() > kMaxRanges) refuse(fmt::format("a class has over {} ranges", kMaxRanges));
+    grammar_->spend();
     if (const std::optional<CodeSet> set = shorthand()) {
       ranges.insert(ranges.end(), set->ranges().begin(), set->ranges().end());
       continue;

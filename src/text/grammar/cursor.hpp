@@ -3,8 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "text/grammar/code_set.hpp"
-#include "text/grammar/count.hpp"
+#include "text/grammar/grammar.hpp"
 
 namespace turing::grammar {
 
@@ -13,8 +12,8 @@ inline constexpr int kMaxGroupDepth = 100;
 // Reads what regular expressions and GBNF write alike: escapes, classes and counts.
 class Cursor {
  public:
-  // Fails unless `source` is UTF-8.
-  explicit Cursor(std::string_view source);
+  // Fails unless `source` is UTF-8. Its work counts against the grammar's allowance.
+  Cursor(Grammar& grammar, std::string_view source);
 
   std::string_view rest() const { return rest_; }
   void skip(size_t bytes) { rest_.remove_prefix(bytes); }
@@ -37,6 +36,7 @@ class Cursor {
   CodeSet category();
   CodeSet bracketed();
 
+  Grammar* grammar_;
   std::string_view source_;
   std::string_view rest_;
 };

@@ -62,6 +62,7 @@ const Grammar::Facts& Grammar::learn_facts(Language language) {
 }
 
 Language Grammar::after(Language state, std::string_view text) {
+  spend(std::ssize(text) / 8);
   for (size_t index = 0; index < text.size() && state != kNothing; ++index)
     state = after(state, static_cast<uint8_t>(text[index]));
   return state;

@@ -17,7 +17,7 @@ using Items = std::vector<Language>;
 
 class Parser {
  public:
-  Parser(Grammar& grammar, std::string_view source) : grammar_(grammar), cursor_(source) {}
+  Parser(Grammar& grammar, std::string_view source) : grammar_(grammar), cursor_(grammar, source) {}
 
   Language root() {
     for (skip_blanks(); !cursor_.rest().empty();) define();

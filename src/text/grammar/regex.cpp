@@ -25,7 +25,7 @@ using enum Term::Kind;
 
 class Parser {
  public:
-  Parser(Grammar& grammar, std::string_view source) : grammar_(grammar), cursor_(source) {}
+  Parser(Grammar& grammar, std::string_view source) : grammar_(grammar), cursor_(grammar, source) {}
 
   Term whole() {
     Term term = alternatives(0);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -34,6 +36,9 @@ struct ToolChoice {
 };
 
 enum class Effort : uint8_t { kLow, kMedium, kHigh };
+inline constexpr std::array<std::string_view, 3> kEffortWords{"low", "medium", "high"};
+
+constexpr std::string_view word_of(Effort effort) { return kEffortWords[static_cast<size_t>(effort)]; }
 
 // A model that does not think ignores it.
 struct Thinking {
@@ -54,9 +59,19 @@ struct Demands {
 class UnmetDemand : public Error {
  public:
   UnmetDemand(std::string field, const std::string& why)
-      : Error(field + ": " + why), field(std::move(field)) {}
+      : Error(field + ": " + why), field(std::move(field)), why(why) {}
+
+  // For a dialect that left some tools out: `fields` has the request's name for each that it kept.
+  UnmetDemand among(const std::vector<std::string>& fields) const {
+    for (size_t index = 0; index < fields.size(); ++index) {
+      if (field == tool_field(index)) return {fields[index], why};
+    }
+    return *this;
+  }
+  static std::string tool_field(size_t index) { return fmt::format("tools[{}]", index); }
 
   std::string field;
+  std::string why;
 };
 
 }  // namespace turing

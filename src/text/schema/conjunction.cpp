@@ -63,9 +63,10 @@ std::vector<std::string_view> Conjunction::keys() const {
   std::unordered_set<std::string_view> seen;
   for (const auto list : {&Schema::keys, &Schema::required}) {
     for (const Schema* schema : schemas_) {
-      grammar_->spend(std::ssize(schema->*list));
-      std::ranges::copy_if(schema->*list, std::back_inserter(keys),
-                           [&](std::string_view key) { return seen.insert(key).second; });
+      for (const std::string_view key : schema->*list) {
+        grammar_->spend(1 + std::ssize(key) / 32);
+        if (seen.insert(key).second) keys.push_back(key);
+      }
     }
   }
   return keys;

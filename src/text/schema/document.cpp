@@ -33,7 +33,7 @@ std::string percent_decoded(std::string_view text) {
 
 Document::Document(const Json& root) : root_(root) {
   index(root, nullptr);
-  references_stand_alone_ = text_of(root, "$schema").find("/draft-0") != std::string_view::npos;
+  is_before_2019_ = text_of(root, "$schema").find("/draft-0") != std::string_view::npos;
 }
 
 void Document::index(const Json& value, const Json* parent) {

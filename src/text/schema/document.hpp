@@ -19,8 +19,8 @@ class Document {
 
   const Json& root() const { return root_; }
   int size() const { return static_cast<int>(parents_.size()); }
-  // Drafts before 2019 ignore whatever stands beside a `$ref`.
-  bool references_stand_alone() const { return references_stand_alone_; }
+  // By the draft that it names.
+  bool is_before_2019() const { return is_before_2019_; }
 
   // Null when it is not in this document.
   const Json* resolve(const Json& from, std::string_view reference);
@@ -32,7 +32,7 @@ class Document {
   const Json* follow(const Json* value, std::string_view pointer);
 
   const Json& root_;
-  bool references_stand_alone_ = false;
+  bool is_before_2019_ = false;
   std::unordered_map<const Json*, const Json*> parents_;
   std::unordered_map<std::string, const Json*> names_;  // by `$id`, and by "#" and `$anchor`
   std::unordered_set<const Json*> bases_;               // what "#" means below them

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "base/function_ref.hpp"
 #include "text/grammar/regex.hpp"
@@ -58,6 +59,14 @@ Types types_in(const Json& value) {
     types |= known->second;
   }
   return types;
+}
+
+// An enumeration with titles, whose options need not be compared pair by pair.
+bool are_distinct_constants(const Json& options) {
+  std::set<nlohmann::json> seen;
+  return std::ranges::all_of(options, [&](const Json& option) {
+    return option.contains("const") && !option.contains("$ref") && seen.emplace(option["const"]).second;
+  });
 }
 
 class Reader {
@@ -125,7 +134,7 @@ class Reader {
       if (target == nullptr) fail("{} is not in this schema", tokenizer::excerpt(string_in(value)));
       schema.all_of.push_back(schema_of(*target));
     });
-    if (!schema.all_of.empty() && document_.references_stand_alone()) return;
+    if (!schema.all_of.empty() && document_.is_before_2019()) return;  // which ignore what stands beside it
     on("type", [&](const Json& value) { schema.types = types_in(value); });
     read_values();
     read_number();
@@ -192,7 +201,10 @@ class Reader {
       if (value != Json::array()) own_->first_items = schemas_in(value);
     };
     const auto read_others = [&](const Json& value) { own_->other_items = schema_of(value); };
-    on("prefixItems", read_first);
+    on("prefixItems", [&](const Json& value) {
+      // There it exempts nothing from `items`.
+      document_.is_before_2019() ? also({.first_items = schemas_in(value)}) : read_first(value);
+    });
     on("items", [&](const Json& value) {
       if (!value.is_array()) return read_others(value);
       read_first(value);
@@ -229,9 +241,13 @@ class Reader {
     on("allOf",
        [&](const Json& value) { std::ranges::copy(schemas_in(value), std::back_inserter(own_->all_of)); });
     on("anyOf", [&](const Json& value) { own_->any_of = schemas_in(value); });
-    if (rigour_ == Rigour::kSkipNegations)
-      return on("oneOf", [&](const Json& value) { also({.any_of = schemas_in(value)}); });
-    on("oneOf", [&](const Json& value) { own_->one_of = schemas_in(value); });
+    // Loose schemas often say `oneOf` of options that overlap, and mean `anyOf`.
+    on("oneOf", [&](const Json& value) {
+      if (rigour_ != Rigour::kRefuse || are_distinct_constants(value))
+        return also({.any_of = schemas_in(value)});
+      own_->one_of = schemas_in(value);
+    });
+    if (rigour_ == Rigour::kSkipNegations) return;
     on("not", [&](const Json& value) { own_->negated = schema_of(value); });
     on("if", [&](const Json& condition) {
       Schema* holds = schemas_.add({.all_of = {schema_of(condition)}});

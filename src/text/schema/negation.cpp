@@ -59,15 +59,23 @@ class Breaker {
       if (is_there) way.required = {key};
       add(std::move(way));
     };
-    break_count(kObject, &Schema::members);
-    for (const std::string_view key : schema_.required) add_with(key, schemas_.of_types(0), false);
-    // Leaving a key out is way enough, where nothing else wants it there.
+    // Ways multiply from one negation to the next, so where one loses next to nothing, it is the only one:
+    // to leave out a key that nothing else wants, or to write one on whose value the two cannot agree.
     std::vector<std::string_view> keys = context.keys();
-    const std::unordered_set<std::string_view> known(keys.begin(), keys.end()),
-        required(schema_.required.begin(), schema_.required.end());
-    std::ranges::copy_if(schema_.keys, std::back_inserter(keys), [&](std::string_view key) {
-      return !known.contains(key) && !required.contains(key);
-    });
+    const std::unordered_set<std::string_view> known(keys.begin(), keys.end());
+    for (const std::string_view key : schema_.required) {
+      if (!known.contains(key)) return add_with(key, schemas_.of_types(0), false);
+    }
+    for (const std::string_view key : schema_.required) add_with(key, schemas_.of_types(0), false);
+    for (const std::string_view key : schema_.keys) {
+      if (!known.contains(key)) {
+        keys.push_back(key);
+      } else if (const Conjunction own = context.property(key);
+                 own.possible_types() != 0 && own.with(schema_.properties.at(key)).possible_types() == 0) {
+        return add_with(key, schemas_.negation_of(schema_.properties.at(key)), true);
+      }
+    }
+    break_count(kObject, &Schema::members);
     for (const std::string_view key : keys) {
       for (const Schema* value : schema_.applying_to(key, grammar_))
         add_with(key, schemas_.negation_of(value), true);

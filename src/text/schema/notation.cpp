@@ -19,10 +19,16 @@ constexpr std::string_view kGap = R"((?: |\n[ \t]{0,64})?)";
 // Here a value that need not nest stops doing so, well before a parser would refuse it.
 constexpr int kMaxDepth = kMaxJsonDepth / 2;
 
+template <class Container>
+Container smallest(Container shape) {
+  shape.count.most = shape.count.least;
+  return shape;
+}
+
 }  // namespace
 
 Language bare_keys(Grammar& grammar, Language keys) {
-  return grammar.both(keys, matching(grammar, R"([\w.$-]{1,64})"));
+  return grammar.both(keys, matching(grammar, R"([^\s:{}[\],<>"][^\x00-\x1F:{}[\],<>"]{0,62})"));
 }
 
 Notation::Notation(Grammar& grammar, Shapes shapes, NotationOptions options)
@@ -48,8 +54,10 @@ Language Notation::value_but_strings(ShapeId id, int depth) {
   const Shape& own = shapes_[id];
   if (depth == kMaxDepth && (own.scalars != kNothing || !own.strings.empty())) return own.scalars;
   std::vector<Language> options{own.scalars};
-  for (const ArrayShape& shape : own.arrays) options.push_back(array(shape, depth + 1));
-  for (const ObjectShape& shape : own.objects) options.push_back(object(shape, depth + 1));
+  for (const ArrayShape& shape : own.arrays)
+    options.push_back(array(depth < kMaxDepth ? shape : smallest(shape), depth + 1));
+  for (const ObjectShape& shape : own.objects)
+    options.push_back(object(depth < kMaxDepth ? shape : smallest(shape), depth + 1));
   return grammar_.either(std::move(options));
 }
 
@@ -65,13 +73,10 @@ Language Notation::string(const StringShape& shape) {
       {quote, is_free ? grammar_.repeat(character_, shape.length) : grammar_.escaped(text), quote});
 }
 
-Language Notation::key(Language keys, bool is_named) {
-  const Language quote = grammar_.literal(options_.raw_quote.empty() ? "\"" : options_.raw_quote);
-  if (options_.raw_quote.empty()) return grammar_.sequence({quote, grammar_.escaped(keys), quote});
-  if (!is_named) keys = bare_keys(grammar_, keys);
-  const Language needs_quotes = grammar_.containing(matching(grammar_, R"([:{}\[\], ])"));
-  return grammar_.either({grammar_.both(keys, grammar_.complement(grammar_.optional(needs_quotes))),
-                          grammar_.sequence({quote, keys, quote})});
+Language Notation::key(Language keys) {
+  if (!options_.raw_quote.empty()) return grammar_.either({bare_keys(grammar_, keys), string({keys})});
+  const Language quote = grammar_.literal("\"");
+  return grammar_.sequence({quote, grammar_.escaped(keys), quote});
 }
 
 Language Notation::enclosed(std::string_view open, Language inner, std::string_view close) {
@@ -85,6 +90,7 @@ Language Notation::array(const ArrayShape& shape, int depth) {
     return enclosed("[", arrangements(grammar_, std::move(set)), "]");
   }
   std::vector<ShapeId> first = shape.first;
+  first.resize(std::min<size_t>(first.size(), shape.count.most));
   if (first.empty() && shape.count.most > 0) first.push_back(shape.others);
   Language items = grammar_.repeat(grammar_.sequence({comma_, value(shape.others, depth)}),
                                    shape.count.after(static_cast<int>(first.size())));
@@ -107,8 +113,8 @@ Language Notation::members(const ObjectShape& object, Language separator,
 
 Language Notation::object(const ObjectShape& shape, int depth) {
   const Language colon = grammar_.sequence({grammar_.literal(":"), grammar_.optional(grammar_.literal(" "))});
-  const auto member = [&](Language keys, bool is_named, ShapeId id) {
-    return grammar_.sequence({key(keys, is_named), colon, value(id, depth)});
+  const auto member = [&](Language keys, bool /*is_named*/, ShapeId id) {
+    return grammar_.sequence({key(keys), colon, value(id, depth)});
   };
   return enclosed("{", members(shape, comma_, member), "}");
 }

@@ -31,7 +31,7 @@ class Notation : public std::enable_shared_from_this<Notation> {
 
  private:
   Language string(const StringShape& shape);
-  Language key(Language keys, bool is_named);
+  Language key(Language keys);
   Language array(const ArrayShape& shape, int depth);
   Language object(const ObjectShape& shape, int depth);
   Language enclosed(std::string_view open, Language inner, std::string_view close);
@@ -45,7 +45,7 @@ class Notation : public std::enable_shared_from_this<Notation> {
   Language comma_;
 };
 
-// For keys that a model makes up, where nothing could escape them.
+// Those of the keys that can be written where nothing could escape them.
 Language bare_keys(Grammar& grammar, Language keys);
 
 }  // namespace turing::schema

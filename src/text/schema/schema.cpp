@@ -13,7 +13,7 @@ long double number_of(const Json& number) {
 std::vector<const Schema*> Schema::applying_to(std::string_view key, Grammar& grammar) const {
   std::vector<const Schema*> found;
   if (const auto named = properties.find(key); named != properties.end()) found.push_back(named->second);
-  grammar.spend(1 + std::ssize(patterns));
+  grammar.spend(1 + std::ssize(patterns) + std::ssize(key) / 32);
   for (const Pattern& pattern : patterns) {
     if (grammar.holds(pattern.keys, key)) found.push_back(pattern.values);
   }

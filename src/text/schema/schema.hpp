@@ -27,8 +27,8 @@ inline constexpr Types kNumber = kInteger | kFraction, kAnyType = 255;
 // What to do with a keyword that is invalid or cannot be enforced.
 enum class Rigour : uint8_t {
   kRefuse,
-  kSkip,
-  kSkipNegations,  // and those too: `not` and `if`, and that a `oneOf` may not hold twice
+  kSkip,           // and `oneOf` is read as `anyOf`
+  kSkipNegations,  // and `not` and `if` are skipped too
 };
 
 // One schema, with every draft's keywords reduced to these. As in JSON Schema, a rule for one type says

@@ -55,7 +55,9 @@ class Shaper {
     if (!shapes[kRootShape].empty()) return shapes;
     if (!first_negation_.empty())
       fail("{} cannot be enforced: no value was found that satisfies it", first_negation_);
-    fail("no JSON {} satisfies the schema", root_types == kObject ? "object" : "value");
+    fail("no JSON {} satisfies the schema{}",
+         root_types == kObject && first_empty_ == &document_.root() ? "object" : "value",
+         first_empty_ != nullptr ? " at " + document_.path_of(*first_empty_) : "");
   }
 
  private:
@@ -85,7 +87,13 @@ class Shaper {
       if ((types & kObject) != 0) shape.objects.push_back(object_of(chosen));
     });
     shape.scalars = grammar_.either(std::move(scalars));
-    return shape;
+    const Schema* own = conjunction.schemas().empty() ? nullptr : conjunction.schemas().front();
+    if (!shape.empty() || own == nullptr || own->source == nullptr) return shape;
+    if (first_empty_ == nullptr) first_empty_ = own->source;
+    // A part that contradicts itself is a slip, and must not cost a loose tool its argument.
+    const bool is_slip =
+        rigour_ != Rigour::kRefuse && Conjunction(grammar_).add(own).schemas() == conjunction.schemas();
+    return is_slip ? shape_of(Conjunction(grammar_)) : shape;
   }
 
   // Calls `take` for each way to settle all `any_of`, `one_of` and `negated`.
@@ -282,6 +290,7 @@ class Shaper {
   std::string_view last_choice_;
   const Json* last_chooser_ = nullptr;
   std::string first_negation_;
+  const Json* first_empty_ = nullptr;
 };
 
 }  // namespace

@@ -53,8 +53,9 @@ struct Shape {
   std::vector<ArrayShape> arrays;
   std::vector<ObjectShape> objects;
 
-  bool only_strings() const { return scalars == Language::kNothing && arrays.empty() && objects.empty(); }
-  bool empty() const { return only_strings() && strings.empty(); }
+  bool empty() const {
+    return scalars == Language::kNothing && strings.empty() && arrays.empty() && objects.empty();
+  }
 };
 
 using Shapes = std::vector<Shape>;

@@ -114,3 +114,45 @@ def test_a_hopeless_schema_leaves_any_object(bind, hopeless):
 def test_a_thought_is_free_and_text_is_not_a_call(bind):
     texts = ["<think>No <tool_call> tag.</think>Nine.", "<think>Unfinished", "Use <tool_call> so."]
     assert bind(template=SIGNS[0], tools=TOOLS, texts=texts)["accepts"] == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("loose", "value"),
+    [
+        ({"oneOf": [{"type": "string"}, {"enum": ["auto"]}]}, "auto"),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, 1),
+        ({"type": "array", "enum": ["a", "b"]}, ["a"]),
+    ],
+)
+def test_a_slip_costs_no_argument(bind, loose, value):
+    assert accepted(bind, {"properties": {"x": loose}}, {"x": value}, {"y": value}) == [1, 0]
+
+
+def test_the_most_tools_are_all_served(bind):
+    costly = {"properties": {"x": {"type": "string", "pattern": "^(ab)+$", "minLength": 10**9}}}
+    tools = [tool(f"f{n or ''}", costly) for n in reversed(range(1024))]
+    assert bind(template="", tools=tools, texts=[hermes({"x": 1})])["accepts"] == [1]
+
+
+def test_a_strict_tool_whose_tags_could_be_misread_is_refused(bind):
+    options = [{"properties": {"v": {"type": kind}}, "required": ["v"]} for kind in ("string", "integer")]
+    tools = [tool("f", {"anyOf": options}, strict=True)]
+    assert "cannot express" in bind(template=SIGNS[1], tools=tools)["error"]
+    assert "error" not in bind(template=SIGNS[0], tools=tools)
+
+
+def test_text_may_start_as_a_bare_call_does(bind):
+    texts = ['{"name": "Bob"}', '{"name": "get", "parameters": {}}', '{"name": "get", "parameters": 1}']
+    assert bind(template=SIGNS[3], tools=TOOLS, texts=texts)["accepts"] == [1, 1, 0]
+
+
+def test_gemma_writes_any_key(bind):
+    keys = ["src/a.py", "New York", '<|"|>a:b<|"|>', "a:b"]
+    texts = [f"<|tool_call>call:set.values{{{key}:1}}<tool_call|>" for key in keys]
+    assert bind(template=SIGNS[10], tools=TOOLS, texts=texts)["accepts"] == [1, 1, 1, 0]
+
+
+def test_an_answer_after_a_thought_cannot_start_with_space(bind):
+    assert "white space" in bind(template="</think>", regex=" yes")["error"]
+    texts = ["<think>a</think>\n\nno", " yes"]
+    assert bind(template="</think>", regex=" yes|no", texts=texts)["accepts"] == [1, 0]

@@ -153,12 +153,26 @@ def test_free_values_do_not_nest_without_end(bind):
         True,
         False,
     ]
+    chain = {"type": "object", "properties": {"c": {"$ref": "#"}}}
+    texts = ['{"c": ' * depth + "{}" + "}" * depth for depth in (64, 65)]
+    assert bind(schema=chain, texts=texts)["accepts"] == [True, False]
 
 
 def test_a_union_of_many_tagged_objects(bind):
     options = [{"properties": {"kind": {"const": f"k{n}"}, f"f{n}": {"type": "integer"}}} for n in range(100)]
     schema = {"type": "object", "required": ["kind"], "oneOf": options}
     check(bind, schema, [{"kind": "k7", "f7": 1}, {"kind": "k7", "f7": ""}, {"kind": "k100"}])
+
+
+def test_large_unions_without_a_required_tag(bind):
+    def fields(n):
+        return {f"a{n}": {"type": "integer"}, f"b{n}": {"type": "string"}}
+
+    by_key = [{"type": "object", "properties": fields(n), "required": [f"a{n}"]} for n in range(30)]
+    check(bind, {"oneOf": by_key}, [{"a7": 1, "b7": ""}, {"a7": 1, "a8": 1}])
+    by_default = [{"type": "object", "properties": {"kind": {"const": n}} | fields(n)} for n in range(30)]
+    check(bind, {"oneOf": by_default}, [{"kind": 7, "b7": ""}, {"b7": ""}])
+    check(bind, {"oneOf": [{"const": f"c{n}", "title": "C"} for n in range(3000)]}, ["c2999", "c"])
 
 
 def test_a_set_of_listed_values(bind):
@@ -218,6 +232,10 @@ def inside(schema):
             "'anyOf'",
         ),
         ({"type": "string", "pattern": "^(ab)+$", "minLength": 10**9}, "too complex"),
+        (
+            inside({"format": "time", "type": "string", "maxLength": 8}) | {"required": ["x"]},
+            "at #/properties/x",
+        ),
         ([], "must be an object"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
