@@ -1,0 +1,22 @@
+# The executable NAME_fuzz. `scripts/fuzz` links it with libFuzzer; in any other build it replays files.
+if(TURING_SANITIZE MATCHES fuzzer)
+  add_library(turing_fuzz_main OBJECT libfuzzer.cpp)
+  target_link_options(turing_fuzz_main PUBLIC -fsanitize=fuzzer)
+else()
+  add_library(turing_fuzz_main OBJECT replay.cpp)
+endif()
+target_include_directories(turing_fuzz_main PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(turing_fuzz_main PUBLIC -O0)
+target_link_libraries(turing_fuzz_main PUBLIC turing_base)
+
+function(turing_fuzzer name)
+  add_executable(${name}_fuzz ${name}_fuzz.cpp)
+  target_link_libraries(${name}_fuzz PRIVATE turing_fuzz_main ${ARGN})
+endfunction()
+
+turing_fuzzer(gguf turing_models)
+turing_fuzzer(safetensors turing_models)
+turing_fuzzer(tokenizer turing_tokenizer)
+turing_fuzzer(vocabulary turing_tokenizer)
+turing_fuzzer(jinja turing_jinja)
+turing_fuzzer(binding turing_binding)

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compute/reference/reference_backend.hpp"
+#include "formats/checkpoint.hpp"
+#include "models/logits.hpp"
+
+namespace turing::fuzz {
+
+// Whatever opens and loads must also run.
+inline void run_model(const std::filesystem::path& path) {
+  const auto checkpoint = open_checkpoint(path);
+  checkpoint->describe();
+  const auto backend = make_reference_backend();
+  run_prompts(*load_model(*checkpoint, *backend), *backend, {{0, 0}}, 2);
+}
+
+}  // namespace turing::fuzz

@@ -1,0 +1,301 @@
+"""Small, sound inputs for the fuzzers to start from. `seeds.py FUZZER FOLDER` writes one fuzzer's."""
+
+import base64
+import json
+import math
+import struct
+import sys
+from pathlib import Path
+
+TESTS = Path(__file__).resolve().parent.parent
+TEXT = "<s> Héllo low  owl 123, 你好🙂ﬁ\n[SEP]</s>"
+WIDTH = 32
+
+
+def parts(*pieces):
+    """Joins what `take_part` takes apart."""
+
+    def as_bytes(piece):
+        if isinstance(piece, bytes):
+            return piece
+        return (piece if isinstance(piece, str) else json.dumps(piece, ensure_ascii=False)).encode()
+
+    return b"\n====\n".join(map(as_bytes, pieces))
+
+
+def gguf_value(value):
+    """Its type's number, and its bytes."""
+    if isinstance(value, list):
+        items = [gguf_value(item) for item in value]
+        return 9, struct.pack("<IQ", items[0][0], len(items)) + b"".join(data for _, data in items)
+    if isinstance(value, str):
+        return 8, struct.pack("<Q", len(value.encode())) + value.encode()
+    number, code = {bool: (7, "?"), int: (5, "<i"), float: (6, "<f")}[type(value)]
+    return number, struct.pack(code, value)
+
+
+def gguf_file(fields, shapes=()):
+    """Vectors are F32 and matrices Q4_0."""
+    header, data = b"GGUF" + struct.pack("<IQQ", 3, len(shapes), len(fields)), b""
+    for key, value in fields.items():
+        number, content = gguf_value(value)
+        header += gguf_value(key)[1] + struct.pack("<I", number) + content
+    for name, shape in dict(shapes).items():
+        is_matrix = len(shape) == 2
+        header += gguf_value(name)[1] + struct.pack(f"<I{len(shape)}Q", len(shape), *reversed(shape))
+        header += struct.pack("<IQ", 2 if is_matrix else 0, len(data))
+        data += b"\x2c" * (math.prod(shape) // 32 * 18) if is_matrix else struct.pack("<f", 1) * shape[0]
+        data += bytes(-len(data) % 32)
+    return header + bytes(-len(header) % 32) + data
+
+
+def gguf():
+    shapes = {"token_embd": [4, WIDTH], "output_norm": [WIDTH]}
+    shapes |= {f"blk.0.{name}": [WIDTH] for name in ["attn_norm", "ffn_norm"]}
+    shapes |= {f"blk.0.{name}": [8, WIDTH] for name in ["attn_k", "attn_v"]}
+    for name in ["attn_q", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]:
+        shapes[f"blk.0.{name}"] = [WIDTH, WIDTH]
+    settings = {
+        "context_length": 64,
+        "block_count": 1,
+        "embedding_length": WIDTH,
+        "feed_forward_length": WIDTH,
+        "attention.head_count": 4,
+        "attention.head_count_kv": 1,
+        "attention.key_length": 8,
+        "attention.layer_norm_rms_epsilon": 1e-5,
+        "rope.freq_base": 1e4,
+    }
+    yarn = {
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": 4.0,
+        "rope.scaling.original_context_length": 16,
+    }
+    for family, more_settings, more_shapes in [
+        ("llama", {"attention.sliding_window": 3}, {"rope_freqs": [4], "output": [4, WIDTH]}),
+        ("qwen3", yarn, {"blk.0.attn_q_norm": [8], "blk.0.attn_k_norm": [8]}),
+    ]:
+        fields = {"general.architecture": family, "general.alignment": 32, "general.sampling.top_k": 40}
+        fields |= {"tokenizer.ggml.tokens": list("abcd"), "tokenizer.ggml.eos_token_id": 3}
+        fields |= {f"{family}.{key}": value for key, value in (settings | more_settings).items()}
+        yield gguf_file(fields, {f"{name}.weight": shape for name, shape in (shapes | more_shapes).items()})
+
+
+def safetensors_header(shapes):
+    header, end = {"__metadata__": {"format": "pt"}}, 0
+    for name, shape in shapes.items():
+        begin, end = end, end + 2 * math.prod(shape)
+        header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [begin, end]}
+    return header, end
+
+
+def safetensors():
+    generation = {"do_sample": True, "temperature": 0.6, "top_k": 20, "eos_token_id": [2, 3]}
+    config = {
+        "model_type": "llama",
+        "vocab_size": 4,
+        "hidden_size": 8,
+        "intermediate_size": 8,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 64,
+        "rms_norm_eps": 1e-5,
+        "tie_word_embeddings": True,
+    }
+    shapes = {"embed_tokens": [4, 8], "norm": [8]}
+    shapes |= {f"layers.0.{name}_layernorm": [8] for name in ["input", "post_attention"]}
+    shapes |= {f"layers.0.self_attn.{name}_proj": [8, 8] for name in "qkvo"}
+    shapes |= {f"layers.0.mlp.{name}_proj": [8, 8] for name in ["gate", "up", "down"]}
+    shapes = {f"model.{name}.weight": shape for name, shape in shapes.items()}
+    header, size = safetensors_header(shapes)
+    scaling = {"factor": 4.0, "original_max_position_embeddings": 16}
+    llama3 = scaling | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    yield parts(config | {"rope_scaling": llama3}, generation, "", header)
+    index = {"weight_map": dict.fromkeys(shapes, "shard")}
+    yield parts(config | {"rope_scaling": scaling | {"type": "yarn"}}, "", index, header)
+    whole = struct.pack("<Q", len(parts(header))) + parts(header) + bytes(size)
+    yield parts(config | {"model_type": "mistral", "sliding_window": 3}, "", "", whole)
+
+    config = {"model_type": "gpt2", "vocab_size": 4, "n_positions": 4, "n_embd": 8, "n_layer": 1, "n_head": 2}
+    modules = {"attn.c_attn": [8, 24], "attn.c_proj": [8, 8], "mlp.c_fc": [8, 32], "mlp.c_proj": [32, 8]}
+    modules = {f"h.0.{name}": shape for name, shape in (modules | {"ln_1": [8], "ln_2": [8]}).items()}
+    shapes = {"wte.weight": [4, 8], "wpe.weight": [4, 8]}
+    for name, shape in (modules | {"ln_f": [8]}).items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    yield parts(config | {"layer_norm_epsilon": 1e-5}, "", "", safetensors_header(shapes)[0])
+
+
+PIECES = ["<unk>", "<s>", "</s>", "[SEP]", "l", "o", "w", "ow", "low", "▁", "Ġ", "##l", "é"]
+MERGES = ["o w", "l ow"]
+PRINTABLE_BYTES = [*range(33, 127), *range(161, 173), *range(174, 256)]
+BYTE_ALPHABET = [chr(code) for code in [*PRINTABLE_BYTES, *range(256, 512 - len(PRINTABLE_BYTES))]]
+BYTE_PIECES = list(dict.fromkeys(PIECES + BYTE_ALPHABET))
+
+
+def character_map():
+    """SentencePiece's double-array trie, with the one rule that "H" becomes "w"."""
+    units = [0] * 256
+    units[ord("H")] = ord("H") | 1 << 8 | 1 << 10
+    units[ord("H") ^ 1] = 1 << 31
+    return struct.pack("<257I", 4 * len(units), *units) + b"w\0"
+
+
+def tokenizer():
+    def step(kind, **settings):
+        return {"type": kind, **settings}
+
+    def ids(pieces):
+        return {piece: number for number, piece in enumerate(pieces)}
+
+    def file(model, normalizers, pre_tokenizers, processor, decoders):
+        return {
+            "model": model,
+            "added_tokens": [
+                {"id": 1, "content": "<s>", "special": True, "rstrip": True},
+                {"id": 8, "content": "low", "single_word": True, "lstrip": True, "normalized": True},
+            ],
+            "normalizer": step("Sequence", normalizers=normalizers),
+            "pre_tokenizer": step("Sequence", pretokenizers=pre_tokenizers),
+            "post_processor": processor,
+            "decoder": step("Sequence", decoders=decoders),
+        }
+
+    bos, text = {"SpecialToken": {"id": "<s>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}
+    framing = step(
+        "TemplateProcessing",
+        single=[bos, text],
+        pair=[bos, text, bos, {"Sequence": {"id": "B", "type_id": 1}}],
+        special_tokens={"<s>": {"id": "<s>", "ids": [1]}},
+    )
+    marks = {"cls": ["<s>", 1], "sep": ["[SEP]", 3]}
+    metaspace = step("Metaspace", replacement="▁", prepend_scheme="first")
+    split = step("Split", pattern={"Regex": r"(?i:'s)| ?\p{L}+|\s+(?!\S)"}, behavior="MergedWithNext")
+    files = [
+        file(
+            step("BPE", vocab=ids(BYTE_PIECES), merges=MERGES, ignore_merges=True),
+            [step("NFC")],
+            [split, step("Digits", individual_digits=True), step("ByteLevel")],
+            step("RobertaProcessing", **marks),
+            [step("ByteLevel")],
+        ),
+        file(
+            step("BPE", vocab=ids(PIECES), merges=[["o", "w"]], unk_token="<unk>", fuse_unk=True),
+            [step("Prepend", prepend="▁"), step("Replace", pattern={"String": " "}, content="▁")],
+            [step("Punctuation", behavior="Contiguous")],
+            framing,
+            [
+                step("Replace", pattern={"String": "▁"}, content=" "),
+                step("ByteFallback"),
+                step("Strip", content=" ", start=1, stop=0),
+            ],
+        ),
+        file(
+            step("WordPiece", vocab=ids(PIECES), unk_token="<unk>", continuing_subword_prefix="##"),
+            [step("BertNormalizer"), step("NFKD"), step("Lowercase")],
+            [step("BertPreTokenizer")],
+            step("BertProcessing", **marks),
+            [step("WordPiece", prefix="##")],
+        ),
+        file(
+            step("Unigram", unk_id=0, vocab=[[piece, -1.5] for piece in PIECES]),
+            [
+                step("Precompiled", precompiled_charsmap=base64.b64encode(character_map()).decode()),
+                step("Strip"),
+            ],
+            [step("WhitespaceSplit"), metaspace],
+            framing,
+            [metaspace],
+        ),
+    ]
+    special = {"bos_token": "<s>", "eos_token": {"content": "</s>"}}
+    config = special | {"add_bos_token": True, "chat_template": [{"name": "default", "template": "a"}]}
+    config["added_tokens_decoder"] = {"2": {"content": "</s>", "special": True}}
+    for content in files:
+        yield parts(TEXT, content, config)
+    yield parts(TEXT, files[1], "", special)
+
+
+def vocabulary():
+    for model, pieces, more in [
+        ("gpt2", BYTE_PIECES, {"pre": "llama-bpe", "merges": MERGES}),
+        ("llama", PIECES, {"add_space_prefix": True, "add_eos_token": True}),
+        ("llama", PIECES + [f"<0x{byte:02X}>" for byte in range(256)], {}),
+        ("bert", PIECES, {"seperator_token_id": 3, "cls_token_id": 1}),
+        ("t5", PIECES, {"precompiled_charsmap": list(character_map()), "add_space_prefix": True}),
+    ]:
+        fields = {
+            "model": model,
+            "tokens": pieces,
+            "bos_token_id": 1,
+            "eos_token_id": 2,
+            "unknown_token_id": 0,
+        }
+        fields["token_type"] = [2, 3, 3, 4] + [6 if piece.startswith("<0x") else 1 for piece in pieces[4:]]
+        fields["scores"] = [-float(rank) for rank in range(len(pieces))]
+        yield parts(
+            TEXT, gguf_file({f"tokenizer.ggml.{key}": value for key, value in (fields | more).items()})
+        )
+
+
+VARIABLES = {
+    "people": [{"name": name, "age": 30, "tags": list(name)} for name in ["Zoë", "ann", "Bo"]],
+    "schema": {"type": "a/b", "items": {"z": 1.5, "a": None}, "update": 1},
+}
+
+
+def jinja():
+    for line in (TESTS / "text/jinja/snippets.txt").read_text().split("\n"):
+        if line and not line.startswith(("#", "! ")):
+            needed = [f"{{% set {name} = {value} %}}" for name, value in VARIABLES.items() if name in line]
+            yield "".join([*needed, line]).translate(str.maketrans("␤␍␉", "\n\r\t")).encode()
+
+
+SCHEMAS = [
+    {
+        "type": "object",
+        "properties": {
+            "a": {"type": "string", "pattern": r"^\w{2}-\d+$"},
+            "b": {"enum": [1.5, "é", None, [{}]]},
+        },
+        "patternProperties": {"^x": {"type": "boolean"}},
+        "additionalProperties": False,
+        "required": ["a"],
+    },
+    {"type": "object", "propertyNames": {"maxLength": 3}, "minProperties": 1, "maxProperties": 4},
+    {"type": "object", "properties": {"a": {}, "b": {}}, "dependentRequired": {"a": ["b"]}},
+    {"type": "array", "prefixItems": [{"const": 1}], "items": {"type": "null"}, "minItems": 1, "maxItems": 3},
+    {"type": ["integer", "string"], "minimum": -12, "exclusiveMaximum": 1e3, "multipleOf": 5, "minLength": 2},
+    {"type": "number", "exclusiveMinimum": 0.25, "maximum": 7.125},
+    {"anyOf": [{"type": "string", "format": name} for name in ["date-time", "uuid", "email", "ipv6"]]},
+    {"oneOf": [{"type": "integer"}, {"allOf": [{"type": "string"}, {"not": {"enum": ["a"]}}]}]},
+    {"if": {"type": "string"}, "then": {"maxLength": 2}, "else": {"type": "boolean"}},
+    {"$ref": "#/$defs/tree", "$defs": {"tree": {"type": "array", "items": {"$ref": "#/$defs/tree"}}}},
+]
+GRAMMAR = r"""root ::= sum ("\n" sum){0,2}  # lines
+sum ::= term ([-+] term)*
+term ::= [^\x00-/:-\u00ff]+ | "(" sum ")" | "é"? .
+"""
+
+
+def binding():
+    for schema in SCHEMAS:
+        yield parts("schema", schema)
+    for signs in ["<tool_call>", "<tool_call> <parameter=", "[TOOL_CALLS] [ARGS]", '<|tool_call> <|"|>']:
+        yield parts("tools", SCHEMAS[0], signs)
+    yield parts("regex", r"^(?!x)(\d{2,3}|[^\w\u{e9}-])+\p{L}$")
+    yield parts("regex", r"(?:a|b.*?)\x41{,4}[\s\S]?")
+    yield parts("grammar", GRAMMAR)
+
+
+FUZZERS = {seeds.__name__: seeds for seeds in [gguf, safetensors, tokenizer, vocabulary, jinja, binding]}
+
+
+def write_seeds(fuzzer, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(FUZZERS[fuzzer]()):
+        (folder / f"seed-{number}").write_bytes(seed)
+
+
+if __name__ == "__main__":
+    write_seeds(sys.argv[1], Path(sys.argv[2]))
