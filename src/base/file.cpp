@@ -4,10 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 
 #include "base/error.hpp"
+#include "base/platform.hpp"
 
 namespace turing {
 
@@ -21,13 +23,29 @@ File::File(std::filesystem::path path)
     fail("{} is not a regular file", path_.string());
   }
   size_ = status.st_size;
+  modified_ = modification_time(status);
+}
+
+File::File(const File& whole, uint64_t offset, uint64_t size, const std::string& name)
+    : path_(whole.path_.string() + "/" + name),
+      descriptor_(fcntl(whole.descriptor_, F_DUPFD_CLOEXEC, 0)),
+      start_(whole.start_ + offset),
+      size_(size) {
+  if (descriptor_ < 0) fail("cannot open {}: {}", path_.string(), std::strerror(errno));
 }
 
 File::~File() { close(descriptor_); }
 
+bool File::has_changed() const {
+  struct stat status {};
+  return fstat(descriptor_, &status) != 0 || static_cast<uint64_t>(status.st_size) != size_ ||
+         modification_time(status) != modified_;
+}
+
 void File::read(uint64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
-    const ssize_t count = pread(descriptor_, out.data(), out.size(), static_cast<off_t>(offset));
+    const size_t wanted = std::min<uint64_t>(out.size(), size_ - std::min(offset, size_));
+    const ssize_t count = pread(descriptor_, out.data(), wanted, static_cast<off_t>(start_ + offset));
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("cannot read {}: {}", path_.string(), std::strerror(errno));
     if (count == 0) fail("{} is truncated: it ends before byte {}", path_.string(), offset + out.size());
@@ -41,13 +59,16 @@ bool is_present(const std::filesystem::path& path) {
   return exists(symlink_status(path, absent));
 }
 
-std::string read_file(const std::filesystem::path& path, uint64_t max_bytes) {
-  const File file(path);
+std::string read_file(const File& file, uint64_t max_bytes) {
   if (file.size() > max_bytes)
-    fail("{} has {} bytes; the limit is {}", path.string(), file.size(), max_bytes);
+    fail("{} has {} bytes; the limit is {}", file.path().string(), file.size(), max_bytes);
   std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
   return text;
+}
+
+std::string read_file(const std::filesystem::path& path, uint64_t max_bytes) {
+  return read_file(File(path), max_bytes);
 }
 
 }  // namespace turing

@@ -1,5 +1,6 @@
 #include "base/platform.hpp"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -8,6 +9,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -133,6 +135,25 @@ int64_t available_memory() {
 
 int64_t resident_memory() { return number_after("/proc/self/status", "VmRSS:").value_or(0) * 1024; }
 int64_t peak_resident_memory() { return number_after("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
+
+int64_t modification_time(const struct stat& status) {
+  return static_cast<int64_t>(uint64_t{1'000'000'000} * status.st_mtim.tv_sec + status.st_mtim.tv_nsec);
+}
+
+void prefer_huge_pages(void* mapping, size_t bytes) { madvise(mapping, bytes, MADV_HUGEPAGE); }
+
+// A fault in a mapping is the one way to have a file cached in huge pages, which takes a thirtieth of the
+// processor time that small ones do. Where that cannot be had, the advice reads what the faults left.
+void read_into_cache(int descriptor, uint64_t offset, size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  void* mapping = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, descriptor, static_cast<off_t>(offset));
+  if (mapping == MAP_FAILED) return;
+  prefer_huge_pages(mapping, bytes);
+  for (size_t page = 0; page < bytes; page += kHugePage)
+    madvise(static_cast<std::byte*>(mapping) + page, 1, MADV_POPULATE_READ);  // unlike a load, never a signal
+  munmap(mapping, bytes);
+  posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
+}
 
 VirtualMemory::VirtualMemory(size_t bytes, Pages pages) {
   if (bytes == 0) return;

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <string>
 
+struct stat;
+
 // Everything that only Linux offers in this form.
 namespace turing {
 
@@ -32,6 +34,13 @@ extern const short kPollPeerClosed;
 int64_t available_memory();
 int64_t resident_memory();
 int64_t peak_resident_memory();
+
+// In nanoseconds.
+int64_t modification_time(const struct stat& status);
+// Has a mapped file read, cached and mapped in huge pages, where its file system can.
+void prefer_huge_pages(void* mapping, size_t bytes);
+// Starts reading part of a file into the cache, and may wait for it. `offset` is a multiple of 2 MiB.
+void read_into_cache(int descriptor, uint64_t offset, size_t bytes);
 
 // Zeroed, page-aligned memory that costs nothing until it is written.
 class VirtualMemory {

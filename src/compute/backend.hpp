@@ -36,6 +36,9 @@ class Backend {
   // Loading. Memory that is allocated and never written costs the host nothing.
   virtual std::unique_ptr<Buffer> allocate(size_t floats) = 0;
   virtual std::unique_ptr<Matrix> load(const MatrixSource& source) = 0;
+  // Lets `load` leave a matrix unread until the first operation that needs it, which then waits for it and
+  // throws what `load` would have. A first step can so begin while its later layers are still on the disk.
+  virtual void defer_loading() {}
   virtual std::unique_ptr<KvPages> allocate_pages(KvShape shape) = 0;
   // Sizes the back end's own scratch: after all loading, before the first step.
   virtual void reserve(const StepLimits& limits) = 0;

@@ -35,6 +35,7 @@ struct CheckpointContents {
   GenerationSettings generation;
   std::optional<Readout> readout;
   std::optional<Metadata> gguf_metadata;
+  NamedFiles text_files;
 };
 
 // A model's settings and tensors under one set of names, whichever format holds them.
@@ -47,8 +48,10 @@ class Checkpoint {
   GenerationSettings generation_settings() const { return contents_.generation; }
   // Absent for a model that generates.
   const std::optional<Readout>& readout() const { return contents_.readout; }
-  // Null for a Hugging Face folder, whose vocabulary is in files of its own.
+  // Null unless the vocabulary is GGUF's.
   const Metadata* gguf_metadata() const;
+  // The tokenizer's files that a .tgate holds; empty for other formats.
+  const NamedFiles& text_files() const { return contents_.text_files; }
 
   const Settings& settings() const { return contents_.settings; }
   const std::map<std::string, Tensor, std::less<>>& tensors() const { return contents_.tensors; }
@@ -63,8 +66,8 @@ class Checkpoint {
   const QuantMix* mix_;
 };
 
-// Opens a GGUF file or a Hugging Face folder. With a `quant` such as "Q4_K_M", matrices are quantised
-// as they are read.
+// Opens a GGUF file, a .tgate or a Hugging Face folder. With a `quant` such as "Q4_K_M", matrices are
+// quantised as they are read.
 std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, std::string_view quant = "");
 
 }  // namespace turing

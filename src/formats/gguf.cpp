@@ -135,7 +135,7 @@ uint32_t read_version(HeaderReader& reader, const File& file) {
   const std::string path = file.path().string();
   refuse_lfs_pointer(file);
   if (file.size() < sizeof kMagic || reader.number<uint32_t>() != kMagic)
-    fail("{} is not a GGUF file; for a Hugging Face model, name its folder", path);
+    fail("{} is not a GGUF file or a .tgate; for a Hugging Face model, name its folder", path);
   const auto version = reader.number<uint32_t>();
   if (version == 2 << 24 || version == 3 << 24) fail("{} is big-endian, which is not supported", path);
   if (version != 2 && version != 3) fail("{} has GGUF version {}; 2 and 3 are supported", path, version);
@@ -222,6 +222,24 @@ void add_other_parts(Gguf& gguf, const std::string& first_path, int64_t count) {
 }
 
 }  // namespace
+
+std::string copy_gguf_fields(const File& file) {
+  HeaderReader reader(file);
+  read_version(reader, file);
+  const uint64_t tensor_count_at = reader.position();
+  reader.number<uint64_t>();
+  read_fields(reader, reader.number<uint64_t>());
+  std::string bytes(reader.position(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes.replace(tensor_count_at, sizeof(uint64_t), sizeof(uint64_t), '\0');
+}
+
+Metadata read_gguf_fields(const File& file) {
+  HeaderReader reader(file);
+  read_version(reader, file);
+  reader.number<uint64_t>();
+  return read_fields(reader, reader.number<uint64_t>());
+}
 
 Gguf read_gguf(const std::filesystem::path& path) {
   Gguf gguf = read_part(path);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/file.hpp"
@@ -43,20 +44,43 @@ void flatten(const json& object, const std::string& prefix, Settings& settings) 
   }
 }
 
+// Errors name the text by `place`, and a setting by `origin`.
+Settings parse(std::string_view text, const std::string& place, const std::string& origin) {
+  json root;
+  try {
+    root = json::parse(text);
+  } catch (const json::exception& error) {
+    fail("{} is not valid JSON: {}", place, json_error_cause(error));
+  }
+  if (!root.is_object()) fail("{} is not a JSON object", place);
+  Settings settings(origin);
+  flatten(root, "", settings);
+  return settings;
+}
+
 }  // namespace
+
+std::string Settings::to_json() const {
+  json object = json::object();
+  for (const auto& [key, entry] : entries_) {
+    object[key] =
+        entry.value ? std::visit([](const auto& value) { return json(value); }, *entry.value) : json();
+    for (const json& item : object[key]) {
+      if (item.is_number_float() && !std::isfinite(item.get<double>())) refuse(key, "but must be finite");
+    }
+  }
+  return object.dump(-1, ' ', false, json::error_handler_t::replace);
+}
+
+Settings parse_json_settings(std::string_view text, const std::string& origin) {
+  if (text.size() > kMaxSettingsBytes)
+    fail("{} has {} bytes; the limit is {}", origin, text.size(), kMaxSettingsBytes);
+  return parse(text, origin, origin);
+}
 
 Settings read_json_settings(const std::filesystem::path& folder, const std::string& name) {
   const std::filesystem::path path = folder / name;
-  json root;
-  try {
-    root = json::parse(read_file(path, kMaxSettingsBytes));
-  } catch (const json::exception& error) {
-    fail("{} is not valid JSON: {}", path.string(), json_error_cause(error));
-  }
-  if (!root.is_object()) fail("{} is not a JSON object", path.string());
-  Settings settings(name);
-  flatten(root, "", settings);
-  return settings;
+  return parse(read_file(path, kMaxSettingsBytes), path.string(), name);
 }
 
 }  // namespace turing

@@ -3,12 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/element_type.hpp"
 
 namespace turing {
+
+class MappedFile;
 
 // A [rows, columns] weight matrix that is read a few rows at a time, so loading never holds two copies.
 // Slicing, transposing and quantising are all one source wrapped around another.
@@ -18,6 +21,9 @@ struct MatrixSource {
   int columns;  // inputs: a whole number of blocks
   // Writes `count` rows end to end. Called from several threads at once; may throw.
   std::function<void(int first_row, int count, std::byte* out)> read;
+  // Where a file holds the very same rows as packing.hpp's panels, a back end may use those in place.
+  std::shared_ptr<const MappedFile> mapping;
+  const std::byte* panels = nullptr;
 
   int64_t row_bytes() const { return stored_bytes(type, columns); }
   int64_t bytes() const { return rows * row_bytes(); }

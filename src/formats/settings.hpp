@@ -46,6 +46,9 @@ class Settings {
   // Fails with "config.json: KEY is VALUE, `reason`".
   [[noreturn]] void refuse(std::string_view key, std::string_view reason = "which is not supported") const;
 
+  // One flat object, from which `parse_json_settings` gets the same settings back.
+  std::string to_json() const;
+
  private:
   struct Entry {
     std::optional<Metadata::Value> value;
@@ -61,6 +64,7 @@ class Settings {
 };
 
 // A JSON object such as config.json.
+Settings parse_json_settings(std::string_view text, const std::string& origin);
 Settings read_json_settings(const std::filesystem::path& folder, const std::string& name);
 
 }  // namespace turing

@@ -10,8 +10,9 @@ namespace turing {
 // A stored tensor as families see it: a matrix is [outputs, inputs], and rotary pairs are half a head apart.
 struct Tensor {
   StoredTensor stored;
-  bool transposed = false;         // stored as [inputs, outputs]
-  int interleaved_head_width = 0;  // when not 0, each head's rotary pairs are stored as neighbours
+  bool transposed = false;                    // stored as [inputs, outputs]
+  int interleaved_head_width = 0;             // when not 0, each head's rotary pairs are stored as neighbours
+  std::shared_ptr<const MappedFile> mapping;  // when not null, a matrix that lies there in panels
   // [inputs] what an error in each column costs, which steers quantisation; empty unless it was measured.
   std::vector<float> importance;
 

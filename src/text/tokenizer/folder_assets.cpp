@@ -16,33 +16,40 @@ namespace turing {
 namespace tokenizer {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr const char* kTokenizer = "tokenizer.json";
+constexpr const char* kConfig = "tokenizer_config.json";
+constexpr const char* kSpecialTokens = "special_tokens_map.json";
+constexpr const char* kTemplates = "chat_template.json";
+constexpr const char* kTemplate = "chat_template.jinja";
+constexpr const char* kToolTemplate = "additional_chat_templates/tool_use.jinja";
+constexpr const char* kOptionalFiles[] = {kConfig,   kSpecialTokens, kTemplates,
+                                          kTemplate, kToolTemplate,  sentence_transformers::kTextSettings};
 
-std::string read_template_file(const fs::path& path) {
+std::string read_template_file(const File& file) {
   constexpr uint64_t kMaxBytes = 4 << 20;
-  const std::string source = read_file(path, kMaxBytes);
-  require_utf8(source, path.string());
+  const std::string source = read_file(file, kMaxBytes);
+  require_utf8(source, file.path().string());
   return replace_all(without_byte_order_mark(source), "\r\n", "\n");
 }
 
 class FolderReader {
  public:
-  explicit FolderReader(fs::path folder) : folder_(std::move(folder)) {}
+  explicit FolderReader(const NamedFiles& files) : files_(files) {}
 
   TextAssets read() {
     std::optional<Recipe> recipe;
-    read_json_file(folder_ / "tokenizer.json", [&](JsonField root) { recipe = read_tokenizer_json(root); });
+    read_if_present(kTokenizer, [&](JsonField root) { recipe = read_tokenizer_json(root); });
+    if (!recipe) fail("the model has no {}", kTokenizer);
     for (AddedToken& token : recipe->added_tokens) added_tokens_[token.id] = std::move(token);
 
     // Later files overrule earlier ones.
-    read_if_present("tokenizer_config.json", [&](JsonField root) { read_config(root); });
+    read_if_present(kConfig, [&](JsonField root) { read_config(root); });
     if (!config_is_complete_)
-      read_if_present("special_tokens_map.json", [&](JsonField root) { read_special_tokens(root); });
-    read_if_present("chat_template.json", [&](JsonField root) { read_templates(root["chat_template"]); });
-    if (const fs::path path = folder_ / "chat_template.jinja"; is_present(path))
-      assets_.chat_template = read_template_file(path);
-    if (const fs::path path = folder_ / "additional_chat_templates/tool_use.jinja"; is_present(path))
-      assets_.tool_chat_template = read_template_file(path);
+      read_if_present(kSpecialTokens, [&](JsonField root) { read_special_tokens(root); });
+    read_if_present(kTemplates, [&](JsonField root) { read_templates(root["chat_template"]); });
+    if (files_.contains(kTemplate)) assets_.chat_template = read_template_file(*files_.at(kTemplate));
+    if (files_.contains(kToolTemplate))
+      assets_.tool_chat_template = read_template_file(*files_.at(kToolTemplate));
 
     read_if_present(sentence_transformers::kTextSettings, [&](JsonField root) {
       if (root["do_lower_case"].flag_or(false)) recipe->normalizer.add_lowercase_first();
@@ -55,7 +62,7 @@ class FolderReader {
 
  private:
   void read_if_present(const char* name, FunctionRef<void(JsonField)> reader) const {
-    if (is_present(folder_ / name)) read_json_file(folder_ / name, reader);
+    if (files_.contains(name)) read_json_file(*files_.at(name), reader);
   }
 
   void read_config(JsonField config) {
@@ -111,7 +118,7 @@ class FolderReader {
     for (auto& [id, token] : added_tokens_) recipe.added_tokens.push_back(std::move(token));
   }
 
-  fs::path folder_;
+  const NamedFiles& files_;
   TextAssets assets_;
   std::map<Token, AddedToken> added_tokens_;
   bool config_is_complete_ = false;  // then special_tokens_map.json is a leftover, as it is to transformers
@@ -121,8 +128,19 @@ class FolderReader {
 }  // namespace
 }  // namespace tokenizer
 
+NamedFiles open_text_files(const std::filesystem::path& folder) {
+  NamedFiles files{{tokenizer::kTokenizer, std::make_shared<const File>(folder / tokenizer::kTokenizer)}};
+  for (const char* name : tokenizer::kOptionalFiles)
+    if (is_present(folder / name)) files[name] = std::make_shared<const File>(folder / name);
+  return files;
+}
+
+TextAssets load_text_assets(const NamedFiles& text_files) {
+  return tokenizer::FolderReader(text_files).read();
+}
+
 TextAssets load_text_assets(const std::filesystem::path& hugging_face_folder) {
-  return tokenizer::FolderReader(hugging_face_folder).read();
+  return load_text_assets(open_text_files(hugging_face_folder));
 }
 
 }  // namespace turing

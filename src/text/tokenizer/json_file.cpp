@@ -4,7 +4,6 @@
 #include <string>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "base/json.hpp"
 #include "text/tokenizer/utf8.hpp"
 #include "text/tokenizer/vocabulary.hpp"
@@ -74,9 +73,9 @@ void blunt_long_integers(std::span<char> text) {
 }
 
 // The text and the parser's index are freed on return, before the reader allocates anything.
-simdjson::dom::document parse_file(const std::filesystem::path& path) {
+simdjson::dom::document parse_file(const File& file) {
   constexpr uint64_t kMaxBytes = 128 << 20;
-  const File file(path);
+  const std::filesystem::path& path = file.path();
   if (file.size() > kMaxBytes)
     fail("{} has {} bytes; the limit is {}", path.string(), file.size(), kMaxBytes);
   std::string padded(file.size() + simdjson::SIMDJSON_PADDING, '\0');
@@ -102,12 +101,12 @@ simdjson::dom::document parse_file(const std::filesystem::path& path) {
 
 }  // namespace
 
-void read_json_file(const std::filesystem::path& path, FunctionRef<void(JsonField)> reader) {
-  const simdjson::dom::document document = parse_file(path);
+void read_json_file(const File& file, FunctionRef<void(JsonField)> reader) {
+  const simdjson::dom::document document = parse_file(file);
   try {
     reader({document.root(), "the top level"});
   } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
+    fail("{}: {}", file.path().string(), error.what());
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <simdjson.h>
 
-#include <filesystem>
 #include <string_view>
 
+#include "base/file.hpp"
 #include "base/function_ref.hpp"
 #include "base/token.hpp"
 
@@ -43,6 +43,6 @@ class JsonField {
 
 // Calls `reader` with a file's top-level value, and puts the path in front of its errors. Tokenizer files run
 // to tens of megabytes and have objects with 250,000 keys, so simdjson parses them.
-void read_json_file(const std::filesystem::path& path, FunctionRef<void(JsonField)> reader);
+void read_json_file(const File& file, FunctionRef<void(JsonField)> reader);
 
 }  // namespace turing::tokenizer

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.hpp"
 #include "base/token.hpp"
 #include "text/marked_text.hpp"
 
@@ -74,6 +75,10 @@ struct TextAssets {
   std::optional<InfillTokens> infill;
 };
 
+// Those of a Hugging Face folder's files that say something about text, by their paths within it.
+NamedFiles open_text_files(const std::filesystem::path& folder);
+
+TextAssets load_text_assets(const NamedFiles& text_files);
 TextAssets load_text_assets(const std::filesystem::path& hugging_face_folder);
 TextAssets load_text_assets(const Metadata& gguf);
 
