@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "base/error.hpp"
 #include "formats/blocks.hpp"
 #include "formats/grid_fit.hpp"
 
@@ -150,6 +151,7 @@ void encode(ElementType type, std::span<const float> values, std::byte* stored,
     case ElementType::kQ4_0: return encode_blocks<BlockQ4_0, 32>(values, stored, importance);
     case ElementType::kQ6_K: return encode_blocks<BlockQ6_K, 256>(values, stored, importance);
     case ElementType::kQ4_K: return encode_blocks<BlockQ4_K, 256>(values, stored, importance);
+    default: invariant(false, "only types with an encoder are written");
   }
 }
 

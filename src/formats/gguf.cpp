@@ -176,7 +176,6 @@ StoredTensor read_tensor(HeaderReader& reader) {
   const bool has_name = type < std::size(kTensorTypes) && !kTensorTypes[type].empty();
   tensor.type_name = has_name ? std::string(kTensorTypes[type]) : fmt::format("number {}", type);
   tensor.type = element_type_named(tensor.type_name);
-  tensor.rare_type = rare_type_named(tensor.type_name);
   tensor.offset = reader.number<uint64_t>();
   return tensor;
 }

@@ -127,18 +127,6 @@ std::optional<Readout> read_readout(const Settings& settings, const TensorTable&
   return Readout{.pooling = kPoolings[type - kMean], .normalizes = true};
 }
 
-// Rare types triple in size as they load, so a model that is made of them counts as unreadable.
-void limit_rare_types(TensorTable& tensors) {
-  constexpr double kMaxShare = 1.0 / 16;
-  double rare = 0, all = 0;
-  for (const auto& [name, tensor] : tensors) {
-    if (tensor.is_readable()) all += static_cast<double>(tensor.elements());
-    if (tensor.rare_type != nullptr) rare += static_cast<double>(tensor.elements());
-  }
-  if (rare <= kMaxShare * all) return;
-  for (auto& [name, tensor] : tensors) tensor.rare_type = nullptr;
-}
-
 // A name that the architecture does not know stays as it is, for no family to claim.
 std::string common_name(const Architecture& architecture, const std::string& name) {
   const size_t suffix = std::min(name.rfind('.'), name.size());
@@ -172,7 +160,6 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
       translate(gguf.metadata, std::string(architecture.name.stored) + ".", gguf_names::kSettings);
   settings.set("model_type", std::string(architecture.name.common));
   check_other_fields(settings);
-  limit_rare_types(gguf.tensors);
   translate_rope_scaling(settings, gguf.tensors);
   restore_single_rows(gguf.tensors);
   const std::optional<Readout> readout = read_readout(settings, gguf.tensors);

@@ -20,10 +20,9 @@ int64_t StoredTensor::elements() const {
 int64_t StoredTensor::bytes() const {
   const int64_t count = elements();
   const int64_t row = shape.empty() ? 1 : shape.back();
-  const int block_size = type ? info(*type).block_size : rare_type->block_size;
-  if (row % block_size != 0)
+  if (row % info(*type).block_size != 0)
     fail("tensor {} has rows of {}, which are not whole {} blocks", printable(name), row, type_name);
-  return count / block_size * (type ? info(*type).block_bytes : rare_type->block_bytes);
+  return stored_bytes(*type, count);
 }
 
 void StoredTensor::check_extent() const {

@@ -10,7 +10,6 @@
 #include "base/element_type.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
-#include "formats/rare_types.hpp"
 
 namespace turing {
 
@@ -24,13 +23,12 @@ struct StoredTensor {
   std::string name;  // as its file spells it
   Shape shape;
   std::string type_name;
-  // With neither of these Turing cannot read it: an error only if it is needed.
+  // Without this Turing cannot read it: an error only if it is needed.
   std::optional<ElementType> type;
-  const RareType* rare_type = nullptr;
   std::shared_ptr<const File> file;
   uint64_t offset = 0;
 
-  bool is_readable() const { return type || rare_type != nullptr; }
+  bool is_readable() const { return type.has_value(); }
   // Both fail on a shape that no file could hold; `bytes` is for readable tensors.
   int64_t elements() const;
   int64_t bytes() const;

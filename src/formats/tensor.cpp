@@ -1,7 +1,5 @@
 #include "formats/tensor.hpp"
 
-#include <cstring>
-
 #include "base/error.hpp"
 #include "formats/decode.hpp"
 
@@ -13,19 +11,7 @@ MatrixSource stored_rows(const StoredTensor& stored, int rows, int columns) {
                         int first_row, int count, std::byte* out) {
     file->read(offset + first_row * row_bytes, {out, static_cast<size_t>(count * row_bytes)});
   };
-  if (stored.type) return {*stored.type, rows, columns, read};
-
-  const auto read_floats = [read, type = *stored.rare_type, columns](int first_row, int count,
-                                                                     std::byte* out) {
-    const size_t blocks = static_cast<size_t>(count) * columns / type.block_size;
-    std::vector<std::byte> bytes(blocks * type.block_bytes);
-    std::vector<float> values(blocks * type.block_size);
-    read(first_row, count, bytes.data());
-    for (size_t i = 0; i < blocks; ++i)
-      type.decode_block(&bytes[i * type.block_bytes], &values[i * type.block_size]);
-    std::memcpy(out, values.data(), values.size() * sizeof(float));
-  };
-  return convert({ElementType::kF32, rows, columns, read_floats}, ElementType::kF16, printable(stored.name));
+  return {*stored.type, rows, columns, read};
 }
 
 }  // namespace
@@ -36,7 +22,6 @@ Shape Tensor::shape() const {
 
 ElementType Tensor::type() const {
   if (stored.type) return *stored.type;
-  if (stored.rare_type != nullptr) return ElementType::kF16;
   std::string supported;
   for (const ElementInfo& type : kElementTypes) supported += fmt::format(" {}", type.name);
   fail("tensor {} has element type {}, which is not supported; these are:{}", printable(stored.name),
@@ -45,7 +30,7 @@ ElementType Tensor::type() const {
 
 MatrixSource Tensor::matrix() const {
   const int columns = stored.shape.size() == 2 ? static_cast<int>(stored.shape[1]) : 1;
-  if ((is_quantised(type()) || stored.rare_type != nullptr) && stored.shape.size() != 2)
+  if (is_quantised(type()) && stored.shape.size() != 2)
     fail("tensor {} is a vector of {}; only matrices may be quantised", printable(stored.name),
          stored.type_name);
   const MatrixSource source = stored_rows(stored, static_cast<int>(stored.shape[0]), columns);

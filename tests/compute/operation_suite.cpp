@@ -47,7 +47,7 @@ Rows rows_from(Rows rows, int first, int count) { return {rows.row(first), count
 
 // Not a multiple of any tile, where the type allows that.
 int awkward_columns(ElementType type) {
-  return type >= ElementType::kQ6_K ? 512 : is_quantised(type) ? 160 : 72;
+  return is_quantised(type) ? std::min(5 * info(type).block_size, 512) : 72;
 }
 
 // Rounding to 8 bits leaves these as they are, so a wrong weight cannot hide in that noise.
@@ -136,9 +136,8 @@ TEST_P(Operations, MultiplyAtTheExtremes) {
     for (const int fill : {0xff, 0x80, 0x7f}) {
       SCOPED_TRACE(fmt::format("{}, bytes {:x}", element.name, fill));
       std::vector<std::byte> block(element.block_bytes, static_cast<std::byte>(fill));
-      // The high bytes of the block's 16-bit floats.
-      block[element.type == ElementType::kQ6_K ? 209 : 1] = std::byte{0x20};
-      if (element.type == ElementType::kQ4_K) block[3] = std::byte{0x20};
+      block[2] = ~block[2];  // or a zero point would equal every code
+      set_magnitude(element.type, block.data(), 1);
       const MatrixSource source{element.type, 32, 256, [&](int, int count, std::byte* out) {
                                   for (int i = 0; i < count * 256 / element.block_size; ++i)
                                     out = std::ranges::copy(block, out).out;
@@ -147,9 +146,11 @@ TEST_P(Operations, MultiplyAtTheExtremes) {
         const auto matrix = rig->load(source);
         Floats values(512, 1.0F);
         std::fill_n(values.begin(), 256, -1.0F);
-        const Rows input = rig.rows(values, 256), output = rig.random_rows(2, 32, 1);
-        rig.step({{0, 0, 2}},
-                 [&](const Batch&) { rig->multiply(output, input, {matrix.get()}, Write::kReplace); });
+        // The third row is left as it is, since some of these bytes are zeros.
+        const Rows input = rig.rows(values, 256), output = rig.random_rows(3, 32, 1);
+        rig.step({{0, 0, 2}}, [&](const Batch&) {
+          rig->multiply(rows_from(output, 0, 2), input, {matrix.get()}, Write::kReplace);
+        });
         return rig.read(output);
       });
     }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 QUANTISED = ["Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q4_K"]
+ONLY_READ = ["Q4_1", "Q5_1", "Q2_K", "Q3_K", "Q5_K", "IQ4_NL", "IQ4_XS", "MXFP4"]
 SHAPE = (256, 256)
 
 SAMPLES = {
@@ -46,8 +47,8 @@ def relative_error(values, stored, kind):
     return np.linalg.norm(dequantize(stored, kind).astype(np.float64) - values) / np.linalg.norm(values)
 
 
-@pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("kind", [*QUANTISED, "F16", "BF16"])
+@pytest.mark.filterwarnings("ignore:invalid value", "ignore:overflow")
+@pytest.mark.parametrize("kind", [*QUANTISED, *ONLY_READ, "F16", "BF16"])
 def test_any_bytes_decode_to_the_same_numbers(convert, kind):
     shape = gguf.quant_shape_to_byte_shape(SHAPE, gguf.GGMLQuantizationType[kind])
     stored = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)

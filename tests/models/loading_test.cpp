@@ -92,8 +92,8 @@ TEST_F(Loading, RefusesTensorsThatDoNotMatchTheSettings) {
 
 TEST_F(Loading, RefusesAnElementTypeByName) {
   GgufWriter gguf = tiny_gguf({});
-  gguf.tensors["blk.1.attn_v.weight"].type_number = 23;
-  EXPECT_FAILS(describe(gguf), "blk.1.attn_v.weight has element type IQ4_XS");
+  gguf.tensors["blk.1.attn_v.weight"].type_number = 21;
+  EXPECT_FAILS(describe(gguf), "blk.1.attn_v.weight has element type IQ3_S");
   gguf.tensors["blk.1.attn_v.weight"].type_number = 999;
   EXPECT_FAILS(describe(gguf), "element type number 999");
 }

@@ -78,8 +78,10 @@ std::string case_name(const testing::TestParamInfo<SameBits::ParamType>& test) {
   return fmt::format("{}_window{}", std::get<0>(test.param).name, std::get<1>(test.param));
 }
 
+// The types that we can write. The operation suite holds the products of every type to the same rule.
 INSTANTIATE_TEST_SUITE_P(Cpu, SameBits,
-                         testing::Combine(testing::ValuesIn(kElementTypes), testing::Values(0, 75)),
+                         testing::Combine(testing::ValuesIn(kElementTypes.data(), &info(ElementType::kQ4_1)),
+                                          testing::Values(0, 75)),
                          case_name);
 
 }  // namespace

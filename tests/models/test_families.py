@@ -78,6 +78,19 @@ def test_gguf_runs_as_stored(build, tmp_path, kind):
     assert mean_kl(reference_logits(model, TOKENS), our_logits(build, path, TOKENS, "reference")) < MAX_KL
 
 
+# Where a block's scales lie, and values that keep its numbers small.
+BLOCK_SCALES = {
+    "Q4_1": (0, np.float16([0.01, -0.075])),
+    "Q5_1": (0, np.float16([0.005, -0.075])),
+    "Q2_K": (80, np.float16([4e-3, 6e-3])),
+    "Q3_K": (108, np.float16([1e-3])),
+    "Q5_K": (0, np.float16([1e-4, 1.5e-3])),
+    "IQ4_NL": (0, np.float16([6e-4])),
+    "IQ4_XS": (0, np.float16([4e-5])),
+    "MXFP4": (0, np.uint8([121])),
+}
+
+
 def store_random_blocks(model, ending, kind):
     """Gives the parameters whose names have `ending` the numbers of random blocks, and returns the blocks."""
     random, kind, blocks = np.random.default_rng(0), gguf.GGMLQuantizationType[kind], {}
@@ -85,23 +98,19 @@ def store_random_blocks(model, ending, kind):
     for name, parameter in model.named_parameters():
         if name.endswith(ending):
             stored = random.integers(256, size=(parameter.numel() // block_size, block_bytes), dtype=np.uint8)
-            scales = (2e-4, 3e-3) if block_size == 256 else (0.01, -0.1)
-            stored[:, :4] = np.array(scales, np.float16).view(np.uint8)
+            at, scales = BLOCK_SCALES[kind.name]
+            stored[:, at : at + scales.nbytes] = scales.view(np.uint8)
             blocks[name] = kind, stored.reshape(len(parameter), -1)
             parameter.data = torch.tensor(gguf.dequantize(blocks[name][1], kind))
     return blocks
 
 
-@pytest.mark.parametrize("kind", ["Q4_1", "Q5_1", "Q5_K"])
-def test_a_few_matrices_may_have_a_type_without_kernels(build, tmp_path, kind):
+@pytest.mark.parametrize("kind", BLOCK_SCALES)
+def test_types_that_we_only_read(build, tmp_path, kind):
     model = build_model("llama-wide")
-    few = store_random_blocks(model, "layers.0.self_attn.v_proj.weight", kind)
-    path = write_gguf(model, tmp_path / "few.gguf", blocks=few)
-    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, path, TOKENS)) < MAX_KL
-
-    many = store_random_blocks(model, ("up_proj.weight", "gate_proj.weight"), kind)
-    with pytest.raises(Refused, match=f"element type {kind}, which is not supported"):
-        our_logits(build, write_gguf(model, tmp_path / "many.gguf", blocks=many), TOKENS)
+    blocks = store_random_blocks(model, ("v_proj.weight", "up_proj.weight", "gate_proj.weight"), kind)
+    path = write_gguf(model, tmp_path / "blocks.gguf", blocks=blocks)
+    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, path, TOKENS)) < 1e-3
 
 
 @pytest.mark.parametrize(("variant", "changes"), [("llama-wide", {}), ("gpt2", {"n_embd": 256})])

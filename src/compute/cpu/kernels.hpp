@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "compute/cpu/panels.hpp"
+#include "compute/cpu/input_slice.hpp"
 #include "compute/operands.hpp"
 
 // What one thread does with one piece of an operation. kernels/ implements this once, over a small
@@ -21,7 +21,7 @@ struct ProductTask {
   size_t panel_bytes;
   int outputs;  // rows of the matrix in these panels
 
-  const std::byte* input;  // rows of InputSlice for quantised weights, else of floats padded to a slice
+  const std::byte* input;  // rows of InputSlice if the type reads slices, else of floats padded to a slice
   size_t input_stride;
   int tokens;
 
@@ -70,8 +70,6 @@ struct Kernels {
   const char* name;
 
   void (*multiply)(const ProductTask& task);
-  // One row of a panel, padded to whole slices.
-  void (*unpack_row)(ElementType type, const std::byte* panel, size_t panel_bytes, int row, float* out);
   void (*quantise)(InputSlice* out, const float* input, int slices);
   void (*normalize)(float* out, const float* input, int count, const Norm& norm);
   void (*activate)(float* values, const float* factors, int count, Activation activation);

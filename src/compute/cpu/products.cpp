@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "formats/decode.hpp"
 
 namespace turing::cpu {
 namespace {
@@ -19,7 +20,7 @@ size_t float_stride(int columns) { return round_up(columns, kSliceColumns) + 16;
 size_t slice_stride(int columns) { return divide_up(columns, kSliceColumns) + 1; }
 
 size_t input_row_bytes(const Matrix& matrix) {
-  return is_quantised(matrix.type) ? slice_stride(matrix.columns) * sizeof(InputSlice)
+  return reads_slices(matrix.type) ? slice_stride(matrix.columns) * sizeof(InputSlice)
                                    : float_stride(matrix.columns) * sizeof(float);
 }
 
@@ -30,7 +31,7 @@ const PackedMatrix& packed(const Linear& linear) { return static_cast<const Pack
 void Products::reserve(int rows, int max_columns) {
   row_limit_ = rows;
   row_capacity_ = float_stride(max_columns);
-  thread_rows_ = VirtualMemory(workers_.pool.size() * row_capacity_ * sizeof(float));
+  thread_rows_ = VirtualMemory(workers_.pool.size() * 2 * row_capacity_ * sizeof(float));
   floats_ = VirtualMemory(rows * row_capacity_ * sizeof(float));
   slices_ = VirtualMemory(rows * slice_stride(max_columns) * sizeof(InputSlice));
 }
@@ -38,9 +39,9 @@ void Products::reserve(int rows, int max_columns) {
 void Products::prepare(Rows input, const Norm* norm, std::span<const Projection> readers) {
   invariant(input.count <= row_limit_ && float_stride(input.width) <= row_capacity_,
             "a product's input was reserved");
-  const auto reads_slices = [](const Projection& reader) { return is_quantised(reader.linear.matrix->type); };
-  const bool as_slices = std::ranges::any_of(readers, reads_slices);
-  const bool as_floats = !std::ranges::all_of(readers, reads_slices);
+  const auto wants_slices = [](const Projection& reader) { return reads_slices(reader.linear.matrix->type); };
+  const bool as_slices = std::ranges::any_of(readers, wants_slices);
+  const bool as_floats = !std::ranges::all_of(readers, wants_slices);
   const int width = input.width;
 
   workers_.for_each_row(input.count, width, [&](int row, int thread) {
@@ -86,7 +87,7 @@ void Products::share_out(int tokens, int panels, const PackedMatrix& matrix, con
 void Products::multiply(const Projection& projection, Range tokens, Range panels, Write write) const {
   const PackedMatrix& matrix = packed(projection.linear);
   const int first = panels.first * kPanelRows;
-  const VirtualMemory& input = is_quantised(matrix.type) ? slices_ : floats_;
+  const VirtualMemory& input = reads_slices(matrix.type) ? slices_ : floats_;
   workers_.kernels.multiply({
       .type = matrix.type,
       .panels = matrix.panel(panels.first),
@@ -136,10 +137,12 @@ void Products::project_gated(const GatedArgs& args) {
 
 void Products::embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) {
   const auto& matrix = static_cast<const PackedMatrix&>(table);
+  const MatrixSource rows = unpack_panels(table.type, table.rows, table.columns, matrix.panel(0));
   workers_.for_each_row(output.count, output.width, [&](int row, int thread) {
     float* values = thread_row(thread);
-    workers_.kernels.unpack_row(matrix.type, matrix.panel(indices[row] / kPanelRows), matrix.panel_bytes,
-                                indices[row] % kPanelRows, values);
+    auto* stored = reinterpret_cast<std::byte*>(values + row_capacity_);
+    rows.read(indices[row], 1, stored);
+    decode(table.type, stored, std::span(values, table.columns));
     float* out = output.row(row);
     for (int i = 0; i < output.width; ++i) out[i] = write == Write::kAdd ? out[i] + values[i] : values[i];
   });

@@ -36,7 +36,8 @@ class Products {
   template <class Body>
   void share_out(int tokens, int panels, const PackedMatrix& matrix, const Body& body);
   void multiply(const Projection& projection, Range tokens, Range panels, Write write) const;
-  float* thread_row(int thread) const { return thread_rows_.as<float>() + thread * row_capacity_; }
+  // Room for two rows.
+  float* thread_row(int thread) const { return thread_rows_.as<float>() + thread * 2 * row_capacity_; }
 
   Workers& workers_;
   std::vector<Piece> pieces_;

@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 #include "compute/reference/reference_backend.hpp"
-#include "formats/encode.hpp"
+#include "formats/random_blocks.hpp"
 
 namespace turing::cuda {
 namespace {
@@ -29,13 +29,6 @@ Floats noise(size_t count, float magnitude) {
   return values;
 }
 
-std::unique_ptr<Matrix> load_noise(Backend& backend, ElementType type, int rows) {
-  const Floats values = noise(static_cast<size_t>(rows) * kWidth, 0.1F);
-  return backend.load({type, rows, kWidth, [&](int first, int count, std::byte* out) {
-                         encode(type, std::span(values).subspan(first * kWidth, count * kWidth), out);
-                       }});
-}
-
 // For each step and element type, that product's output.
 std::vector<Floats> run_layer(Backend& backend) {
   std::vector<std::unique_ptr<Buffer>> buffers;
@@ -44,11 +37,11 @@ std::vector<Floats> run_layer(Backend& backend) {
     backend.upload(data, noise(count, 1));
     return data;
   };
-  const auto table = load_noise(backend, ElementType::kF16, kContext);
+  const auto table = backend.load(random_matrix(ElementType::kF16, kContext, kWidth, 1));
   std::vector<std::unique_ptr<Matrix>> matrices;
   matrices.reserve(kElementTypes.size());
   for (const ElementInfo& element : kElementTypes)
-    matrices.push_back(load_noise(backend, element.type, kMatrixRows));
+    matrices.push_back(backend.load(random_matrix(element.type, kMatrixRows, kWidth, 2)));
   const auto cache = backend.allocate_pages({kWidth / kHeadWidth, kHeadWidth, 2});
   const Norm norm{.weight = array(kWidth), .epsilon = 1e-5F};
   const Rotary rotary{array(kHeadWidth / 2), kHeadWidth / 2};

@@ -4,8 +4,10 @@
 #define SIMDE_NO_NATIVE
 #define SIMDE_NO_INLINE
 #include <simde/x86/avx2.h>
+#include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/f16c.h>
 #include <simde/x86/fma.h>
 

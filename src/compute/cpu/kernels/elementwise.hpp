@@ -94,6 +94,7 @@ inline void quantise(InputSlice* out, const float* input, int slices) {
     const int32_t low = reduce(sums[0], plus), high = reduce(sums[1], plus), sum = low + high;
     out->scale = peak * (1.0F / 127);
     out->negated_sum = out->scale * -sum;
+    out->negated_low_sum = out->scale * -low;
     out->offset4 = -8 * sum;
     out->offset5 = -16 * sum;
     out->offset8 = -128 * sum;

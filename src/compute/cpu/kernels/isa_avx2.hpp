@@ -25,6 +25,11 @@ TURING_INLINE void store(Half* to, F32 vector) {
   std::memcpy(to, &halves, sizeof halves);
 }
 
+TURING_INLINE U32 look_up(const uint8_t (&table)[16], U32 indices) {
+  return bits_as<U32>(
+      _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_as<__m128i>(table)), bits_as<__m256i>(indices)));
+}
+
 TURING_INLINE I16 unsigned_pairs(U32 weights, U32 inputs) {
   return bits_as<I16>(_mm256_maddubs_epi16(bits_as<__m256i>(weights), bits_as<__m256i>(inputs)));
 }

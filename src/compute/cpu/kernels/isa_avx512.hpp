@@ -26,6 +26,12 @@ TURING_INLINE void store(Half* to, F32 vector) {
   std::memcpy(to, &halves, sizeof halves);
 }
 
+// Each byte of `indices` is below 16.
+TURING_INLINE U32 look_up(const uint8_t (&table)[16], U32 indices) {
+  return bits_as<U32>(
+      _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_as<__m128i>(table)), bits_as<__m512i>(indices)));
+}
+
 // In each lane, the sum over a part's groups of four unsigned weights times four signed inputs.
 template <int Bits>
 struct ByteDot {

@@ -32,6 +32,17 @@ TURING_INLINE void store(Half* to, F32 vector) {
   for (int lane = 0; lane < kLanes; ++lane) to[lane] = to_half(vector[lane]);
 }
 
+// Sixteen loads, which are too many to copy into every caller.
+inline __attribute__((noinline)) U32 look_up(const uint8_t (&table)[16], U32 indices) {
+  U32 found{};
+  TURING_UNROLL
+  for (int shift = 0; shift < 32; shift += 8) {
+    const U32 at = indices >> shift & 15;
+    found |= U32{table[at[0]], table[at[1]], table[at[2]], table[at[3]]} << shift;
+  }
+  return found;
+}
+
 TURING_INLINE I16 even_bytes(U32 bytes) { return bits_as<I16>(bits_as<U16>(bytes) << 8) >> 8; }
 TURING_INLINE I16 odd_bytes(U32 bytes) { return bits_as<I16>(bytes) >> 8; }
 

@@ -3,7 +3,6 @@
 
 #include "compute/cpu/kernels/attend.hpp"
 #include "compute/cpu/kernels/elementwise.hpp"
-#include "compute/cpu/kernels/formats.hpp"
 #include "compute/cpu/kernels/loads.hpp"
 #include "compute/cpu/kernels/multiply.hpp"
 
@@ -12,7 +11,6 @@ namespace turing::cpu {
 extern const Kernels TURING_KERNELS{
     .name = kName,
     .multiply = multiply,
-    .unpack_row = unpack_row,
     .quantise = quantise,
     .normalize = normalize,
     .activate = activate,

@@ -13,28 +13,29 @@ inline constexpr int kTilesAcross = kPanelRows / kTileWidth;
 // How far ahead to fetch: one of several streams into the first-level cache, a lone one into the second.
 inline constexpr size_t kManyAhead = 1536, kFewAhead = 2560, kLoneAhead = 4096;
 
-// Adds one slice of weights, unpacked once, to the totals of all the tokens.
-template <class Format, int Tokens>
-TURING_INLINE void add_quantised_slice(F32 (&totals)[Tokens][2], const typename Format::Block& block,
-                                       int slice, int row, const InputSlice* input, size_t stride) {
+// Each `add_slice` adds one slice of weights, unpacked once, to the totals of all the tokens.
+template <ReadsSlices Format, int Tokens>
+TURING_INLINE void add_slice(F32 (&totals)[Tokens][2], const typename Format::Block& block, int slice,
+                             int row, const InputSlice* input, size_t stride) {
   TURING_UNROLL
   for (int half = 0; half < Format::kParts; ++half) {
     const int part = slice * Format::kParts + half;
-    ByteDot<Format::kBits> dots[Tokens][2];
+    ByteDot<Format::kDotBits> dots[Tokens][2];
     TURING_UNROLL
     for (int t = 0; t < Tokens; ++t) {
       dots[t][0].start(Format::offset(input[t * stride], half));
       dots[t][1].start(Format::offset(input[t * stride], half));
     }
     TURING_UNROLL
-    for (int group = 0; group < Format::kGroups; ++group) {
-      const U32 low = Format::codes(block, part, group, row),
-                high = Format::codes(block, part, group, row + kLanes);
+    for (int i = 0; i < Format::kGroups; ++i) {
+      const int group = half * Format::kGroups + i;
+      const U32 low = Format::codes(block, slice, group, row),
+                high = Format::codes(block, slice, group, row + kLanes);
       TURING_UNROLL
       for (int t = 0; t < Tokens; ++t) {
-        const U32 inputs = broadcast(input[t * stride].groups[half * Format::kGroups + group]);
-        dots[t][0].add(low, inputs, group);
-        dots[t][1].add(high, inputs, group);
+        const U32 inputs = broadcast(input[t * stride].groups[group]);
+        dots[t][0].add(low, inputs, i);
+        dots[t][1].add(high, inputs, i);
       }
     }
     const F32 scales[2] = {Format::scale(block, part, row), Format::scale(block, part, row + kLanes)};
@@ -46,29 +47,42 @@ TURING_INLINE void add_quantised_slice(F32 (&totals)[Tokens][2], const typename 
         totals[t][v] = multiply_add(dot, scales[v] * input[t * stride].scale, totals[t][v]);
       }
     }
-  }
-  if constexpr (Format::kHasMinimum) {
-    const F32 minima[2] = {Format::minimum(block, slice, row), Format::minimum(block, slice, row + kLanes)};
-    TURING_UNROLL
-    for (int t = 0; t < Tokens; ++t) {
-      const F32 sum = broadcast(input[t * stride].negated_sum);
-      totals[t][0] = multiply_add(minima[0], sum, totals[t][0]);
-      totals[t][1] = multiply_add(minima[1], sum, totals[t][1]);
+    if constexpr (Format::kHasMinimum) {
+      const F32 minima[2] = {Format::minimum(block, part, row), Format::minimum(block, part, row + kLanes)};
+      TURING_UNROLL
+      for (int t = 0; t < Tokens; ++t) {
+        const F32 whole = broadcast(input[t * stride].negated_sum),
+                  low = broadcast(input[t * stride].negated_low_sum);
+        const F32 sum = Format::kParts == 1 ? whole : half == 0 ? low : whole - low;
+        totals[t][0] = multiply_add(minima[0], sum, totals[t][0]);
+        totals[t][1] = multiply_add(minima[1], sum, totals[t][1]);
+      }
     }
   }
 }
 
-TURING_INLINE void write_outputs(const ProductTask& task, int token, int row, F32 total) {
-  const int count = task.outputs - row;
-  if (count <= 0) return;
-  float* out = task.output + token * task.output_stride + row;
-  if (task.bias != nullptr) total += load(task.bias + row, count);
-  if (task.write == Write::kAdd) total += load(out, count);
-  store(out, total, count);
+template <class Format, int Tokens, class Element>
+TURING_INLINE void add_slice(F32 (&totals)[Tokens][2], const PanelFloat<Element>& block, int /*slice*/,
+                             int row, const float* input, size_t stride) {
+  add_float_products(totals, input, stride, block.values[0] + row, kPanelRows, kSliceColumns);
+}
+
+template <class Format, int Tokens>
+TURING_INLINE void add_slice(F32 (&totals)[Tokens][2], const PanelF8& block, int slice, int row,
+                             const float* input, size_t stride) {
+  alignas(I16) Half halves[kSliceColumns][kTileWidth];
+  Format::widen(halves, block, slice, row);
+  F32 sums[Tokens][2] = {};
+  add_float_products(sums, input, stride, &halves[0][0], kTileWidth, kSliceColumns);
+  const F32 scales[2] = {Format::scale(block, row), Format::scale(block, row + kLanes)};
+  TURING_UNROLL
+  for (int i = 0; i < 2 * Tokens; ++i)
+    totals[i / 2][i % 2] = multiply_add(sums[i / 2][i % 2], scales[i % 2], totals[i / 2][i % 2]);
 }
 
 struct Tile {
   int panel;
+  int streams;     // panels that are read side by side; one unless there is one token
   int panel_step;  // from one stream's panel to the next's
   int token;
   // What to fetch meanwhile: where it starts, from each panel's start, and how far it moves in a slice.
@@ -76,94 +90,113 @@ struct Tile {
   size_t ahead_step;
 };
 
-template <class Format, int Streams, int Tokens>
+// `totals` is [streams][kTilesAcross][tokens][2].
+inline __attribute__((noinline)) void write_outputs(const ProductTask& task, const Tile& tile, int tokens,
+                                                    const F32* totals) {
+  for (int pair = 0; pair < tile.streams * kTilesAcross; ++pair) {
+    const int first =
+        (tile.panel + pair / kTilesAcross * tile.panel_step) * kPanelRows + pair % kTilesAcross * kTileWidth;
+    for (int i = 0; i < 2 * tokens; ++i) {
+      F32 total = *totals++;
+      const int row = first + i % 2 * kLanes, count = task.outputs - row;
+      if (count <= 0) continue;
+      float* out = task.output + (tile.token + i / 2) * task.output_stride + row;
+      if (task.bias != nullptr) total += load(task.bias + row, count);
+      if (task.write == Write::kAdd) total += load(out, count);
+      store(out, total, count);
+    }
+  }
+}
+
+// The loops over streams and across a panel stay loops, so a format costs one copy of `add_slice` for each
+// count of tokens. Where they run more than once, the totals would not have fitted the registers anyway.
+template <class Format, int Tokens>
 __attribute__((noinline)) void multiply_tile(const ProductTask& task, const Tile& tile) {
   using Block = typename Format::Block;
-  using Input = std::conditional_t<Format::kQuantised, InputSlice, float>;
+  using Input = typename Format::Input;
+  constexpr int kMostStreams = Tokens == 1 ? kManyStreams : 1;
+  const int streams = Tokens == 1 ? tile.streams : 1;
   const std::byte* panel = task.panels + tile.panel * task.panel_bytes;
   const size_t stream_bytes = tile.panel_step * task.panel_bytes;
   const std::byte* ahead = panel + tile.ahead;
   const auto* input = reinterpret_cast<const Input*>(task.input + tile.token * task.input_stride);
   const size_t stride = task.input_stride / sizeof(Input);
 
-  F32 totals[Streams][kTilesAcross][Tokens][2] = {};
+  F32 totals[kMostStreams][kTilesAcross][Tokens][2] = {};
   for (const std::byte* end = panel + task.panel_bytes; panel < end; panel += sizeof(Block)) {
 #pragma GCC unroll 1
     for (int slice = 0; slice < Format::kSlices; ++slice) {
-      TURING_UNROLL
-      for (int s = 0; s < Streams; ++s) {
+#pragma GCC unroll 1
+      for (int s = 0; s < streams; ++s) {
 #pragma GCC unroll 64
         for (size_t line = 0; line < sizeof(Block) / Format::kSlices; line += 64) {
-          __builtin_prefetch(ahead + s * stream_bytes + line, 0, Streams > 1 ? 3 : 2);
+          __builtin_prefetch(ahead + s * stream_bytes + line, 0, Tokens == 1 ? 3 : 2);
         }
         const auto& block = *reinterpret_cast<const Block*>(panel + s * stream_bytes);
-        TURING_UNROLL
+#pragma GCC unroll 1
         for (int across = 0; across < kTilesAcross; ++across) {
-          const int row = across * kTileWidth;
           // Otherwise the compiler keeps one tile's broadcast inputs for the next, on the stack.
           asm volatile("" : "+r"(input));
-          if constexpr (Format::kQuantised) {
-            add_quantised_slice<Format>(totals[s][across], block, slice, row, input, stride);
-          } else {
-            add_float_products(totals[s][across], input, stride, block.values[0] + row, kPanelRows,
-                               kSliceColumns);
-          }
+          add_slice<Format>(totals[s][across], block, slice, across * kTileWidth, input, stride);
         }
       }
       ahead += tile.ahead_step;
-      input += Format::kQuantised ? 1 : kSliceColumns;
+      input += ReadsSlices<Format> ? 1 : kSliceColumns;
     }
   }
 
-  F32 results[Streams][kTilesAcross][Tokens][2];  // a copy, so that `totals` can live in registers
-  TURING_UNROLL
-  for (int i = 0; i < Streams * kTilesAcross * Tokens; ++i) {
-    const int s = i / Tokens / kTilesAcross, across = i / Tokens % kTilesAcross, t = i % Tokens;
-    results[s][across][t][0] = totals[s][across][t][0];
-    results[s][across][t][1] = totals[s][across][t][1];
-  }
-  for (int s = 0; s < Streams; ++s) {
-    for (int t = 0; t < Tokens; ++t) {
-      for (int v = 0; v < 2 * kTilesAcross; ++v) {
-        write_outputs(task, tile.token + t, (tile.panel + s * tile.panel_step) * kPanelRows + v * kLanes,
-                      results[s][v / 2][t][v % 2]);
-      }
-    }
+  if constexpr (kMostStreams * kTilesAcross > 1) {
+    write_outputs(task, tile, Tokens, &totals[0][0][0][0]);
+  } else {
+    F32 results[2 * Tokens];  // a copy, so that `totals` can live in registers
+    TURING_UNROLL
+    for (int i = 0; i < 2 * Tokens; ++i) results[i] = totals[0][0][i / 2][i % 2];
+    write_outputs(task, tile, Tokens, results);
   }
 }
 
-template <class Format>
-void multiply_panels(const ProductTask& task) {
-  constexpr int kTile = Format::kQuantised ? kQuantisedTile : kFloatTile;
-  constexpr size_t kSliceBytes = sizeof(typename Format::Block) / Format::kSlices;
-  const int panels = (task.outputs + kPanelRows - 1) / kPanelRows;
+// A format's tiles, by their count of tokens less one.
+struct TileSet {
+  int most_tokens;
+  size_t slice_bytes;
+  void (*tiles[kFloatTile > kQuantisedTile ? kFloatTile : kQuantisedTile])(const ProductTask&, const Tile&);
+};
 
-  int panel = 0;
+template <class Format, int... Count>
+constexpr TileSet tiles_of(std::integer_sequence<int, Count...>) {
+  return {sizeof...(Count),
+          sizeof(typename Format::Block) / Format::kSlices,
+          {multiply_tile<Format, Count + 1>...}};
+}
+
+inline void multiply_panels(const ProductTask& task, const TileSet& set) {
+  const int panels = (task.outputs + kPanelRows - 1) / kPanelRows;
   if (task.tokens == 1) {
-    const int run = panels / task.streams;
-    const bool few = task.streams == kFewStreams;
-    const auto multiply_streams =
-        few ? multiply_tile<Format, kFewStreams, 1> : multiply_tile<Format, kManyStreams, 1>;
-    for (int i = 0; i < run; ++i)
-      multiply_streams(task, {i, run, 0, few ? kFewAhead : kManyAhead, kSliceBytes});
-    panel = run * task.streams;
+    const int run = panels / task.streams, rest = panels % task.streams;
+    const size_t ahead = task.streams == kFewStreams ? kFewAhead : kManyAhead;
+    for (int i = 0; i < run; ++i) set.tiles[0](task, {i, task.streams, run, 0, ahead, set.slice_bytes});
+    if (rest > 0) set.tiles[0](task, {panels - rest, rest, 1, 0, kFewAhead, set.slice_bytes});
+    return;
   }
 
   // With several passes over a panel, each fetches its share of the next, so memory never idles.
-  const int passes = (task.tokens + kTile - 1) / kTile;
-  for (; panel < panels; ++panel) {
+  const int passes = (task.tokens + set.most_tokens - 1) / set.most_tokens;
+  for (int panel = 0; panel < panels; ++panel) {
     for (int pass = 0, token = 0; pass < passes; ++pass) {
       const int count = (task.tokens - token) / (passes - pass);
       const size_t ahead = passes == 1 ? kLoneAhead : task.panel_bytes + task.panel_bytes * pass / passes;
-      const Tile tile{panel, 0, token, ahead, kSliceBytes / passes};
-      with_count<kTile>(count, [&]<int Tokens>() { multiply_tile<Format, 1, Tokens>(task, tile); });
+      set.tiles[count - 1](task, {panel, 1, 0, token, ahead, set.slice_bytes / passes});
       token += count;
     }
   }
 }
 
 inline void multiply(const ProductTask& task) {
-  with_format(task.type, [&]<class Format>() { multiply_panels<Format>(task); });
+  with_format(task.type, [&]<class Format>() {
+    constexpr int kMostTokens = ReadsSlices<Format> ? kQuantisedTile : kFloatTile;
+    static constexpr TileSet kTiles = tiles_of<Format>(std::make_integer_sequence<int, kMostTokens>{});
+    multiply_panels(task, kTiles);
+  });
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include "compute/cuda/kernels/common.cuh"
 #include "formats/blocks.hpp"
 
@@ -59,6 +61,11 @@ __device__ uint4 unpack(uint32_t nibbles, uint32_t high = 0, int first_high = 0)
 __device__ inline uint4 scaled(uint4 pairs, Pair scale) {
   return {multiply_pairs(pairs.x, scale), multiply_pairs(pairs.y, scale), multiply_pairs(pairs.z, scale),
           multiply_pairs(pairs.w, scale)};
+}
+
+__device__ inline uint4 scaled_and_moved(uint4 pairs, Pair scale, Pair offset) {
+  return {multiply_add_pairs(pairs.x, scale, offset), multiply_add_pairs(pairs.y, scale, offset),
+          multiply_add_pairs(pairs.z, scale, offset), multiply_add_pairs(pairs.w, scale, offset)};
 }
 
 __device__ inline Pair spread(Pair pair, int index) {
@@ -182,11 +189,7 @@ struct TileQ4_K {
   __device__ static uint4 decode(const Share& share, int side, int quarter) {
     const Pair line =
         multiply_pairs(unpack_bytes<0>(share.parts, side), side == 0 ? share.scales.x : share.scales.y);
-    const auto number = [&](Pair codes) {
-      return multiply_add_pairs(codes, spread(line, 0), spread(line, 1));
-    };
-    const uint4 codes = unpack<0>(word(share.nibbles[side], quarter));
-    return {number(codes.x), number(codes.y), number(codes.z), number(codes.w)};
+    return scaled_and_moved(unpack<0>(word(share.nibbles[side], quarter)), spread(line, 0), spread(line, 1));
   }
 
   __device__ void pack(int lane, int side, const BlockQ4_K& block, int first) {
@@ -235,7 +238,147 @@ struct TileQ6_K {
   }
 };
 
-// For all three types of float: a product would round them to this anyway.
+// Codes of 4 + HighBits bits with a scale and an offset for each block. The offset is that of the middle
+// code, which is small, and so loses least by being rounded.
+template <int HighBits>
+struct TileOffset {
+  static constexpr int kMiddle = 8 << HighBits;
+
+  uint4 nibbles[2][kLanes];
+  uint2 extras[1 + HighBits][kLanes];  // for each side, the scale and the offset; then the high bits
+
+  struct Share {
+    uint4 nibbles[2];
+    uint2 lines;
+    uint2 high;
+  };
+
+  __device__ Share load(int lane) const {
+    return {{load_once(&nibbles[0][lane]), load_once(&nibbles[1][lane])},
+            load_once(&extras[0][lane]),
+            HighBits > 0 ? load_once(&extras[HighBits][lane]) : uint2{}};
+  }
+
+  __device__ static uint4 decode(const Share& share, int side, int quarter) {
+    const uint32_t high = side == 0 ? share.high.x : share.high.y;
+    const Pair line = side == 0 ? share.lines.x : share.lines.y;
+    return scaled_and_moved(unpack<kMiddle, HighBits>(word(share.nibbles[side], quarter), high, 4 * quarter),
+                            spread(line, 0), spread(line, 1));
+  }
+
+  template <class Block>
+  __device__ void pack(int lane, int side, const Block& block, int first) {
+    nibbles[side][lane] = pack_nibbles(block, first);
+    if constexpr (HighBits > 0) set_part(extras[1][lane], side, pack_high_bits<1>(block, first));
+    float middle = block.step(first) * (block.level(first) - block.code(first) + kMiddle);
+    if constexpr (HasMinimum<Block>) middle -= block.minimum(first);
+    set_part(extras[0][lane], side, to_pair(block.step(first), middle));
+  }
+};
+
+// Q3_K, and Q2_K, whose codes take the upper half of its range.
+struct TileQ3_K {
+  uint4 low[kLanes];  // for each side, two words of 16 codes
+  uint2 high[kLanes];
+  uint2 parts[kLanes];       // for each side, two scales plus 128 and two minima
+  uint2 scales[kLanes / 4];  // for each side, what those are multiplied by
+
+  struct Share {
+    uint4 low;
+    uint2 high;
+    uint2 parts;
+    uint2 scales;
+  };
+
+  __device__ Share load(int lane) const {
+    return {load_once(&low[lane]), load_once(&high[lane]), load_once(&parts[lane]),
+            load_once(&scales[lane / 4])};
+  }
+
+  __device__ static uint4 decode(const Share& share, int side, int quarter) {
+    const auto own = [&](uint2 both) { return side == 0 ? both.x : both.y; };
+    const auto level = [&](int index) {
+      const int at = 4 * quarter + index;
+      const Pair low =
+          mask_and_set(word(share.low, 2 * side + quarter / 2) >> at % 8 * 2, twice(3), twice(0x6400));
+      const uint32_t high = at >= 2 ? own(share.high) >> (at - 2) : own(share.high) << (2 - at);
+      return subtract_pairs(mask_and_set(high, twice(4), low), twice(0x6404));
+    };
+    const Pair steps = multiply_pairs(unpack_bytes<128>(own(share.parts), 0), spread(own(share.scales), 0));
+    const Pair offsets = multiply_pairs(unpack_bytes<0>(own(share.parts), 1), spread(own(share.scales), 1));
+    return scaled_and_moved({level(0), level(1), level(2), level(3)}, spread(steps, quarter / 2),
+                            spread(offsets, quarter / 2));
+  }
+
+  template <class Block>
+  __device__ void pack(int lane, int side, const Block& block, int first) {
+    uint32_t lows[2] = {}, highs = 0, bytes = 0, both = static_cast<uint32_t>(block.scale);
+#pragma unroll
+    for (int i = 0; i < 32; ++i) {
+      const uint32_t code = block.level(first + i) + 4;
+      lows[i / 16] |= (code & 3) << (i % 16 / 2 * 2 + i % 2 * 16);
+      highs |= code >> 2 << (i / 2 + i % 2 * 16);
+    }
+#pragma unroll
+    for (int part = 0; part < 2; ++part) {
+      set_part(low[lane], 2 * side + part, lows[part]);
+      bytes |= (block.part_scale(first / 16 + part) + 128) << 8 * part;
+      if constexpr (HasMinimum<Block>) bytes |= block.part_min(first / 16 + part) << (16 + 8 * part);
+    }
+    if constexpr (HasMinimum<Block>) both |= (static_cast<uint32_t>(block.min_scale) ^ 0x8000) << 16;
+    set_part(high[lane], side, highs);
+    set_part(parts[lane], side, bytes);
+    if (lane % 4 == 0) set_part(scales[lane / 4], side, both);
+  }
+};
+
+// Four-bit indices into sixteen levels, which each tile carries.
+struct TileTable {
+  uint4 nibbles[2][kLanes];  // in the order of their columns
+  Pair scales[kLanes];
+  uint4 levels;  // plus 128
+
+  struct Share {
+    uint4 nibbles[2];
+    uint4 levels;
+    Pair scales;
+  };
+
+  __device__ Share load(int lane) const {
+    return {{load_once(&nibbles[0][lane]), load_once(&nibbles[1][lane])},
+            load_once(&levels),
+            load_once(&scales[lane])};
+  }
+
+  __device__ static uint4 decode(const Share& share, int side, int quarter) {
+    // A permutation chooses among eight bytes, so one more chooses between the table's halves.
+    const auto look_up = [&](uint32_t indices) {
+      return __byte_perm(__byte_perm(share.levels.x, share.levels.y, indices & 0x7777),
+                         __byte_perm(share.levels.z, share.levels.w, indices & 0x7777),
+                         mask_and_set(indices >> 1, 0x4444, 0x3210));
+    };
+    const uint32_t indices = word(share.nibbles[side], quarter);
+    const uint32_t low = look_up(indices), high = look_up(indices >> 16);
+    return scaled({unpack_bytes<128>(low, 0), unpack_bytes<128>(low, 1), unpack_bytes<128>(high, 0),
+                   unpack_bytes<128>(high, 1)},
+                  spread(share.scales, side));
+  }
+
+  template <class Block>
+  __device__ void pack(int lane, int side, const Block& block, int first) {
+    uint32_t words[kQuarters] = {};
+#pragma unroll
+    for (int i = 0; i < 32; ++i) words[i / 8] |= static_cast<uint32_t>(block.code(first + i)) << i % 8 * 4;
+    nibbles[side][lane] = {words[0], words[1], words[2], words[3]};
+    set_part<uint16_t>(scales[lane], side, to_pair(block.step(first), 0));
+    if (lane != 0 || side != 0) return;
+#pragma unroll
+    for (int i = 0; i < 16; ++i)
+      set_part<uint8_t>(levels, i, 128 + (std::is_same_v<Block, BlockMXFP4> ? mxfp4_level(i) : iq4_level(i)));
+  }
+};
+
+// For floats, and for the 8-bit types that have no tile: a product would round them to this anyway.
 struct TileF16 {
   uint4 numbers[2][kQuarters][kLanes];
 
@@ -268,6 +411,18 @@ void with_tile(ElementType type, const Visit& visit) {
     case ElementType::kQ4_0: return visit.template operator()<TileQ4_0, BlockQ4_0>();
     case ElementType::kQ6_K: return visit.template operator()<TileQ6_K, BlockQ6_K>();
     case ElementType::kQ4_K: return visit.template operator()<TileQ4_K, BlockQ4_K>();
+    case ElementType::kQ4_1: return visit.template operator()<TileOffset<0>, BlockQ4_1>();
+    case ElementType::kU4_G32: return visit.template operator()<TileOffset<0>, BlockU4<32>>();
+    case ElementType::kU4_G128: return visit.template operator()<TileOffset<0>, BlockU4<128>>();
+    case ElementType::kQ5_1: return visit.template operator()<TileOffset<1>, BlockQ5_1>();
+    case ElementType::kQ5_K: return visit.template operator()<TileOffset<1>, BlockQ5_K>();
+    case ElementType::kQ2_K: return visit.template operator()<TileQ3_K, BlockQ2_K>();
+    case ElementType::kQ3_K: return visit.template operator()<TileQ3_K, BlockQ3_K>();
+    case ElementType::kIQ4_NL: return visit.template operator()<TileTable, BlockIQ4_NL>();
+    case ElementType::kIQ4_XS: return visit.template operator()<TileTable, BlockIQ4_XS>();
+    case ElementType::kMXFP4: return visit.template operator()<TileTable, BlockMXFP4>();
+    case ElementType::kU8_G32: return visit.template operator()<TileF16, BlockU8>();
+    case ElementType::kF8_G64: return visit.template operator()<TileF16, BlockF8>();
   }
 }
 

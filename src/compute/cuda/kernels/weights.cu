@@ -8,9 +8,14 @@ namespace {
 
 constexpr int kThreads = 128;
 
-__device__ float number(float value) { return value; }
-__device__ float number(Half value) { return first_of(static_cast<uint32_t>(value)); }
-__device__ float number(BFloat value) { return __uint_as_float(static_cast<uint32_t>(value) << 16); }
+template <class Stored>
+__device__ float number_in(const Stored* stored, int i) {
+  if constexpr (std::is_class_v<Stored>) {
+    return number_at(*stored, i);
+  } else {
+    return number_at(stored[i], 0);
+  }
+}
 
 // A thread for each 32 columns of a row, here and below.
 template <class Tile, class Stored>
@@ -25,7 +30,7 @@ __global__ void repack_kernel(Tiles tiles, const Stored* stored, int first_row, 
 
   if constexpr (std::is_same_v<Tile, TileF16>) {
     const auto at = [&](int i) {
-      const float value = column + i < columns ? number(stored[i]) : 0;
+      const float value = column + i < columns ? number_in(stored, column % block_size + i) : 0;
       if (fabsf(value) > kMaxHalf) *overflow = 1;
       return value;
     };
@@ -34,6 +39,7 @@ __global__ void repack_kernel(Tiles tiles, const Stored* stored, int first_row, 
       tile.numbers[side][quarter][lane] = {pair(0), pair(2), pair(4), pair(6)};
     }
   } else {
+    if (fabsf(stored->step(column % block_size)) > kMaxHalf) *overflow = 1;
     tile.pack(lane, side, *stored, column % block_size);
   }
 }
