@@ -50,7 +50,9 @@ Measurements measure(Runtime& runtime, const BenchFlags& flags, const std::vecto
     result.decode.emplace_back(load, repeat(fmt::format("decode x{}", load.sequences), flags.repeats,
                                             [&] { return time_decode(engine, vocabulary, load); }));
   }
-  result.kv_bytes = engine.scheduler().pool().peak() * runtime.info().page_bytes;
+  result.kv_bytes = cache_bytes(
+      {.page_bytes = runtime.info().page_bytes, .window_page_bytes = runtime.info().window_page_bytes},
+      {engine.scheduler().pool().peak(), engine.scheduler().windows().pool().peak()});
   result.peak_memory = peak_resident_memory();  // first, because measuring the ceilings takes memory too
   show_status("measuring the ceilings");
   result.ceilings = runtime.backend().measure_ceilings();
@@ -72,8 +74,8 @@ double prefill_share(const ModelInfo& info, const Ceilings& ceilings, const Spee
 // A step reads the weights once, and each sequence's keys and values.
 double decode_share(const ModelInfo& info, const Ceilings& ceilings, const DecodeLoad& load,
                     const Speed& speed) {
-  const double cache_bytes =
-      (load.depth + load.tokens / 2.0) * static_cast<double>(info.page_bytes) / kPageTokens;
+  const double depth = load.depth + load.tokens / 2.0, unseen = std::max(depth - info.window, 0.0);
+  const double cache_bytes = (depth * info.page_bytes - unseen * info.window_page_bytes) / kPageTokens;
   const double token_bytes = static_cast<double>(info.step_bytes) / load.sequences + cache_bytes;
   return token_bytes * speed.median() / ceilings.read_bytes_per_second;
 }

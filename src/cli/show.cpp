@@ -35,7 +35,7 @@ void show(const ModelFlags& flags) {
                                    info.head_width));
   print_field("vocabulary", fmt::format("{} tokens", info.vocabulary));
   print_field("context", fmt::format("{} tokens, with {} of cache when full", info.context,
-                                     format_bytes(pages_for(info.context) * info.page_bytes)));
+                                     format_bytes(cache_bytes(info, info.context))));
   if (info.task == Task::kGenerate) show_generation(files);
   if (info.task == Task::kRank) print_field("task", "ranks documents for a query");
   if (info.task == Task::kEmbed) {

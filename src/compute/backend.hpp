@@ -66,6 +66,8 @@ class Backend {
   virtual void multiply(Rows output, Rows input, const Linear& linear, Write write) = 0;
   // rows = activation(rows) * factors, or without factors when they are null.
   virtual void activate(Rows rows, Activation activation, const float* factors) = 0;
+  // `output` may be `input`.
+  virtual void scale(Rows output, Rows input, Scaling scaling, Write write) = 0;
   virtual void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) = 0;
   // Values beyond a 16-bit float's range are clamped to it.
   virtual void store(KvPages& cache, Rows keys, Rows values, const Batch& batch) = 0;

@@ -25,9 +25,25 @@ struct Batch {
   std::span<const int32_t> pages;     // the sequences' page tables, end to end
   std::span<const int32_t> outputs;   // ascending rows whose logits are wanted; may be empty
   std::span<const int32_t> segments;  // [rows] 0 or 1: which text of a pair; empty for a model that generates
+  // As `slots` and `pages`, for layers whose windows have pages of their own; else empty. An entry that lies
+  // behind the window of its sequence's first row names no page.
+  std::span<const int32_t> window_slots;
+  std::span<const int32_t> window_pages;
 
   int rows() const { return static_cast<int>(tokens.size()); }
 };
+
+// A number of pages of each kind. Where the cache has no windowed pages, every layer uses the full ones.
+struct PageCounts {
+  PageCounts(int full = 0, int windowed = 0) : full(full), windowed(windowed) {}
+
+  PageCounts& operator+=(PageCounts more) { return *this = {full + more.full, windowed + more.windowed}; }
+
+  int full;      // of layers that see every position
+  int windowed;  // of layers that see only the latest
+};
+
+enum class PageKind : uint8_t { kFull, kWindowed };
 
 // The largest step that will be asked for.
 struct StepLimits {

@@ -71,7 +71,7 @@ struct Linear {
 };
 
 // kGelu is the exact one, with erf.
-enum class Activation : uint8_t { kSilu, kGeluTanh, kGelu, kTanh };
+enum class Activation : uint8_t { kSilu, kGeluTanh, kGelu, kTanh, kRelu };
 
 // Turns (x[i], x[i + pairs]) of each head by position * frequencies[i], a float product, and multiplies
 // it by `scale`. Features past 2 * pairs stay as they are.
@@ -79,6 +79,14 @@ struct Rotary {
   const float* frequencies = nullptr;  // [pairs]
   int pairs = 0;
   float scale = 1;
+};
+
+// x * factor; with a soft cap, cap * tanh(x * factor / cap).
+struct Scaling {
+  float factor = 1;
+  float cap = 0;
+
+  bool changes_nothing() const { return factor == 1 && cap == 0; }
 };
 
 enum class Write : uint8_t { kReplace, kAdd };
@@ -92,6 +100,7 @@ struct AttendArgs {
   int window = 0;  // positions that a query sees, its own included; 0 for all
   // When false, a query sees its whole sequence, all of which is in this step, and there is no window.
   bool causal = true;
+  float cap = 0;  // of the scaled scores, as in `Scaling`
 };
 
 // A norm whose result is only ever multiplied, so a fused operation need not store it.

@@ -22,7 +22,8 @@ RowRules row_rules(const ModelInfo& info) {
       std::max<int64_t>(int64_t{3} * 2 * info.layers * info.query_heads * info.head_width, 1);
   return {.whole = info.task != Task::kGenerate,
           .row = std::max<Work>(info.prefill_weights / position, 1),
-          .output = int64_t{info.output_width} * info.width / position};
+          .output = int64_t{info.output_width} * info.width / position,
+          .window = info.window};
 }
 
 }  // namespace
@@ -32,7 +33,7 @@ double steady_seconds() {
 }
 
 Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
-               int pages, const SchedulerOptions& options, std::function<double()> clock)
+               PageCounts pages, const SchedulerOptions& options, std::function<double()> clock)
     : tokenizer_(tokenizer),
       vocabulary_(model.info().vocabulary),
       rules_(row_rules(model.info())),

@@ -20,8 +20,9 @@ double steady_seconds();
 class Engine {
  public:
   // Borrows the model, its back end and the tokenizer, and has the model reserve `pages` of cache.
-  Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits, int pages,
-         const SchedulerOptions& options = {}, std::function<double()> clock = steady_seconds);
+  Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
+         PageCounts pages, const SchedulerOptions& options = {},
+         std::function<double()> clock = steady_seconds);
 
   // Fails as `submit` would. Any thread may call it at any time.
   void validate(const Request& request) const;

@@ -9,13 +9,13 @@ namespace turing {
 // Carries steps to a model and their outputs back. A device may work between `submit` and `collect`.
 class Runner {
  public:
-  Runner(Model& model, Backend& backend, const StepLimits& limits, int pages)
+  Runner(Model& model, Backend& backend, const StepLimits& limits, PageCounts pages)
       : model_(model), backend_(backend), host_(sizeof(float) * limits.outputs * model.info().output_width) {
     model.reserve(limits, pages);
   }
 
   void submit(const StepPlan& plan) {
-    for (const auto [from, to] : plan.copies) model_.copy_page(from, to);
+    for (const auto [kind, from, to] : plan.copies) model_.copy_page(kind, from, to);
     outputs_ = model_.forward(plan.batch());
   }
 

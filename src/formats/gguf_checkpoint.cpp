@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "formats/gguf.hpp"
 #include "formats/gguf_names.hpp"
@@ -40,11 +41,75 @@ int head_width_of(const Settings& settings) {
   return settings.integer("head_dim", 1, kMaxSize, width / settings.integer("num_attention_heads", 1, width));
 }
 
+void translate_rope_scaling(Settings& settings) {
+  // GGUF scales linearly unless it says otherwise, and a factor of 0 means none.
+  const std::string type = settings.text("rope_parameters.rope_type", "linear");
+  if (type == "none" ||
+      (type == "linear" && settings.number("rope_parameters.factor", 0, kMaxSize, 0) == 0)) {
+    settings.set("rope_parameters.rope_type", std::nullopt);
+    settings.set("rope_parameters.factor", std::nullopt);
+  } else if (type == "linear") {
+    settings.set("rope_parameters.rope_type", type);
+  }
+}
+
+// Phi-3 alone may turn a part of each head.
+int turned_width_of(const Settings& settings) {
+  const int head_width = head_width_of(settings);
+  return settings.text("model_type") == "phi3"
+             ? settings.integer("gguf.rope.dimension_count", 2, head_width, head_width)
+             : head_width;
+}
+
+void read_rope_factors(Settings& settings, TensorTable& tensors) {
+  const Shape expected{turned_width_of(settings) / 2};
+  for (const auto& [stored, common] : gguf_names::kFactorTensors) {
+    const auto factors = tensors.extract(std::string(stored));
+    if (factors.empty()) continue;
+    const Tensor tensor{factors.mapped()};
+    if (tensor.shape() != expected)
+      fail("tensor {} has shape {}, not {}", stored, format_shape(tensor.shape()), format_shape(expected));
+    const std::vector<float> values = tensor.floats();
+    settings.set(std::string(common), std::vector<double>(values.begin(), values.end()), factors.key());
+  }
+  if (!settings.has("rope_parameters.long_factor") && !settings.has("rope_parameters.short_factor")) return;
+  settings.set("rope_parameters.rope_type", std::string("longrope"));
+  settings.set("rope_parameters.attention_factor", 1.0);
+  settings.rename("gguf.rope.scaling.attn_factor", "rope_parameters.attention_factor");
+}
+
+// What llama.cpp takes an architecture to mean where its file is silent.
+void imply_settings(Settings& settings) {
+  const std::string type = settings.text("model_type");
+  const int head_width = head_width_of(settings);
+  const auto unless_stated = [&](const std::string& key, const Metadata::Value& value) {
+    if (!settings.has(key)) settings.set(key, value);
+  };
+  if (type == "gemma2" || type == "gemma3_text") {
+    const bool is_27b = settings.integer("num_hidden_layers", 1, kMaxSize) == (type == "gemma2" ? 46 : 62);
+    const int share =
+        settings.integer("hidden_size", 1, kMaxSize) / settings.integer("num_attention_heads", 1, kMaxSize);
+    settings.set("query_pre_attn_scalar", int64_t{is_27b ? share : head_width});
+  }
+  if (type == "gemma2") {
+    unless_stated("sliding_window", int64_t{4096});
+    unless_stated("attn_logit_softcapping", 50.0);
+    unless_stated("final_logit_softcapping", 30.0);
+  } else if (type == "granite") {
+    unless_stated("attention_multiplier", 1 / std::sqrt(head_width));
+    settings.require("gguf.rope.scaling.finetuned", true);  // which here says whether heads are turned at all
+  } else if (type == "phi3") {
+    // Rounded up, because its product with the width is rounded down.
+    const double share = std::nextafter(static_cast<double>(turned_width_of(settings)) / head_width, 1.0);
+    settings.set("rope_parameters.partial_rotary_factor", share);
+  }
+}
+
 // A field that has no common name must be harmless, or have the one value that changes nothing.
 void check_other_fields(const Settings& settings) {
   const std::map<std::string_view, int64_t> neutral = {
       {"attention.value_length", head_width_of(settings)},
-      {"rope.dimension_count", head_width_of(settings)},
+      {"rope.dimension_count", turned_width_of(settings)},
       {"rope.scaling.attn_factor", 1},
       {"expert_count", 0},
       {"expert_used_count", 0},
@@ -56,29 +121,6 @@ void check_other_fields(const Settings& settings) {
       settings.refuse("gguf." + key, "an unknown setting");
     }
   }
-}
-
-void translate_rope_scaling(Settings& settings, TensorTable& tensors) {
-  // GGUF scales linearly unless it says otherwise, and a factor of 0 means none.
-  const std::string type = settings.text("rope_parameters.rope_type", "linear");
-  if (type == "none" ||
-      (type == "linear" && settings.number("rope_parameters.factor", 0, kMaxSize, 0) == 0)) {
-    settings.set("rope_parameters.rope_type", std::nullopt);
-    settings.set("rope_parameters.factor", std::nullopt);
-  } else if (type == "linear") {
-    settings.set("rope_parameters.rope_type", type);
-  }
-
-  // Llama 3's scaling is stored as its result, which transformers has no name for.
-  const auto divisors = tensors.extract("rope_freqs.weight");
-  if (divisors.empty()) return;
-  const Tensor tensor{divisors.mapped()};
-  const Shape expected{head_width_of(settings) / 2};
-  if (tensor.shape() != expected)
-    fail("tensor rope_freqs.weight has shape {}, not {}", format_shape(tensor.shape()),
-         format_shape(expected));
-  const std::vector<float> values = tensor.floats();
-  settings.set("rope_frequency_divisors", std::vector<double>(values.begin(), values.end()), divisors.key());
 }
 
 // What config.json states and GGUF leaves to be seen from its tensors.
@@ -156,11 +198,14 @@ GenerationSettings read_generation(const Metadata& metadata) {
 CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
   Gguf gguf = read_gguf(path);
   const Architecture& architecture = find_architecture(gguf.metadata);
-  Settings settings =
-      translate(gguf.metadata, std::string(architecture.name.stored) + ".", gguf_names::kSettings);
+  std::vector spellings(std::begin(gguf_names::kSettings), std::end(gguf_names::kSettings));
+  spellings.insert(spellings.end(), architecture.settings.begin(), architecture.settings.end());
+  Settings settings = translate(gguf.metadata, std::string(architecture.name.stored) + ".", spellings);
   settings.set("model_type", std::string(architecture.name.common));
+  translate_rope_scaling(settings);
+  read_rope_factors(settings, gguf.tensors);
+  imply_settings(settings);
   check_other_fields(settings);
-  translate_rope_scaling(settings, gguf.tensors);
   restore_single_rows(gguf.tensors);
   const std::optional<Readout> readout = read_readout(settings, gguf.tensors);
   if (readout) gguf.tensors.erase("output.weight");
@@ -174,6 +219,7 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
         name.find(".attn_q.") != std::string::npos || name.find(".attn_k.") != std::string::npos;
     if (architecture.interleaves_rotary_pairs && is_rotated)
       tensor.interleaved_head_width = head_width_of(settings);
+    if (name.ends_with("norm.weight")) tensor.offset = architecture.norm_offset;
     if (!contents.tensors.emplace(common_name(architecture, name), std::move(tensor)).second)
       fail("tensor {} is stored twice", printable(name));
   }

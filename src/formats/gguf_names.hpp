@@ -31,6 +31,34 @@ inline constexpr Spelling kSettings[] = {
     {"rope.scaling.yarn_beta_slow", "rope_parameters.beta_slow"},
 };
 
+// These follow it too, in some architectures.
+inline constexpr Spelling kGemma2Settings[] = {
+    {"attention.sliding_window_pattern", "sliding_window_pattern"},
+    {"attn_logit_softcapping", "attn_logit_softcapping"},
+    {"final_logit_softcapping", "final_logit_softcapping"},
+};
+
+inline constexpr Spelling kGemma3Settings[] = {
+    {"attention.sliding_window_pattern", "sliding_window_pattern"},
+    {"final_logit_softcapping", "final_logit_softcapping"},
+    {"rope.freq_base_swa", "rope_local_base_freq"},
+};
+
+inline constexpr Spelling kGraniteSettings[] = {
+    {"attention.scale", "attention_multiplier"},
+    {"embedding_scale", "embedding_multiplier"},
+    {"logit_scale", "logits_scaling"},
+    {"residual_scale", "residual_multiplier"},
+};
+
+// Whole names of tensors that hold a setting: a number for each rotary pair, which divides its frequency.
+// The first is the result of Llama 3's scaling, which transformers has no name for.
+inline constexpr Spelling kFactorTensors[] = {
+    {"rope_freqs.weight", "rope_frequency_divisors"},
+    {"rope_factors_long.weight", "rope_parameters.long_factor"},
+    {"rope_factors_short.weight", "rope_parameters.short_factor"},
+};
+
 // Settings that leave the logits as they are. llama.cpp reads yarn_attn_factor only for other architectures.
 inline constexpr std::string_view kHarmlessSettings[] = {"classifier.output_labels", "rope.scaling.finetuned",
                                                          "rope.scaling.yarn_attn_factor",
@@ -58,6 +86,37 @@ inline constexpr Spelling kLlamaTensors[] = {
     {"blk.{}.ffn_norm", "model.layers.{}.post_attention_layernorm"},
     {"blk.{}.ffn_gate", "model.layers.{}.mlp.gate_proj"},
     {"blk.{}.ffn_up", "model.layers.{}.mlp.up_proj"},
+    {"blk.{}.ffn_down", "model.layers.{}.mlp.down_proj"},
+    {"output_norm", "model.norm"},
+    {"output", "lm_head"},
+};
+
+inline constexpr Spelling kGemmaTensors[] = {
+    {"token_embd", "model.embed_tokens"},
+    {"blk.{}.attn_norm", "model.layers.{}.input_layernorm"},
+    {"blk.{}.attn_q", "model.layers.{}.self_attn.q_proj"},
+    {"blk.{}.attn_k", "model.layers.{}.self_attn.k_proj"},
+    {"blk.{}.attn_v", "model.layers.{}.self_attn.v_proj"},
+    {"blk.{}.attn_q_norm", "model.layers.{}.self_attn.q_norm"},
+    {"blk.{}.attn_k_norm", "model.layers.{}.self_attn.k_norm"},
+    {"blk.{}.attn_output", "model.layers.{}.self_attn.o_proj"},
+    {"blk.{}.post_attention_norm", "model.layers.{}.post_attention_layernorm"},
+    {"blk.{}.ffn_norm", "model.layers.{}.pre_feedforward_layernorm"},
+    {"blk.{}.post_ffw_norm", "model.layers.{}.post_feedforward_layernorm"},
+    {"blk.{}.ffn_gate", "model.layers.{}.mlp.gate_proj"},
+    {"blk.{}.ffn_up", "model.layers.{}.mlp.up_proj"},
+    {"blk.{}.ffn_down", "model.layers.{}.mlp.down_proj"},
+    {"output_norm", "model.norm"},
+    {"output", "lm_head"},
+};
+
+inline constexpr Spelling kPhi3Tensors[] = {
+    {"token_embd", "model.embed_tokens"},
+    {"blk.{}.attn_norm", "model.layers.{}.input_layernorm"},
+    {"blk.{}.attn_qkv", "model.layers.{}.self_attn.qkv_proj"},
+    {"blk.{}.attn_output", "model.layers.{}.self_attn.o_proj"},
+    {"blk.{}.ffn_norm", "model.layers.{}.post_attention_layernorm"},
+    {"blk.{}.ffn_up", "model.layers.{}.mlp.gate_up_proj"},
     {"blk.{}.ffn_down", "model.layers.{}.mlp.down_proj"},
     {"output_norm", "model.norm"},
     {"output", "lm_head"},
@@ -96,11 +155,20 @@ struct Architecture {
   Spelling name;  // general.architecture, and model_type
   std::span<const Spelling> tensors;
   bool interleaves_rotary_pairs = false;
+  std::span<const Spelling> settings;  // besides `kSettings`
+  float norm_offset = 0;               // added to every tensor whose name ends in "norm.weight"
 };
 
 inline constexpr Architecture kArchitectures[] = {
-    {{"llama", "llama"}, kLlamaTensors, true}, {{"qwen2", "qwen2"}, kLlamaTensors},
-    {{"qwen3", "qwen3"}, kLlamaTensors},       {{"gpt2", "gpt2"}, kGpt2Tensors},
+    {{"llama", "llama"}, kLlamaTensors, true},
+    {{"qwen2", "qwen2"}, kLlamaTensors},
+    {{"qwen3", "qwen3"}, kLlamaTensors},
+    {{"gemma2", "gemma2"}, kGemmaTensors, false, kGemma2Settings, 1},
+    {{"gemma3", "gemma3_text"}, kGemmaTensors, false, kGemma3Settings, 1},
+    {{"granite", "granite"}, kLlamaTensors, true, kGraniteSettings},
+    {{"phi3", "phi3"}, kPhi3Tensors},
+    {{"smollm3", "smollm3"}, kLlamaTensors, true},
+    {{"gpt2", "gpt2"}, kGpt2Tensors},
     {{"bert", "bert"}, kBertTensors},
 };
 

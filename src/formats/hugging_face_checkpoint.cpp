@@ -43,6 +43,13 @@ void gather_rope_parameters(Settings& config) {
   config.rename("original_max_position_embeddings", "rope_parameters.original_max_position_embeddings");
 }
 
+// A model that also reads images is run as its language model alone.
+void keep_text_settings(Settings& config) {
+  config.rename("eos_token_id", "text_config.eos_token_id");
+  config.rename_all("text_config.", "");
+  config.set("model_type", std::string("gemma3_text"));
+}
+
 Settings read_config(const std::filesystem::path& folder) {
   if (!is_present(folder / "config.json"))
     fail("{} has no config.json; for a GGUF model, name the file", folder.string());
@@ -53,6 +60,7 @@ Settings read_config(const std::filesystem::path& folder) {
         "file",
         printable(config.text("quantization_config.quant_method", "no quant_method")));
   }
+  if (config.text("model_type") == "gemma3") keep_text_settings(config);
   gather_rope_parameters(config);
   if (config.text("model_type") == "gpt2") {
     for (const auto& [stored, common] : kGpt2Settings) config.rename(stored, std::string(common));
@@ -69,8 +77,15 @@ TensorTable read_weights(const std::filesystem::path& folder) {
 }
 
 // A model that was saved without its head lacks the name of its body.
-std::string decoder_name(const std::string& stored, const std::string& body) {
+std::string decoder_name(std::string stored, const std::string& body) {
+  for (const std::string_view wrapper : {"language_model.", "model.language_model."}) {
+    if (stored.starts_with(wrapper)) stored.erase(0, wrapper.size());
+  }
   return stored.starts_with(body) || stored.starts_with("lm_head.") ? stored : body + stored;
+}
+
+bool reads_images(std::string_view name) {
+  return name.starts_with("model.vision_tower.") || name.starts_with("model.multi_modal_projector.");
 }
 
 std::string encoder_name(std::string name) {
@@ -98,7 +113,9 @@ void add_model_tensors(CheckpointContents& contents, const std::filesystem::path
   for (auto& [stored_name, stored] : read_weights(folder)) {
     const std::string name = is_encoder ? encoder_name(stored_name)
                                         : decoder_name(stored_name, is_gpt2 ? "transformer." : "model.");
-    if (ends_with_any(name, kBuffers) || (contents.readout && is_leftover(name, *contents.readout))) continue;
+    if (ends_with_any(name, kBuffers) || reads_images(name) ||
+        (contents.readout && is_leftover(name, *contents.readout)))
+      continue;
     add(contents, name, {std::move(stored), is_gpt2 && ends_with_any(name, kConv1dWeights)});
   }
 }

@@ -28,8 +28,21 @@ void Settings::set(const std::string& key, std::optional<Metadata::Value> value,
   entries_[key] = {std::move(value), std::move(spelling)};
 }
 
+void Settings::assume(const std::string& key, Metadata::Value value) {
+  entries_.try_emplace(key, Entry{std::move(value), key});
+}
+
 void Settings::rename(std::string_view from, const std::string& to) {
   if (has(from)) entries_[to] = std::move(entries_.extract(entries_.find(from)).mapped());
+}
+
+void Settings::rename_all(const std::string& from_prefix, const std::string& to_prefix) {
+  std::vector<decltype(entries_)::node_type> moved;
+  for (auto at = entries_.lower_bound(from_prefix);
+       at != entries_.end() && at->first.starts_with(from_prefix);)
+    moved.push_back(entries_.extract(at++));
+  for (auto& entry : moved)
+    entries_[to_prefix + entry.key().substr(from_prefix.size())] = std::move(entry.mapped());
 }
 
 std::vector<std::string> Settings::keys_under(std::string_view prefix) const {
@@ -84,6 +97,7 @@ std::vector<int64_t> Settings::integers(std::string_view key) const {
 }
 
 std::vector<double> Settings::numbers(std::string_view key) const {
+  if (const auto* whole = std::get_if<std::vector<int64_t>>(find(key))) return {whole->begin(), whole->end()};
   return get(key, "a list of numbers", std::optional(std::vector<double>()));
 }
 

@@ -23,6 +23,10 @@ class Settings {
   void set(const std::string& key, std::optional<Metadata::Value> value, std::string spelling = "");
   // Moves a setting that has a value, over any at `to`.
   void rename(std::string_view from, const std::string& to);
+  // Moves every setting under a prefix, null or not.
+  void rename_all(const std::string& from_prefix, const std::string& to_prefix);
+  // Sets one that is not even null.
+  void assume(const std::string& key, Metadata::Value value);
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   bool is_null(std::string_view key) const { return entries_.contains(key) && !has(key); }

@@ -44,6 +44,7 @@ std::vector<float> Tensor::floats() const {
   source.read(0, source.rows, bytes.data());
   std::vector<float> values(stored.elements());
   decode(source.type, bytes.data(), values);
+  for (float& value : values) value -= offset;
   return values;
 }
 

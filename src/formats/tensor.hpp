@@ -15,6 +15,7 @@ struct Tensor {
   std::shared_ptr<const MappedFile> mapping;  // when not null, a matrix that lies there in panels
   // [inputs] what an error in each column costs, which steers quantisation; empty unless it was measured.
   std::vector<float> importance;
+  float offset = 0;  // what the file added to a vector, and `floats` takes away
 
   Shape shape() const;
   // As it is read. Fails, naming the stored type, unless Turing can read it.

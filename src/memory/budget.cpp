@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "base/error.hpp"
+#include "base/function_ref.hpp"
 #include "memory/page_pool.hpp"
 
 namespace turing {
@@ -23,15 +25,36 @@ int least_context(const MemoryDemand& demand) {
   return demand.context > 0 ? demand.context : std::min(demand.model_context, kLeastContext);
 }
 
+// The last number from 1 on that `fits`, or 0.
+int largest_up_to(int most, FunctionRef<bool(int)> fits) {
+  int fitting = 0;
+  for (int beyond = most + 1; beyond - fitting > 1;) {
+    const int middle = std::midpoint(fitting, beyond);
+    (fits(middle) ? fitting : beyond) = middle;
+  }
+  return fitting;
+}
+
 }  // namespace
 
-int64_t bytes_with(const MemoryDemand& demand, int pages) {
+// Twice a window's reach lets the prefix cache keep a place to resume from beside the one in use.
+PageCounts pages_for_context(const MemoryDemand& demand, int context) {
+  const int pages = pages_for(context);
+  return {pages, pages > demand.window_reach ? std::min(pages, 2 * demand.window_reach) : 0};
+}
+
+int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages) {
+  const int windowed = pages.windowed > 0 ? pages.windowed : pages.full;
+  return pages.full * (demand.page_bytes - demand.window_page_bytes) + windowed * demand.window_page_bytes;
+}
+
+int64_t bytes_with(const MemoryDemand& demand, PageCounts pages) {
   return demand.weight_bytes + working_bytes(demand.weight_bytes) + demand.scratch_bytes +
-         pages * demand.page_bytes;
+         cache_bytes(demand, pages);
 }
 
 int64_t least_bytes(const MemoryDemand& demand) {
-  return bytes_with(demand, pages_for(least_context(demand)));
+  return bytes_with(demand, pages_for_context(demand, least_context(demand)));
 }
 
 CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
@@ -45,15 +68,28 @@ CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
         "but {} is free for it",
         format_bytes(least_bytes(demand)), format_bytes(demand.weight_bytes),
         format_bytes(bytes_with(demand, 0) - demand.weight_bytes),
-        format_bytes(pages_for(least) * demand.page_bytes), least, format_bytes(free_bytes)));
+        format_bytes(cache_bytes(demand, pages_for_context(demand, least))), least,
+        format_bytes(free_bytes)));
   }
-  const int64_t room = std::min((free_bytes - bytes_with(demand, 0)) / demand.page_bytes, kMaxPages);
+  const int64_t room = free_bytes - bytes_with(demand, 0);
   const auto share = static_cast<int64_t>(static_cast<double>(room) * demand.cache_share);
-  const int64_t fitting = std::min(room, std::max<int64_t>(share, pages_for(kUsefulContext))) * kPageTokens;
-  const int64_t context =
-      demand.context > 0 ? demand.context : std::min<int64_t>(demand.model_context, fitting);
-  const int64_t one = pages_for(context);
-  return {static_cast<int>(context), static_cast<int>(std::clamp(share, one, one * demand.sequences))};
+  const auto bytes_for = [&](int context) { return cache_bytes(demand, pages_for_context(demand, context)); };
+  const int64_t allowed = std::min(room, std::max(share, bytes_for(kUsefulContext)));
+  const int context =
+      demand.context > 0
+          ? demand.context
+          : largest_up_to(demand.model_context, [&](int tokens) { return bytes_for(tokens) <= allowed; });
+
+  // Other sequences are given a page of each kind at a time.
+  const PageCounts one = pages_for_context(demand, context);
+  const auto with_more = [&](int64_t more) {
+    const auto grown = [&](int64_t least) {
+      return static_cast<int>(std::min({least + more, least * demand.sequences, kMaxPages}));
+    };
+    return PageCounts(grown(one.full), grown(one.windowed));
+  };
+  return {context, with_more(largest_up_to(
+                       kMaxPages, [&](int more) { return cache_bytes(demand, with_more(more)) <= share; }))};
 }
 
 std::string format_bytes(int64_t bytes) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/error.hpp"
+#include "compute/batch.hpp"
 
 namespace turing {
 
@@ -18,17 +19,22 @@ struct MemoryDemand {
   int model_context;
   int context = 0;  // 0 for the model's own, or as much of it as fits
   int sequences = 1;
-  double cache_share = 1;     // of what the weights leave; a short or given context may take more
-  int64_t scratch_bytes = 0;  // beyond what any model of this size takes
+  double cache_share = 1;         // of what the weights leave; a short or given context may take more
+  int64_t scratch_bytes = 0;      // beyond what any model of this size takes
+  int64_t window_page_bytes = 0;  // of `page_bytes`, in layers that have a window
+  int window_reach = 0;           // the most pages of those layers that a sequence holds at once
 };
 
 struct CachePlan {
   int context;
-  int pages;  // a full context for every sequence where memory allows, and always for one
+  PageCounts pages;  // a full context for every sequence where memory allows, and always for one
 };
 
+// What one sequence needs for a context of this many tokens.
+PageCounts pages_for_context(const MemoryDemand& demand, int context);
+int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages);
 // The weights, the working memory and `pages` of cache.
-int64_t bytes_with(const MemoryDemand& demand, int pages);
+int64_t bytes_with(const MemoryDemand& demand, PageCounts pages);
 // What `plan_cache` needs to succeed.
 int64_t least_bytes(const MemoryDemand& demand);
 

@@ -28,8 +28,10 @@ PrefixCache::Match PrefixCache::find(const std::string& scope, std::span<const T
       break;
     }
     match.shared.push_back(page);
-    if (nodes_[page].holders > 0) ++match.held;
   }
+  match.known = match.tokens;
+  if (has_windows()) cut_to_windows(match);
+  for (const int32_t page : match.shared) match.held += nodes_[page].holders > 0;
   return match;
 }
 
@@ -37,6 +39,24 @@ void PrefixCache::share(Lease& lease, const Match& match) {
   for (const int32_t page : match.shared) hold(page);
   lease.table = match.shared;
   lease.recorded = static_cast<int>(match.shared.size()) * kPageTokens;
+  if (!has_windows()) return;
+  lease.window_first = first_in_window(lease.recorded);
+  lease.window_table.assign(lease.window_first, kNone);
+  for (const int32_t page : std::span(match.shared).subspan(lease.window_first))
+    windows_.hold(lease.window_table.emplace_back(windows_.of(page)));
+}
+
+void PrefixCache::slide(Lease& lease, int first) {
+  if (!has_windows()) return;
+  for (int& index = lease.window_first; index < first_in_window(first); ++index) {
+    const auto needs_it = [&](int fork) { return index >= first_in_window(fork) && index < pages_for(fork); };
+    windows_.let_go(std::exchange(lease.window_table[index], kNone),
+                    std::ranges::any_of(lease.forks, needs_it));
+  }
+}
+
+void PrefixCache::grow_window(Lease& lease, int pages) {
+  if (has_windows()) windows_.grow(lease.window_table, pages);
 }
 
 void PrefixCache::grow(Lease& lease, int pages) {
@@ -56,15 +76,20 @@ void PrefixCache::record(Lease& lease, std::span<const Token> tokens) {
     Edge edge = edge_of(lease.scope, lease.table, index, tokens);
     lease.recorded = index * kPageTokens + static_cast<int>(edge.tokens.size());
     if (const auto [twin, common] = closest(edge); common == kPageTokens) {
-      pool_.give_back(std::exchange(page, twin));
+      discard(std::exchange(page, twin));
       hold(twin);
     } else {
       insert(std::move(edge), page);
     }
+    if (has_windows()) windows_.attach(lease.window_table[index], page);
   }
 }
 
 void PrefixCache::release(Lease& lease) {
+  for (; std::ssize(lease.window_table) > lease.window_first; lease.window_table.pop_back())
+    windows_.let_go(lease.window_table.back(), true);
+  lease.window_table.clear();
+  lease.window_first = 0;
   for (int index = static_cast<int>(lease.table.size()) - 1; index >= 0; --index) {
     const int32_t page = lease.table[index];
     const int known = lease.recorded - index * kPageTokens;
@@ -100,6 +125,20 @@ std::pair<int32_t, int> PrefixCache::closest(const Edge& edge) const {
   return best;
 }
 
+// Leaves the longest start of the match whose window is all there.
+void PrefixCache::cut_to_windows(Match& match) const {
+  int pages = static_cast<int>(match.shared.size());
+  for (int index = pages - 1; index >= first_in_window(pages * kPageTokens); --index) {
+    if (windows_.of(match.shared[index]) == kNone) pages = index;
+  }
+  if (pages == std::ssize(match.shared) && match.source != kNone)
+    match.window_source = windows_.of(match.source);
+  if (match.window_source != kNone) return;
+  match.shared.resize(pages);
+  match.source = kNone;
+  match.tokens = pages * kPageTokens;
+}
+
 // Also drops an idle sibling that only begins this edge, such as the page that this one was copied from.
 void PrefixCache::insert(Edge edge, int32_t page) {
   edge.page = page;
@@ -117,7 +156,7 @@ void PrefixCache::close(int32_t page) {
   Edge edge = std::move(edges_.extract(nodes_[page].edge).value());
   const auto [sibling, common] = closest(edge);
   if (common == std::ssize(edge.tokens)) {
-    pool_.give_back(page);
+    discard(page);
     hold(sibling);
     let_go(sibling);
   } else {
@@ -137,6 +176,11 @@ void PrefixCache::let_go(int32_t page) {
 void PrefixCache::evict(int32_t page) {
   idle_.erase(nodes_[page].idle);
   edges_.erase(nodes_[page].edge);
+  discard(page);
+}
+
+void PrefixCache::discard(int32_t page) {
+  windows_.detach(page);
   pool_.give_back(page);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <list>
 #include <set>
 #include <span>
@@ -7,7 +8,7 @@
 #include <vector>
 
 #include "base/token.hpp"
-#include "memory/page_pool.hpp"
+#include "memory/window_cache.hpp"
 
 namespace turing {
 
@@ -16,28 +17,42 @@ namespace turing {
 // copied, and so is one that another sequence is still filling.
 //
 // Whoever holds a page holds those above it. Pages that nobody holds give way, least recently used first.
+//
+// Where layers with a window have pages of their own, a node may have one of those too. A sequence holds only
+// the ones in its window, and can start only where the nodes in its window still have theirs.
 class PrefixCache {
  public:
   // One sequence's hold on its pages.
   struct Lease {
     std::string scope;  // each has a tree of its own
     PageTable table;
-    int recorded = 0;  // leading tokens that the tree knows; pages beyond them are private
+    int recorded = 0;        // leading tokens that the tree knows; pages beyond them are private
+    PageTable window_table;  // indexed as `table`, and held from `window_first` on
+    int window_first = 0;
+    std::array<int, 2> forks{};  // positions from which later requests are likely to go another way
   };
 
   struct Match {
-    int tokens = 0;
+    int known = 0;        // tokens that the tree has
+    int tokens = 0;       // of those, up to where every kind of page is there
     PageTable shared;     // the pages that match in full
     int32_t source = -1;  // the page that holds the remaining tokens, if any
-    int held = 0;         // of `shared`, those that another sequence holds already
+    int32_t window_source = -1;
+    int held = 0;  // of `shared`, those that another sequence holds already
   };
 
   // Keeps `idle_pages` that nobody holds, or as many as were ever held at once if that is more.
-  PrefixCache(int pages, int idle_pages) : pool_(pages), max_idle_(idle_pages) {}
+  PrefixCache(PageCounts pages, int idle_pages, int window = 0)
+      : pool_(pages.full),
+        max_idle_(idle_pages),
+        windows_(pages.windowed, idle_pages),
+        behind_(pages.windowed > 0 ? pages_behind(window) : 0) {}
   PrefixCache(const PrefixCache&) = delete;
   PrefixCache& operator=(const PrefixCache&) = delete;
 
   const PagePool& pool() const { return pool_; }
+  const WindowCache& windows() const { return windows_; }
+  bool has_windows() const { return windows_.pool().size() > 0; }
   int idle_pages() const { return static_cast<int>(idle_.size()); }
   int held_pages() const { return pool_.used() - idle_pages(); }
 
@@ -48,6 +63,11 @@ class PrefixCache {
   void share(Lease& lease, const Match& match);
   // Extends the table to `pages` with private ones. That many must be free or idle.
   void grow(Lease& lease, int pages);
+  // Lets go of the windowed pages that no position from `first` on can see. What they hold must be recorded,
+  // if it ever will be.
+  void slide(Lease& lease, int first);
+  // As `grow`, for windowed pages.
+  void grow_window(Lease& lease, int pages);
   // The lease's pages now hold the keys and values of `tokens`. A full page that the tree has already is
   // exchanged for that one.
   void record(Lease& lease, std::span<const Token> tokens);
@@ -78,14 +98,20 @@ class PrefixCache {
                       std::span<const Token> tokens);
   // The sibling that shares most tokens with `edge`, and how many.
   std::pair<int32_t, int> closest(const Edge& edge) const;
+  // The first page that is needed to go on from `position`, or from the start of its page.
+  int first_in_window(int position) const { return std::max(position / kPageTokens - behind_, 0); }
+  void cut_to_windows(Match& match) const;
   void insert(Edge edge, int32_t page);
   void close(int32_t page);
   void hold(int32_t page);
   void let_go(int32_t page);
   void evict(int32_t page);
+  void discard(int32_t page);
 
   PagePool pool_;
   int max_idle_;
+  WindowCache windows_;
+  int behind_;
   std::set<Edge> edges_;
   std::vector<Node> nodes_;  // by page
   std::list<int32_t> idle_;  // least recently used first, which puts every page before its parent

@@ -55,7 +55,11 @@ Built build(const Checkpoint& checkpoint, Backend* backend) {
                  .key_heads = geometry.key_heads,
                  .head_width = geometry.head_width};
   if (checkpoint.readout()) bind_readout(*checkpoint.readout(), weights, transformer, info);
-  for (const auto& block : transformer.blocks) info.page_bytes += block->page_bytes();
+  for (const auto& block : transformer.blocks) {
+    info.page_bytes += block->page_bytes();
+    if (block->window() > 0) info.window_page_bytes += block->page_bytes();
+    info.window = std::max(info.window, block->window());
+  }
   for (const auto& block : transformer.blocks_for_every_row()) info.prefill_weights += block->row_weights();
   WeightStore store = weights.finish(info);
   return {std::move(transformer), std::move(info), std::move(store)};

@@ -36,10 +36,12 @@ struct ModelInfo {
   int key_heads = 0;
   int head_width = 0;
   int64_t parameters = 0;
-  int64_t weight_bytes = 0;     // as loaded
-  int64_t step_bytes = 0;       // of those, what every decoding step reads
-  int64_t prefill_weights = 0;  // those that every token of a prompt is multiplied by
-  int64_t page_bytes = 0;       // one page of keys and values, over all layers
+  int64_t weight_bytes = 0;       // as loaded
+  int64_t step_bytes = 0;         // of those, what every decoding step reads
+  int64_t prefill_weights = 0;    // those that every token of a prompt is multiplied by
+  int64_t page_bytes = 0;         // one page of keys and values, over all layers
+  int64_t window_page_bytes = 0;  // of those, in the layers that have a window
+  int window = 0;                 // the longest of their windows
   std::vector<MatrixUse> matrices;
 };
 
@@ -51,14 +53,14 @@ class Model {
   virtual const ModelInfo& info() const = 0;
 
   // Allocates activations and `pages` of cache, and has the back end reserve. Once, before any step.
-  virtual void reserve(const StepLimits& limits, int pages) = 0;
+  virtual void reserve(const StepLimits& limits, PageCounts pages) = 0;
 
   // Enqueues one step, given in host memory. The result is [outputs, output_width] in the back end's
   // memory, valid until the next step. Unless the model generates, the outputs are each sequence's last row.
   virtual Rows forward(const Batch& batch) = 0;
 
-  // Enqueues, between steps, a copy of one page onto another in every layer.
-  virtual void copy_page(int from, int to) = 0;
+  // Enqueues, between steps, a copy of one page onto another in every layer that uses that kind.
+  virtual void copy_page(PageKind kind, int from, int to) = 0;
 };
 
 // Whether a family answers to this model_type of a config.json.

@@ -15,10 +15,10 @@ class TransformerModel final : public Model {
 
   const ModelInfo& info() const override { return info_; }
 
-  void reserve(const StepLimits& limits, int pages) override {
+  void reserve(const StepLimits& limits, PageCounts pages) override {
     int block_width = 0;
     for (const auto& block : transformer_.blocks) {
-      block->allocate_state(backend_, pages);
+      block->allocate_state(backend_, pages, limits.context);
       block_width = std::max(block_width, block->scratch_width());
     }
     const size_t width = Scratch::footprint(info_.width);
@@ -40,8 +40,8 @@ class TransformerModel final : public Model {
     return output;
   }
 
-  void copy_page(int from, int to) override {
-    for (const auto& block : transformer_.blocks) block->copy_page(backend_, from, to);
+  void copy_page(PageKind kind, int from, int to) override {
+    for (const auto& block : transformer_.blocks) block->copy_page(backend_, kind, from, to);
   }
 
  private:
@@ -65,6 +65,7 @@ class TransformerModel final : public Model {
     Scratch scratch(scratch_->data(), scratch_floats_);
     const Rows x = scratch.take(batch.rows(), info_.width);
     backend_.embed(x, *transformer_.vocabulary.embedding, batch.tokens, Write::kReplace);
+    scale(x, transformer_.embedding_scaling);
     if (transformer_.segments != nullptr)
       backend_.embed(x, *transformer_.segments, batch.segments, Write::kAdd);
     if (transformer_.positions != nullptr)
@@ -78,6 +79,11 @@ class TransformerModel final : public Model {
     finish_outputs(wanted, x, batch, scratch);
     const Projection head[] = {{{transformer_.vocabulary.head}, output}};
     backend_.project({wanted, transformer_.final_norm, scratch.take(wanted.count, wanted.width)}, head);
+    scale(output, transformer_.logit_scaling);
+  }
+
+  void scale(Rows rows, Scaling scaling) {
+    if (!scaling.changes_nothing()) backend_.scale(rows, rows, scaling, Write::kReplace);
   }
 
   // Takes the batch's outputs from `x`, and through the remaining blocks.

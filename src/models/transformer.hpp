@@ -20,10 +20,12 @@ struct Transformer {
   Geometry geometry;
   bool is_causal = true;
   Weights::Vocabulary vocabulary{};
+  Scaling embedding_scaling;
   const Matrix* positions = nullptr;  // learned, and added to the embedding; or null
   const Matrix* segments = nullptr;   // likewise, for the texts of a pair
   std::vector<std::unique_ptr<Block>> blocks;
   Norm final_norm;
+  Scaling logit_scaling;
   std::optional<Pooling> pooling;
   std::vector<Dense> readout;
 

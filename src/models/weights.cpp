@@ -8,24 +8,27 @@ int64_t bytes(const Matrix& matrix) { return stored_bytes(matrix.type, matrix.si
 }  // namespace
 
 Linear Weights::linear(const std::string& module, const LinearSpec& spec) {
-  return fused_linears(module, 1, spec).front();
+  return fused_linears(module, {spec}).front();
 }
 
-std::vector<Linear> Weights::fused_linears(const std::string& module, int parts, const LinearSpec& spec) {
-  const int rows = parts * spec.outputs;
+std::vector<Linear> Weights::fused_linears(const std::string& module, const std::vector<LinearSpec>& parts) {
+  const LinearSpec& spec = parts.front();
+  int rows = 0;
+  for (const LinearSpec& part : parts) rows += part.outputs;
   const Tensor& tensor = claim(module + ".weight", {rows, spec.inputs});
   const MatrixSource whole = tensor.matrix();
   const float* bias = spec.bias ? vector(module + ".bias", rows) : nullptr;
   std::vector<Linear> linears;
-  for (int first = 0; first < rows; first += spec.outputs) {
-    const Matrix* matrix = load(slice_rows(whole, first, spec.outputs), tensor, spec.sensitivity);
+  for (int first = 0; const LinearSpec& part : parts) {
+    const Matrix* matrix = load(slice_rows(whole, first, part.outputs), tensor, spec.sensitivity);
     linears.push_back({matrix, bias == nullptr ? nullptr : bias + first});
+    first += part.outputs;
   }
   return linears;
 }
 
-Norm Weights::rms_norm(const std::string& module, int width, float epsilon) {
-  return {.weight = vector(module + ".weight", width), .epsilon = epsilon};
+Norm Weights::rms_norm(const std::string& module, int width, float epsilon, float offset) {
+  return {.weight = vector(module + ".weight", width, offset), .epsilon = epsilon};
 }
 
 Norm Weights::layer_norm(const std::string& module, int width, float epsilon) {
@@ -92,11 +95,14 @@ const Tensor& Weights::claim(const std::string& name, const Shape& shape) {
   return tensor;
 }
 
-const float* Weights::vector(const std::string& name, int size) {
+const float* Weights::vector(const std::string& name, int size, float offset) {
   const Tensor& tensor = claim(name, {size});
   parameters_ += tensor.matrix().rows;  // checks its type too
   bytes_ += stored_bytes(ElementType::kF32, size);
-  return backend_ == nullptr ? nullptr : constant(tensor.floats());
+  if (backend_ == nullptr) return nullptr;
+  std::vector<float> values = tensor.floats();
+  for (float& value : values) value += offset;
+  return constant(values);
 }
 
 const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity) {

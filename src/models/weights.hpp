@@ -30,9 +30,11 @@ class Weights {
   Weights(const Checkpoint& checkpoint, Backend* backend) : checkpoint_(checkpoint), backend_(backend) {}
 
   Linear linear(const std::string& module, const LinearSpec& spec);
-  // One stored matrix whose rows are `parts` linear maps of `spec`'s shape, end to end.
-  std::vector<Linear> fused_linears(const std::string& module, int parts, const LinearSpec& spec);
-  Norm rms_norm(const std::string& module, int width, float epsilon);
+  // One stored matrix whose rows are linear maps of the same input, end to end. All take the first's bias and
+  // sensitivity.
+  std::vector<Linear> fused_linears(const std::string& module, const std::vector<LinearSpec>& parts);
+  // `offset` is added to its weights.
+  Norm rms_norm(const std::string& module, int width, float epsilon, float offset = 0);
   Norm layer_norm(const std::string& module, int width, float epsilon);
   // Rows that are only looked up, from `first_row` on.
   const Matrix* table(const std::string& module, int rows, int width, Sensitivity sensitivity,
@@ -53,7 +55,7 @@ class Weights {
 
  private:
   const Tensor& claim(const std::string& name, const Shape& shape);
-  const float* vector(const std::string& name, int size);
+  const float* vector(const std::string& name, int size, float offset = 0);
   const Matrix* load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity);
 
   const Checkpoint& checkpoint_;

@@ -43,7 +43,10 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
           .context = options.context,
           .sequences = options.sequences,
           .cache_share = options.cache_share,
-          .scratch_bytes = more_rows * info.width * kScratchBytesPerFeature};
+          .scratch_bytes = more_rows * info.width * kScratchBytesPerFeature,
+          .window_page_bytes = info.window_page_bytes,
+          .window_reach =
+              info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0};
 }
 
 // The host's pages cost nothing until they are used. Unless the user has granted them, old prompts must not
@@ -58,6 +61,11 @@ SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const Runti
 }
 
 }  // namespace
+
+int64_t cache_bytes(const ModelInfo& info, int context) {
+  const MemoryDemand demand = demand_of(info, {});
+  return cache_bytes(demand, pages_for_context(demand, context));
+}
 
 int64_t least_bytes(const ModelInfo& info, int context) {
   return least_bytes(demand_of(info, {.context = context}));

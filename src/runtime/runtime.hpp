@@ -34,6 +34,8 @@ inline constexpr int kMaxSequences = 256;
 void validate(const RuntimeOptions& options);
 void require_cuda();
 
+// The keys and values of one sequence of this length.
+int64_t cache_bytes(const ModelInfo& info, int context);
 // The least `RuntimeOptions::memory` that loads the model with this `RuntimeOptions::context`.
 int64_t least_bytes(const ModelInfo& info, int context);
 

@@ -183,7 +183,7 @@ TEST_P(Operations, MultiplyGivesEachRowTheBitsThatItHasAlone) {
 
 TEST_P(Operations, Activate) {
   for (const Activation activation :
-       {Activation::kSilu, Activation::kGeluTanh, Activation::kGelu, Activation::kTanh}) {
+       {Activation::kSilu, Activation::kGeluTanh, Activation::kGelu, Activation::kTanh, Activation::kRelu}) {
     for (const float magnitude : {4.0F, 300.0F}) {
       expect_as_reference(kExact, [&](Rig& rig) {
         const Rows rows = rig.random_rows(6, 83, 1, magnitude), factors = rig.random_rows(3, 83, 2);
@@ -194,6 +194,19 @@ TEST_P(Operations, Activate) {
         return rig.read(rows);
       });
     }
+  }
+}
+
+TEST_P(Operations, Scale) {
+  for (const Scaling scaling : {Scaling{0.3F}, Scaling{2, 5}, Scaling{300, 1.5F}}) {
+    expect_as_reference(kExact, [&](Rig& rig) {
+      const Rows rows = rig.random_rows(6, 83, 1, 4), branch = rig.random_rows(3, 83, 2, 4);
+      rig.step({{0, 0, 6}}, [&](const Batch&) {
+        rig->scale(rows_from(rows, 0, 3), branch, scaling, Write::kAdd);
+        rig->scale(rows_from(rows, 3, 3), rows_from(rows, 3, 3), scaling, Write::kReplace);
+      });
+      return rig.read(rows);
+    });
   }
 }
 
@@ -259,6 +272,7 @@ struct Heads {
   int width;
   int window;
   bool causal = true;
+  float cap = 0;
 };
 
 // Runs steps over two sequences with fixed queries, keys and values; returns the last step's output.
@@ -294,14 +308,15 @@ Floats attend_in_steps(Rig& rig, const Heads& heads, const std::vector<std::vect
       rig->store(cache, rows_from(operands[1], 0, rows), rows_from(operands[2], 0, rows), batch);
       if (rows > 100) return;  // such steps only fill the cache
       rig->attend({rows_from(output, 0, rows), rows_from(operands[0], 0, rows), cache, 0.3F, heads.window,
-                   heads.causal},
+                   heads.causal, heads.cap},
                   batch);
     });
   }
   return rig.read(rows_from(output, 0, rows));
 }
 
-constexpr Heads kHeads[] = {{4, 1, 64, 0}, {2, 2, 128, 0}, {6, 2, 16, 270}, {7, 1, 80, 5}};
+constexpr Heads kHeads[] = {
+    {4, 1, 64, 0}, {2, 2, 128, 0}, {6, 2, 16, 270}, {7, 1, 80, 5}, {2, 1, 32, 40, true, 2}};
 
 TEST_P(Operations, Attend) {
   const std::vector<std::vector<Piece>> cases[] = {

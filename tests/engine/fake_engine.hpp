@@ -58,9 +58,11 @@ class FakeModel final : public Model {
   }
 
   const ModelInfo& info() const override { return info_; }
-  void reserve(const StepLimits& /*limits*/, int pages) override { cache_.assign(pages * kPageTokens, -1); }
+  void reserve(const StepLimits& /*limits*/, PageCounts pages) override {
+    cache_.assign(pages.full * kPageTokens, -1);
+  }
 
-  void copy_page(int from, int to) override {
+  void copy_page(PageKind /*kind*/, int from, int to) override {
     std::copy_n(&cache_.at(from * kPageTokens), kPageTokens, &cache_.at(to * kPageTokens));
   }
 

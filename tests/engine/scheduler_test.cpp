@@ -194,6 +194,59 @@ TEST(Sharing, NeverMakesAHigherLaneWaitForALowerOne) {
   EXPECT_EQ(scheduler.cached_tokens(1), 128);
 }
 
+// A window of 64 tokens, and the windowed pages that one sequence is planned to have.
+class Windows : public testing::Test {
+ protected:
+  static constexpr int kReach = window_reach(64, 128);
+
+  // Returns how many of the prompt's tokens were cached. The reply's tokens are all 4.
+  int run(const Request& request) {
+    const RequestId id = next_id_++;
+    scheduler.add(id, request);
+    for (int outputs = 0; outputs < request.max_tokens;) {
+      const StepPlan plan = scheduler.plan([](int) { return kUnlimitedWork; });
+      EXPECT_LE(scheduler.windows().held_pages(), kReach);
+      if (!plan.outputs.empty() && ++outputs < request.max_tokens) scheduler.extend(id, 4);
+    }
+    held_at_the_end = scheduler.windows().held_pages();
+    const int cached = scheduler.cached_tokens(id);
+    scheduler.remove(id);
+    return cached;
+  }
+
+  Scheduler scheduler{
+      {.rows = 128, .sequences = 1, .outputs = 1, .context = 8192}, {1024, 2 * kReach}, {.window = 64}};
+  int held_at_the_end = 0;
+
+ private:
+  RequestId next_id_ = 0;
+};
+
+TEST_F(Windows, GiveBackThePagesBehindThem) {
+  run(ask(1, 5000, 1000));
+  EXPECT_EQ(held_at_the_end, 3);
+}
+
+TEST_F(Windows, LetTheNextTurnResumeAfterTheReplyOrBeforeIt) {
+  Request turn = ask(1, 3000, 1000);
+  run(turn);
+  turn.max_tokens = 1;
+  turn.prompt.resize(4010, 4);
+  EXPECT_EQ(run(turn), 3999);
+  turn.prompt[3000] = 5;  // as when a template drops the reply's thought
+  EXPECT_EQ(run(turn), 3000);
+}
+
+TEST_F(Windows, StayWhereTwoPromptsHaveParted) {
+  std::vector<int> cached;
+  for (const Token question : {1, 2, 3}) {
+    Request request = ask(1, 3000, 1);
+    request.prompt[1000] = question;
+    cached.push_back(run(request));
+  }
+  EXPECT_THAT(cached, ElementsAre(0, 0, 1000));
+}
+
 TEST(WholeSequences, TakeOneStepEachWithTheirSegmentsAndNoCache) {
   FakeEngine fake({.rows = 600, .sequences = 4, .outputs = 4, .context = 600}, 80, {}, Task::kRank);
   fake.model.predict = [&](auto history, auto values) { values[0] = static_cast<float>(history.size()); };

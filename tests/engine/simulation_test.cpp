@@ -9,19 +9,22 @@ namespace turing {
 namespace {
 
 // Random arrivals, cancellations and allowances, against a cache in which a slot holds a hash of every
-// token up to it, as keys and values depend on all of those.
+// token up to it, as keys and values depend on all of those. With a window, a second cache holds the same.
 class Simulation {
  public:
-  explicit Simulation(int seed)
+  Simulation(int seed, bool has_window)
       : random_(seed),
         limits_{.rows = 6 + below(60),
                 .sequences = 1 + below(6),
                 .outputs = 6 + below(9),
-                .context = 40 + below(160)},
-        pages_(pages_for(limits_.context) + below(16)),
-        scheduler_(limits_, pages_, {.row = 100},
+                .context = 40 + below(has_window ? 400 : 160)},
+        window_(has_window ? 1 + below(80) : 0),
+        pages_(pages_for(limits_.context) + below(has_window ? 60 : 16),
+               has_window ? window_reach(window_, limits_.rows) + below(12) : 0),
+        scheduler_(limits_, pages_, {.row = 100, .window = window_},
                    {.expected_reply_tokens = below(2) * 20, .cached_pages = below(20)}),
-        cache_(pages_ * kPageTokens) {}
+        cache_(pages_.full * kPageTokens),
+        window_cache_(pages_.windowed * kPageTokens) {}
 
   void run() {
     for (int step = 0; (step < 200 || !live_.empty()) && !testing::Test::HasFailure(); ++step) {
@@ -29,11 +32,13 @@ class Simulation {
       while (step < 200 && below(7) == 0) arrive();
       if (!live_.empty() && below(30) == 0) remove(std::next(live_.begin(), below(std::ssize(live_)))->first);
       if (scheduler_.crowded() && below(2) == 0) shed();
+      if (!parked_.empty() && below(3) == 0) extend(*parked_.begin());
       const StepPlan plan = scheduler_.plan([&](int) { return below(4) * below(2000); });
       check_limits(plan);
       execute(plan);
     }
     EXPECT_EQ(scheduler_.load().held_pages, 0);
+    EXPECT_EQ(scheduler_.windows().held_pages(), 0);
     preemptions += scheduler_.load().preemptions;
   }
 
@@ -73,6 +78,7 @@ class Simulation {
   void remove(RequestId id) {
     scheduler_.remove(id);
     live_.erase(id);
+    parked_.erase(id);
   }
 
   void shed() {
@@ -86,19 +92,20 @@ class Simulation {
   }
 
   void check_limits(const StepPlan& plan) const {
-    EXPECT_EQ(plan.empty(), live_.empty());
+    EXPECT_TRUE(!parked_.empty() || plan.empty() == live_.empty());
     EXPECT_LE(plan.tokens.size(), limits_.rows);
     EXPECT_LE(plan.sequences.size(), limits_.sequences);
     EXPECT_LE(plan.outputs.size(), limits_.outputs);
-    std::set<int32_t> written;
-    for (const int32_t slot : plan.slots) written.insert(slot / kPageTokens);
-    for (const int32_t page : written)
-      EXPECT_EQ(std::ranges::count(plan.pages, page), 1) << "a shared page is written";
+    for (const int32_t slot : plan.slots)
+      ASSERT_EQ(std::ranges::count(plan.pages, slot / kPageTokens), 1) << "a shared page is written";
+    for (const int32_t slot : plan.window_slots)
+      ASSERT_EQ(std::ranges::count(plan.window_pages, slot / kPageTokens), 1) << "a shared page is written";
   }
 
   void execute(const StepPlan& plan) {
-    for (const auto [from, to] : plan.copies) {
-      std::copy_n(&cache_.at(from * kPageTokens), kPageTokens, &cache_.at(to * kPageTokens));
+    for (const auto [kind, from, to] : plan.copies) {
+      std::vector<uint64_t>& cache = kind == PageKind::kFull ? cache_ : window_cache_;
+      std::copy_n(&cache.at(from * kPageTokens), kPageTokens, &cache.at(to * kPageTokens));
       ++copies;
     }
     auto rows = plan.sequences.begin();
@@ -110,6 +117,11 @@ class Simulation {
       };
       const int position = plan.positions[row];
       cache_.at(plan.slots[row]) = mix(position == 0 ? 0 : stored(position - 1), plan.tokens[row]);
+      if (window_ > 0) window_cache_.at(plan.window_slots.at(row)) = stored(position);
+      for (int past = std::max(position + 1 - window_, 0); past <= position; ++past) {
+        const int page = plan.window_pages.at(rows->first_page + past / kPageTokens);
+        ASSERT_EQ(window_cache_.at(page * kPageTokens + past % kPageTokens), stored(past));
+      }
       if (output == plan.outputs.size() || plan.outputs[output] != static_cast<int>(row)) continue;
       const auto [id, predicted] = plan.predictions[output++];
       Live& live = live_.at(id);
@@ -122,29 +134,44 @@ class Simulation {
       if (predicted == live.last_prediction) {
         remove(id);
       } else if (predicted == std::ssize(live.hashes)) {
-        const Token token = below(20) == 0 ? 1 : 0;
-        live.hashes.push_back(mix(live.hashes.back(), token));
-        scheduler_.extend(id, token);
+        parked_.insert(id);
+        if (below(20) != 0) extend(id);
       }
     }
   }
 
+  void extend(RequestId id) {
+    std::vector<uint64_t>& hashes = live_.at(id).hashes;
+    const Token token = below(20) == 0 ? 1 : 0;
+    hashes.push_back(mix(hashes.back(), token));
+    scheduler_.extend(id, token);
+    parked_.erase(id);
+  }
+
   std::mt19937 random_;
   StepLimits limits_;
-  int pages_;
+  int window_;
+  PageCounts pages_;
   Scheduler scheduler_;
   std::vector<uint64_t> cache_;
+  std::vector<uint64_t> window_cache_;
   RequestId next_id_ = 0;
   std::map<RequestId, Live> live_;
+  std::set<RequestId> parked_;  // as if they waited for their masks
 };
 
-TEST(Simulation, EverySequenceFinishesOnItsOwnTokensAndEveryPageComesBack) {
+class Simulated : public testing::TestWithParam<bool> {};
+
+TEST_P(Simulated, EverySequenceFinishesOnItsOwnTokensAndEveryPageComesBack) {
+  Simulation::preemptions = Simulation::copies = Simulation::sheds = 0;
   for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Simulation(seed).run();
+    Simulation(seed, GetParam()).run();
   }
   EXPECT_GT(std::min({Simulation::preemptions, Simulation::copies, Simulation::sheds}), 20);
 }
+
+INSTANTIATE_TEST_SUITE_P(WithoutAndWithWindows, Simulated, testing::Bool());
 
 }  // namespace
 }  // namespace turing

@@ -1,5 +1,6 @@
 #include "memory/budget.hpp"
 
+#include "memory/window_cache.hpp"
 #include "support/errors.hpp"
 
 namespace turing {
@@ -14,21 +15,21 @@ MemoryDemand demand(int context, int sequences = 1) {
 TEST(Budget, GivesEachSequenceTheModelsContextWhenItFits) {
   const CachePlan plan = plan_cache(demand(0, 4), 9000 * kMegabyte);
   EXPECT_EQ(plan.context, 8192);
-  EXPECT_EQ(plan.pages, 4 * 256);
+  EXPECT_EQ(plan.pages.full, 4 * 256);
 }
 
 TEST(Budget, SharesPagesBeforeItShortensTheContext) {
   const CachePlan shared = plan_cache(demand(0, 4), 1500 * kMegabyte);
   EXPECT_EQ(shared.context, 8192);
-  EXPECT_EQ(shared.pages, 300);
+  EXPECT_EQ(shared.pages.full, 300);
   const CachePlan shortened = plan_cache(demand(0, 4), 1300 * kMegabyte);
   EXPECT_EQ(shortened.context, 3200);
-  EXPECT_EQ(shortened.pages, 100);
+  EXPECT_EQ(shortened.pages.full, 100);
 }
 
 TEST(Budget, HonoursOrRefusesAContextThatWasAskedFor) {
   EXPECT_EQ(plan_cache(demand(100), 1300 * kMegabyte).context, 100);
-  EXPECT_EQ(plan_cache(demand(100), 1300 * kMegabyte).pages, 4);
+  EXPECT_EQ(plan_cache(demand(100), 1300 * kMegabyte).pages.full, 4);
   EXPECT_FAILS(plan_cache(demand(4096), 1300 * kMegabyte), "128 MB for a context of 4096 tokens");
   EXPECT_FAILS(plan_cache(demand(8193), 9000 * kMegabyte), "8193 tokens is more than the model's 8192");
 }
@@ -36,11 +37,11 @@ TEST(Budget, HonoursOrRefusesAContextThatWasAskedFor) {
 TEST(Budget, TakesItsShareButHoldsAUsefulOrGivenContext) {
   MemoryDemand sharing = demand(0, 16);
   sharing.cache_share = 0.25;
-  EXPECT_EQ(plan_cache(sharing, 5200 * kMegabyte).pages, 1000);
+  EXPECT_EQ(plan_cache(sharing, 5200 * kMegabyte).pages.full, 1000);
   EXPECT_EQ(plan_cache(sharing, 2000 * kMegabyte).context, 200 * 32);
   EXPECT_EQ(plan_cache(sharing, 1600 * kMegabyte).context, 4096);
   sharing.context = 8192;
-  EXPECT_EQ(plan_cache(sharing, 1600 * kMegabyte).pages, 256);
+  EXPECT_EQ(plan_cache(sharing, 1600 * kMegabyte).pages.full, 256);
 }
 
 TEST(Budget, SucceedsFromItsLeastBytesOn) {
@@ -49,6 +50,32 @@ TEST(Budget, SucceedsFromItsLeastBytesOn) {
     EXPECT_EQ(bytes_with(demand(context), plan_cache(demand(context), least).pages), least);
     EXPECT_THROW(plan_cache(demand(context), least - 1), OutOfMemory);
   }
+}
+
+// Five layers in six have a window of 1,024 tokens, as in Gemma 3.
+TEST(Budget, CountsOnlyTheWindowOfLayersThatHaveOne) {
+  const int reach = window_reach(1024, 512);
+  MemoryDemand gemma{.weight_bytes = 1000 * kMegabyte,
+                     .page_bytes = 6 * kMegabyte,
+                     .model_context = 131072,
+                     .sequences = 4,
+                     .window_page_bytes = 5 * kMegabyte,
+                     .window_reach = reach};
+  const int64_t one = cache_bytes(gemma, pages_for_context(gemma, 131072));
+  EXPECT_LT(one, 4096 * gemma.page_bytes / 5);
+  const CachePlan plan = plan_cache(gemma, bytes_with(gemma, 0) + one + 60 * kMegabyte);
+  EXPECT_EQ(plan.context, 131072);
+  EXPECT_EQ(plan.pages.full, 4096 + 10);
+  EXPECT_EQ(plan.pages.windowed, 2 * reach + 10);
+  EXPECT_EQ(plan_cache(gemma, bytes_with(gemma, 0) + one - kMegabyte).context, 131072 - kPageTokens);
+
+  gemma.context = 1024;
+  EXPECT_EQ(plan_cache(gemma, 9000 * kMegabyte).pages.windowed, 0) << "nothing falls behind the window";
+
+  MemoryDemand mistral = gemma;
+  mistral.context = 0;
+  mistral.window_page_bytes = mistral.page_bytes;
+  EXPECT_EQ(plan_cache(mistral, bytes_with(mistral, {0, 2 * reach})).context, 131072);
 }
 
 TEST(Budget, RefusesWeightsThatDoNotFit) {

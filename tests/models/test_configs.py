@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 from models.logits import Refused, mean_kl, our_logits, reference_logits
-from models.tiny_checkpoints import LLAMA3, YARN, build_model, edit_json, random_tokens, write_gguf
+from models.tiny_checkpoints import LLAMA3, YARN, build_model, edit_json, random_tokens, randomise, write_gguf
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, Gemma3Config, Gemma3ForConditionalGeneration
 
 TOKENS = random_tokens(80)
 
@@ -112,6 +112,53 @@ def test_qwen_ignores_its_window_unless_asked(folder):
     assert np.array_equal(qwen.logits(), qwen.logits(["layer_types"], sliding_window=4, max_window_layers=0))
 
 
+def test_gemma3_as_it_was_published(folder):
+    gemma = folder("gemma3_text")
+    expected = gemma.logits()
+    older = gemma.logits(
+        ["rope_parameters", "layer_types", "tie_word_embeddings", "hidden_activation"],
+        rope_theta=5000.0,
+        rope_local_base_freq=50.0,
+        rope_scaling={"rope_type": "linear", "factor": 8.0},
+        hidden_act="gelu",
+    )
+    gemma.assert_agrees_with_transformers(older)
+    assert np.array_equal(older, expected)
+
+
+@pytest.mark.parametrize(
+    ("variant", "keys"),
+    [
+        ("gemma2", ["attn_logit_softcapping", "final_logit_softcapping", "query_pre_attn_scalar"]),
+        ("gemma3_text", ["rope_parameters", "sliding_window"]),
+        ("smollm3", ["rope_parameters", "no_rope_layers", "tie_word_embeddings"]),
+        ("granite", ["attention_multiplier", "logits_scaling"]),
+    ],
+)
+def test_what_a_config_leaves_out_has_its_default(folder, variant, keys):
+    saved = folder(variant)
+    saved.assert_agrees_with_transformers(saved.logits(keys))
+
+
+@pytest.mark.parametrize("original_names", [True, False])
+def test_the_text_part_of_a_multimodal_gemma3(build, tmp_path, original_names):
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = Gemma3Config(text_config=build_model("gemma3_text").config.to_dict(), vision_config=vision)
+    model = randomise(Gemma3ForConditionalGeneration(config).eval())
+    model.save_pretrained(tmp_path, save_original_format=original_names)
+    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, tmp_path, TOKENS)) < 1e-4
+
+
+@pytest.mark.parametrize("count", [64, 65])
+def test_longrope_takes_its_long_factors_in_a_context_beyond_the_original(build, tmp_path, count):
+    model = build_model("phi3-longrope")
+    model.save_pretrained(tmp_path)
+    tokens = TOKENS[:count]
+    logits = our_logits(build, tmp_path, tokens)
+    assert mean_kl(reference_logits(model, tokens), logits) < 1e-4
+    assert np.array_equal(our_logits(build, tmp_path, tokens, chunk=1), logits)
+
+
 def test_widths_that_are_not_round(folder):
     llama = folder("llama", hidden_size=52, intermediate_size=77, head_dim=10)
     llama.assert_agrees_with_transformers(llama.logits())
@@ -130,7 +177,7 @@ def test_widths_that_are_not_round(folder):
             "mrope_section is a list, an unknown setting",
         ),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
-        ("llama", {"hidden_act": "relu"}, 'hidden_act is "relu"'),
+        ("llama", {"hidden_act": "mish"}, 'hidden_act is "mish"'),
         ("llama", {"hidden_size": 2**40}, "hidden_size is 1099511627776"),
         ("llama", {"vocab_size": 10**30}, "vocab_size"),
         ("llama", {"num_hidden_layers": "3"}, "num_hidden_layers"),
@@ -140,6 +187,11 @@ def test_widths_that_are_not_round(folder):
         ("mistral", {"sliding_window": 0}, "sliding_window is 0"),
         ("qwen3-layer_types", {"layer_types": ["full_attention"]}, "layer_types"),
         ("qwen3-layer_types", {"layer_types": ["linear_attention"] * 3}, "layer_types"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("opt", {"do_layer_norm_before": False}, "do_layer_norm_before"),
+        ("opt", {"word_embed_proj_dim": 32}, "word_embed_proj_dim"),
+        ("phi3-longrope", {"rope_scaling": {"long_factor": [1, 2]}}, "long_factor .* 6 positive numbers"),
+        ("smollm3", {"no_rope_layers": [1]}, "no_rope_layers"),
         ("gpt2", {"n_head": 3}, "n_head is 3"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
     ],

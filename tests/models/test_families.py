@@ -41,6 +41,13 @@ def test_gguf(build, tmp_path, variant):
         ("llama-llama3", {"rope_parameters": {"rope_type": "default", "rope_theta": 500.0}}),
         ("mistral-window", {"sliding_window": 12}),
         ("qwen2-window", {"max_window_layers": 2}),
+        ("gemma2", {"attn_logit_softcapping": 2.0}),
+        ("gemma2", {"final_logit_softcapping": 4.0}),
+        ("gemma3_text", {"sliding_window": 10}),
+        ("gemma3_text", {"query_pre_attn_scalar": 16}),
+        ("granite", {"attention_multiplier": 0.25}),
+        ("granite", {"residual_multiplier": 0.5}),
+        ("smollm3", {"no_rope_layer_interval": 5}),
         ("gpt2", {"layer_norm_epsilon": 1e-5}),
     ],
 )

@@ -29,6 +29,14 @@ GPT2_SIZES = {
     "n_positions": 256,
     "layer_norm_epsilon": 0.02,
 }
+OPT_SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 64,
+    "ffn_dim": 96,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 256,
+}
 
 
 def rope(rope_type, **parameters):
@@ -43,6 +51,31 @@ LLAMA3 = {
     "original_max_position_embeddings": 64,
 }
 QWEN_WINDOW = {"use_sliding_window": True, "sliding_window": 9}
+GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, "sliding_window": 9}
+GEMMA2 = {**GEMMA, "attn_logit_softcapping": 1.5, "final_logit_softcapping": 3.0}
+GEMMA3 = {
+    **GEMMA,
+    "num_hidden_layers": 7,
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 5000.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 50.0},
+    },
+}
+LONGROPE = {
+    "original_max_position_embeddings": 64,
+    **rope(
+        "longrope",
+        partial_rotary_factor=0.75,
+        short_factor=[1.0, 1.1, 1.3, 1.5, 2.0, 2.5],
+        long_factor=[1, 2, 3, 5, 8, 13],
+    ),
+}
+GRANITE = {
+    "attention_multiplier": 0.4,
+    "embedding_multiplier": 6.0,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 0.7,
+}
 
 # A variant's name starts with its model_type.
 GGUF_VARIANTS = {
@@ -59,6 +92,16 @@ GGUF_VARIANTS = {
     "qwen2": {"tie_word_embeddings": True},
     "qwen3": {"head_dim": 128},
     "qwen3-yarn": {"head_dim": 32, **rope("yarn", **YARN)},
+    "gemma2": GEMMA2,
+    # llama.cpp knows the largest model, whose scores have another scale, by its depth.
+    "gemma2-27b": {**GEMMA2, "num_hidden_layers": 46, "query_pre_attn_scalar": 16},
+    "gemma3_text": GEMMA3,
+    "gemma3_text-capped": {**GEMMA3, "final_logit_softcapping": 3.0, "attn_logit_softcapping": 1.5},
+    "granite": GRANITE,
+    "phi3": {},
+    "phi3-longrope": LONGROPE,
+    "phi3-window": {"sliding_window": 11},
+    "smollm3": {"num_hidden_layers": 5},
     "gpt2": {},
     "gpt2-untied": {"tie_word_embeddings": False, "n_inner": 96},
 }
@@ -77,6 +120,17 @@ FOLDER_VARIANTS = {
         "head_dim": 32,
         "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
     },
+    "gemma2-uncapped": {**GEMMA, "attn_logit_softcapping": None, "final_logit_softcapping": None},
+    "gemma3_text-layer_types": {
+        **GEMMA,
+        "query_pre_attn_scalar": 10,
+        "attention_bias": True,
+        "layer_types": ["full_attention", "sliding_attention", "full_attention"],
+    },
+    "granite-biases": {**GRANITE, "attention_bias": True, "mlp_bias": True},
+    "opt": {},
+    "opt-plain": {"enable_bias": False, "tie_word_embeddings": False, "activation_function": "gelu"},
+    "smollm3-window": {**QWEN_WINDOW, "no_rope_layers": [0, 1, 0]},
     "gpt2-scales": {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True, "n_head": 4},
 }
 VARIANTS = GGUF_VARIANTS | FOLDER_VARIANTS
@@ -84,8 +138,8 @@ VARIANTS = GGUF_VARIANTS | FOLDER_VARIANTS
 
 def build_model(variant, **changes):
     family = variant.split("-")[0]
-    sizes = GPT2_SIZES if family == "gpt2" else LLAMA_SIZES
-    settings = sizes | {"bos_token_id": 1, "eos_token_id": 2} | VARIANTS[variant] | changes
+    sizes = {"gpt2": GPT2_SIZES, "opt": OPT_SIZES}.get(family, LLAMA_SIZES)
+    settings = sizes | {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0} | VARIANTS[variant] | changes
     config = AutoConfig.for_model(family, **copy.deepcopy(settings))
     return randomise(AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval())
 
@@ -93,12 +147,13 @@ def build_model(variant, **changes):
 def randomise(model):
     """Seeded, so that every weight, bias and norm moves the output."""
     random = torch.Generator().manual_seed(0)
+    adds_one = model.config.model_type.startswith("gemma")
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape, generator=random)
         if parameter.ndim == 2:
-            parameter.data = noise * 1.3 / model.config.hidden_size**0.5
+            parameter.data = noise * 1.3 / model.config.get_text_config().hidden_size ** 0.5
         else:
-            parameter.data = noise * 0.3 + name.endswith(".weight")
+            parameter.data = noise * 0.3 + (name.endswith(".weight") and not adds_one)
     return model
 
 
@@ -117,7 +172,7 @@ def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, blocks=No
     `blocks` maps some parameters' names to the (type, bytes) to store for them.
     """
     config = model.config
-    architecture = "llama" if config.model_type == "mistral" else config.model_type
+    architecture = {"mistral": "llama", "gemma3_text": "gemma3"}.get(config.model_type, config.model_type)
     writer = gguf.GGUFWriter(path, architecture, **writer_options)
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(config.vocab_size)
@@ -130,6 +185,7 @@ def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, blocks=No
         writer.add_layer_norm_eps(config.layer_norm_epsilon)
     else:
         _add_llama_settings(writer, model)
+        _add_rope_settings(writer, model)
 
     known = {name: member for member, name in gguf.MODEL_ARCH_NAMES.items()}
     names = gguf.get_tensor_name_map(known[architecture], config.num_hidden_layers)
@@ -137,8 +193,10 @@ def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, blocks=No
         values = parameter.detach().numpy()
         if architecture == "gpt2" and name.endswith(("c_attn.weight", "c_proj.weight", "c_fc.weight")):
             values = values.T
-        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
-            values = values.reshape(-1, 2, config.head_dim // 2, *values.shape[1:]).swapaxes(1, 2)
+        if architecture.startswith("gemma") and name.endswith("norm.weight"):
+            values = values + 1
+        if architecture in ("llama", "granite", "smollm3") and ("q_proj" in name or "k_proj" in name):
+            values = values.reshape(-1, 2, _head_width(model) // 2, *values.shape[1:]).swapaxes(1, 2)
             values = values.reshape(parameter.shape)
         kind = matrix_type if values.ndim == 2 else gguf.GGMLQuantizationType.F32
         kind, stored = (blocks or {}).get(name, (kind, gguf.quantize(np.ascontiguousarray(values), kind)))
@@ -151,19 +209,36 @@ def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, blocks=No
     return writer.format_shard_names(Path(path))[0]
 
 
+def _head_width(model):
+    return model.model.layers[0].self_attn.head_dim
+
+
 def _add_llama_settings(writer, model):
-    config = model.config
-    head_width = model.model.layers[0].self_attn.head_dim
+    config, head_width = model.config, _head_width(model)
     writer.add_feed_forward_length(config.intermediate_size)
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_key_length(head_width)
     writer.add_value_length(head_width)
-    writer.add_rope_dimension_count(head_width)
-    if config.model_type == "mistral" and config.sliding_window:
-        writer.add_sliding_window(config.sliding_window)
+    if getattr(config, "sliding_window", None) or config.model_type == "phi3":
+        writer.add_sliding_window(config.sliding_window or 0)
+    if config.model_type == "gemma2":
+        writer.add_attn_logit_softcapping(config.attn_logit_softcapping)
+    if getattr(config, "final_logit_softcapping", None):
+        writer.add_final_logit_softcapping(config.final_logit_softcapping)
+    if config.model_type == "granite":
+        writer.add_attention_scale(config.attention_multiplier)
+        writer.add_embedding_scale(config.embedding_multiplier)
+        writer.add_residual_scale(config.residual_multiplier)
+        writer.add_logit_scale(config.logits_scaling)
 
-    scaling = config.rope_parameters
+
+def _add_rope_settings(writer, model):
+    scaling, head_width = model.config.rope_parameters, _head_width(model)
+    if "sliding_attention" in scaling:
+        writer.add_rope_freq_base_swa(scaling["sliding_attention"]["rope_theta"])
+        scaling = scaling["full_attention"]
+    writer.add_rope_dimension_count(int(head_width * scaling.get("partial_rotary_factor", 1)))
     writer.add_rope_freq_base(scaling["rope_theta"])
     if scaling["rope_type"] in ("linear", "yarn"):
         writer.add_rope_scaling_type(gguf.RopeScalingType(scaling["rope_type"]))
@@ -171,6 +246,11 @@ def _add_llama_settings(writer, model):
     if scaling["rope_type"] == "yarn":
         writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
         writer.add_rope_scaling_yarn_attn_factor(0.5)  # from an attn_factor, which changes nothing
+    if scaling["rope_type"] == "longrope":
+        writer.add_rope_scaling_orig_ctx_len(scaling["original_max_position_embeddings"])
+        writer.add_rope_scaling_attn_factors(model.model.rotary_emb.attention_scaling)
+        for length in ("long", "short"):
+            writer.add_tensor(f"rope_factors_{length}.weight", np.float32(scaling[f"{length}_factor"]))
     if scaling["rope_type"] == "llama3":
         plain = scaling["rope_theta"] ** -(np.arange(0, head_width, 2) / head_width)
         divisors = plain / model.model.rotary_emb.inv_freq.numpy()

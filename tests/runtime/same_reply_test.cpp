@@ -18,10 +18,11 @@ struct Served {
 };
 
 // A quantised model on the real kernels. The requests arrive `steps_apart`.
-Served serve(const std::vector<Request>& requests, int threads, const StepLimits& limits, int pages,
-             int steps_apart = 0) {
+Served serve(const std::vector<Request>& requests, int threads, const StepLimits& limits, PageCounts pages,
+             int steps_apart = 0, int window = 0) {
   const TemporaryFolder folder;
-  const auto checkpoint = open_checkpoint(folder.write("tiny.gguf", tiny_gguf({ElementType::kQ4_0}).bytes()));
+  const auto checkpoint = open_checkpoint(folder.write(
+      "tiny.gguf", tiny_gguf({.type = ElementType::kQ4_0, .window = window, .gemma = window > 0}).bytes()));
   const auto backend = make_cpu_backend(threads);
   const auto model = load_model(*checkpoint, *backend);
   const FakeTokenizer tokenizer;
@@ -72,6 +73,32 @@ TEST(SameReply, AloneInCompanyAfterPreemptionAndFromTheCache) {
   EXPECT_GT(std::min(short_of_pages.preemptions, in_lanes.preemptions), 0);
   for (const Served* served : {&cached, &together, &short_of_pages, &in_lanes})
     EXPECT_EQ(served->replies, alone.replies);
+}
+
+TEST(SameReply, WhenWindowsGiveTheirPagesBack) {
+  constexpr int kWindow = 40;
+  std::vector<Request> requests;
+  for (int index = 0; index < 10; ++index) {
+    std::vector<Token> prompt(110 + index * 37 % 130);
+    std::iota(prompt.begin(), prompt.end(), index % 2);
+    requests.push_back({.prompt = prompt,
+                        .sampling = {.seed = index},
+                        .max_tokens = 50,
+                        .logprobs = 0,
+                        .lane = static_cast<Lane>(2 - index % 3)});
+  }
+  const StepLimits limits{.rows = 30, .sequences = 2, .outputs = 2, .context = 300};
+  const int reach = window_reach(kWindow, limits.rows);
+  const Served roomy = serve(requests, 2, limits, {64, 64}, 20, kWindow);
+  const Served tight = serve(requests, 2, limits, {64, 2 * reach}, 20, kWindow);
+  for (Request& request : requests) request.use_cache = false;
+  const Served keeping_all = serve(requests, 1, limits, 64, 100, kWindow);
+
+  EXPECT_GT(roomy.cached_tokens, 500);
+  EXPECT_LT(tight.cached_tokens, roomy.cached_tokens);
+  EXPECT_GT(tight.preemptions, 0);
+  EXPECT_EQ(roomy.replies, keeping_all.replies);
+  EXPECT_EQ(tight.replies, keeping_all.replies);
 }
 
 }  // namespace

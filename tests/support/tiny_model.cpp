@@ -6,19 +6,20 @@
 namespace turing {
 
 GgufWriter tiny_gguf(const TinyModel& model) {
+  const std::string name = model.gemma ? "gemma2" : "llama";
   GgufWriter gguf;
   gguf.fields = {
-      {"general.architecture", std::string("llama")},
-      {"llama.context_length", int64_t{model.context}},
-      {"llama.block_count", int64_t{model.layers}},
-      {"llama.embedding_length", int64_t{model.width}},
-      {"llama.feed_forward_length", int64_t{model.hidden}},
-      {"llama.attention.head_count", int64_t{model.query_heads}},
-      {"llama.attention.head_count_kv", int64_t{model.key_heads}},
-      {"llama.attention.key_length", int64_t{model.head_width}},
-      {"llama.attention.layer_norm_rms_epsilon", 1e-5},
+      {"general.architecture", name},
+      {name + ".context_length", int64_t{model.context}},
+      {name + ".block_count", int64_t{model.layers}},
+      {name + ".embedding_length", int64_t{model.width}},
+      {name + ".feed_forward_length", int64_t{model.hidden}},
+      {name + ".attention.head_count", int64_t{model.query_heads}},
+      {name + ".attention.head_count_kv", int64_t{model.key_heads}},
+      {name + ".attention.key_length", int64_t{model.head_width}},
+      {name + ".attention.layer_norm_rms_epsilon", 1e-5},
   };
-  if (model.window > 0) gguf.fields["llama.attention.sliding_window"] = int64_t{model.window};
+  if (model.window > 0) gguf.fields[name + ".attention.sliding_window"] = int64_t{model.window};
 
   std::mt19937 random(model.seed);
   const auto numbers = [&](int count, float middle, float reach) {
@@ -27,12 +28,12 @@ GgufWriter tiny_gguf(const TinyModel& model) {
       value = std::uniform_real_distribution(middle - reach, middle + reach)(random);
     return values;
   };
-  const auto add_matrix = [&](const std::string& name, int rows, int columns) {
-    gguf.add(name + ".weight", {rows, columns}, model.type,
+  const auto add_matrix = [&](const std::string& module, int rows, int columns) {
+    gguf.add(module + ".weight", {rows, columns}, model.type,
              numbers(rows * columns, 0, 2.5F / std::sqrt(static_cast<float>(columns))));
   };
-  const auto add_norm = [&](const std::string& name) {
-    gguf.add(name + ".weight", {model.width}, ElementType::kF32, numbers(model.width, 1, 0.5F));
+  const auto add_norm = [&](const std::string& module) {
+    gguf.add(module + ".weight", {model.width}, ElementType::kF32, numbers(model.width, 1, 0.5F));
   };
 
   add_matrix("token_embd", model.vocabulary, model.width);
@@ -44,6 +45,10 @@ GgufWriter tiny_gguf(const TinyModel& model) {
     add_matrix(at + "attn_v", model.key_heads * model.head_width, model.width);
     add_matrix(at + "attn_output", model.width, model.query_heads * model.head_width);
     add_norm(at + "ffn_norm");
+    if (model.gemma) {
+      add_norm(at + "post_attention_norm");
+      add_norm(at + "post_ffw_norm");
+    }
     add_matrix(at + "ffn_gate", model.hidden, model.width);
     add_matrix(at + "ffn_up", model.hidden, model.width);
     add_matrix(at + "ffn_down", model.width, model.hidden);

@@ -17,6 +17,7 @@ struct TinyModel {
   int window = 0;
   bool tied = false;
   unsigned seed = 0;
+  bool gemma = false;  // a Gemma 2, in which every other layer has the window
 };
 
 // A Llama with random weights and no tokenizer: `folder.write("tiny.gguf", tiny_gguf({}).bytes())`.

@@ -76,7 +76,8 @@ class Bundle {
 
   void attend(const Kernels& kernels, int segment, Partial out) const {
     kernels.attend({cache_.keys(head_), cache_.values(head_), pages_, cache_.shape.head_width,
-                    cache_.value_width, segment, count_, queries_, visible_, out.totals, out.sums});
+                    cache_.value_width, segment, count_, queries_, visible_, out.totals, out.sums,
+                    args_.cap});
   }
 
   // Folds the segments' results together in order, and writes the output.

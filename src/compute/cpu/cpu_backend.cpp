@@ -99,6 +99,12 @@ class CpuBackend final : public HostBackend {
     });
   }
 
+  void scale(Rows output, Rows input, Scaling scaling, Write write) override {
+    workers_.for_each_row(input.count, input.width, [&](int row, int) {
+      workers_.kernels.scale(output.row(row), input.row(row), input.width, scaling, write);
+    });
+  }
+
   void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) override {
     workers_.for_each_row(rows.count, rows.width, [&](int row, int) {
       float cosines[kMaxHeadWidth / 2], sines[kMaxHeadWidth / 2];

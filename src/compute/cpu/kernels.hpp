@@ -64,6 +64,8 @@ struct SegmentTask {
 
   SoftmaxTotals* totals;  // [count]
   float* sums;            // [count, value width] of exp(score - peak) * value
+
+  float cap = 0;  // as in AttendArgs
 };
 
 struct Kernels {
@@ -73,6 +75,7 @@ struct Kernels {
   void (*quantise)(InputSlice* out, const float* input, int slices);
   void (*normalize)(float* out, const float* input, int count, const Norm& norm);
   void (*activate)(float* values, const float* factors, int count, Activation activation);
+  void (*scale)(float* out, const float* input, int count, Scaling scaling, Write write);
   void (*to_halves)(Half* out, const float* input, int count);
   void (*attend)(const SegmentTask& task);
 

@@ -133,6 +133,10 @@ class GpuBackend final : public Backend {
     cuda::activate(writer(), rows, activation, factors);
   }
 
+  void scale(Rows output, Rows input, Scaling scaling, Write write) override {
+    cuda::scale(writer(), output, input, scaling, write);
+  }
+
   void multiply(Rows output, Rows input, const Linear& linear, Write write) override {
     const bool ready = input.data == in_fragments_.data && input.count == in_fragments_.count &&
                        input.width == in_fragments_.width;
@@ -185,7 +189,7 @@ class GpuBackend final : public Backend {
     const AttentionPlan& plan = stepper_.plan();
     const std::span seen = args.causal ? batch.positions : plan.last_positions;
     const Attention attention{args.output, args.queries, pages_of(args.cache), args.scale,
-                              args.window, seen.data(),  batch.pages.data()};
+                              args.window, seen.data(),  batch.pages.data(),   args.cap};
     // A product comes next, and is spared a kernel if its input is ready.
     const int width = args.output.width;
     const bool converts =

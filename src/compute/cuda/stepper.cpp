@@ -43,13 +43,16 @@ Batch Stepper::stage(const Batch& batch) {
   }
   plan_.splits = std::min<int>(std::bit_ceil<unsigned>(furthest / kSpanTokens + 1), kMaxSplits);
 
-  // Each row has five integers, and at most an output, a sequence and a run.
-  const size_t most =
-      batch.rows() * (6 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + batch.pages.size_bytes();
-  if (most > staged_.as<std::byte>().size()) {
+  // Each row has six integers, and at most an output, a sequence and a run. Each table of pages has
+  // `table_room_`.
+  const auto most = [&] {
+    return batch.rows() * (7 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_;
+  };
+  if (batch.pages.size_bytes() > table_room_ || most() > staged_.as<std::byte>().size()) {
     device_.wait();
     graphs_.clear();  // they hold the old addresses
-    staged_ = device_.allocate(std::max<size_t>(2 * most, 1 << 20));
+    table_room_ = std::max(table_room_, 2 * batch.pages.size_bytes());
+    staged_ = device_.allocate(std::max<size_t>(2 * most(), 1 << 20));
   }
 
   std::byte* base = staged_.as<std::byte>().data();
@@ -65,11 +68,16 @@ Batch Stepper::stage(const Batch& batch) {
                .slots = append(batch.slots),
                .sequences = append(batch.sequences),
                .outputs = append(batch.outputs),
-               .segments = append(batch.segments)};
+               .segments = append(batch.segments),
+               .window_slots = append(batch.window_slots)};
   plan_.last_positions = append(std::span<const int32_t>(last_positions_));
   plan_.lone_rows = append(std::span<const SequenceRows>(lone_rows_));
   plan_.runs = append(std::span<const SequenceRows>(runs_));
   staged.pages = append(batch.pages);
+  if (!batch.window_pages.empty()) {
+    bytes_.resize(bytes_.size() + table_room_ - batch.pages.size_bytes());
+    staged.window_pages = append(batch.window_pages);
+  }
   // From pageable memory, the call has read its source when it returns.
   check(cudaMemcpyAsync(base, bytes_.data(), bytes_.size(), cudaMemcpyHostToDevice, device_.stream));
   return staged;

@@ -40,6 +40,7 @@ class Stepper {
   std::vector<int32_t> last_positions_;
   std::vector<std::byte> bytes_;
   DeviceMemory staged_;
+  size_t table_room_ = 1 << 12;  // bytes
   AttentionPlan plan_;
   std::map<Shape, Graph> graphs_;  // null after a shape's first step
 };

@@ -41,8 +41,14 @@ void put(float& target, double value, Write write) { target = write == Write::kA
 double apply(Activation activation, double x) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
   if (activation == Activation::kTanh) return std::tanh(x);
+  if (activation == Activation::kRelu) return std::max(x, 0.0);
   if (activation == Activation::kGelu) return x / 2 * std::erfc(-x / std::numbers::sqrt2);
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+double apply(Scaling scaling, double x) {
+  x *= scaling.factor;
+  return scaling.cap == 0 ? x : scaling.cap * std::tanh(x / scaling.cap);
 }
 
 float as_cached(float value) { return to_float(to_half(std::clamp(value, -kMaxHalf, kMaxHalf))); }
@@ -58,8 +64,8 @@ void attend_head(const AttendArgs& args, int row, int head, int position, const 
 
   std::vector<double> weights;
   for (int at = first; at <= position; ++at) {
-    weights.push_back(args.scale *
-                      dot(args.queries.row(row) + head * width, cache.keys.data() + offset(at), width));
+    const double score = dot(args.queries.row(row) + head * width, cache.keys.data() + offset(at), width);
+    weights.push_back(apply(Scaling{args.scale, args.cap}, score));
   }
   const double peak = *std::max_element(weights.begin(), weights.end());
   for (double& weight : weights) weight = std::exp(weight - peak);
@@ -144,6 +150,10 @@ class ReferenceBackend final : public HostBackend {
     for (size_t i = 0; i < rows.size(); ++i) {
       rows.data[i] = apply(activation, rows.data[i]) * (factors ? factors[i] : 1);
     }
+  }
+
+  void scale(Rows output, Rows input, Scaling scaling, Write write) override {
+    for (size_t i = 0; i < input.size(); ++i) put(output.data[i], apply(scaling, input.data[i]), write);
   }
 
   void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) override {

@@ -107,11 +107,18 @@ class Chunker::Step {
   }
 
   void write(Sequence& sequence, int begin) const {
-    const PageTable& table = sequence.lease.table;
     const int end = sequence.computed;
     plan_.sequences.push_back(
         {static_cast<int32_t>(plan_.tokens.size()), end - begin, static_cast<int32_t>(plan_.pages.size())});
-    plan_.pages.insert(plan_.pages.end(), table.begin(), table.begin() + pages_for(end));
+    const auto locate = [&](const PageTable& table, std::vector<int32_t>& pages,
+                            std::vector<int32_t>& slots) {
+      if (table.empty()) return;
+      pages.insert(pages.end(), table.begin(), table.begin() + pages_for(end));
+      for (int position = begin; position < end; ++position)
+        slots.push_back(table[position / kPageTokens] * kPageTokens + position % kPageTokens);
+    };
+    locate(sequence.lease.table, plan_.pages, plan_.slots);
+    locate(sequence.lease.window_table, plan_.window_pages, plan_.window_slots);
     for (int position = begin; position < end; ++position) {
       if (position >= sequence.next_output) {
         plan_.outputs.push_back(static_cast<int32_t>(plan_.tokens.size()));
@@ -119,7 +126,6 @@ class Chunker::Step {
       }
       plan_.tokens.push_back(sequence.tokens[position]);
       plan_.positions.push_back(position);
-      plan_.slots.push_back(table[position / kPageTokens] * kPageTokens + position % kPageTokens);
       if (rules_.whole)
         plan_.segments.push_back(sequence.second_text > 0 && position >= sequence.second_text ? 1 : 0);
     }

@@ -18,6 +18,7 @@ struct RowRules {
   bool whole = false;  // every sequence in one step
   Work row = 1;        // the matrix products of a row, before its attention
   Work output = 0;     // and those of its logits
+  int window = 0;      // of the layers that use windowed pages
 };
 
 // How much work may join this many interactive streams in a step. 0 leaves them alone.

@@ -24,22 +24,20 @@ constexpr int kWorthWaitingFor = 8;
 
 int index_of(Lane lane) { return static_cast<int>(lane); }
 
-// The pages that it lacks, to hold as many more tokens as it can of these.
-int missing_pages(const Sequence& sequence, int more_tokens) {
-  const int64_t tokens = std::min<int64_t>(std::ssize(sequence.tokens) + more_tokens, sequence.longest);
-  return pages_for(tokens) - static_cast<int>(sequence.lease.table.size());
-}
-
 }  // namespace
 
-Scheduler::Scheduler(const StepLimits& limits, int pages, const RowRules& rules,
+Scheduler::Scheduler(const StepLimits& limits, PageCounts pages, const RowRules& rules,
                      const SchedulerOptions& options)
     : limits_(limits),
       whole_(rules.whole),
       expected_reply_tokens_(options.expected_reply_tokens),
-      cache_(pages, options.cached_pages),
+      window_reach_(pages.windowed > 0
+                        ? std::min(window_reach(rules.window, limits.rows), pages_for(limits.context))
+                        : 0),
+      cache_(pages, options.cached_pages, rules.window),
       chunker_(limits, rules) {
-  invariant(pages >= pages_for(limits.context), "the cache holds one full context");
+  invariant(pages.full >= pages_for(limits.context) && pages.windowed >= window_reach_,
+            "the cache holds one full context");
   invariant(limits.sequences <= std::min(limits.rows, limits.outputs), "a step has a row for each sequence");
   invariant(!whole_ || limits.rows >= limits.context, "a step holds a sequence that is read whole");
 }
@@ -57,7 +55,7 @@ void Scheduler::add(RequestId id, const Request& request) {
                                           .second_text = request.second_text,
                                           .longest = prompt + growth,
                                           .next_output = request.score_prompt && !whole_ ? 0 : prompt - 1,
-                                          .lease = {request.cache_scope}};
+                                          .lease = {.scope = request.cache_scope, .forks = {prompt - 1}}};
 }
 
 void Scheduler::extend(RequestId id, Token token) { find(id).tokens.push_back(token); }
@@ -128,20 +126,29 @@ int Scheduler::running_count() const {
   return static_cast<int>(running_[0].size() + running_[1].size() + running_[2].size());
 }
 
+// The pages that it lacks, to hold as many more tokens as it can of these. Windowed pages come and go with
+// each step, so there it counts for the most that it can hold, as if it had none and shared none.
+PageCounts Scheduler::lacking(const Sequence& sequence, int more_tokens) const {
+  const int pages = pages_for(std::min<int64_t>(std::ssize(sequence.tokens) + more_tokens, sequence.longest));
+  return {pages - static_cast<int>(sequence.lease.table.size()), std::min(pages, window_reach_)};
+}
+
 // The pages held once each running sequence has grown by up to `more_tokens`.
-int Scheduler::pages_after(int more_tokens) const {
-  int pages = cache_.held_pages();
+PageCounts Scheduler::pages_after(int more_tokens) const {
+  PageCounts pages = cache_.held_pages();
   for (const Sequences& lane : running_) {
-    for (const auto& [id, sequence] : lane) pages += missing_pages(sequence, more_tokens);
+    for (const auto& [id, sequence] : lane) pages += lacking(sequence, more_tokens);
   }
   return pages;
 }
 
-// A pool with a full context for every sequence cannot run out, and needs no margin.
-bool Scheduler::beyond(int percent, int pages) const {
-  const int64_t size = pool().size();
-  return size < int64_t{limits_.sequences} * pages_for(limits_.context) &&
-         int64_t{pages} * 100 > size * percent;
+// A pool with the most that every sequence can hold cannot run out, and needs no margin.
+bool Scheduler::beyond(int percent, PageCounts pages) const {
+  const auto is_beyond = [&](int64_t count, int64_t size, int64_t most_of_one) {
+    return size < limits_.sequences * most_of_one && count * 100 > size * percent;
+  };
+  return is_beyond(pages.full, pool().size(), pages_for(limits_.context)) ||
+         is_beyond(pages.windowed, windows().pool().size(), window_reach_);
 }
 
 void Scheduler::record(Sequence& sequence) {
@@ -159,14 +166,24 @@ void Scheduler::preempt(Sequence& sequence) {
 // Covers every token that the running sequences have, so a prompt that has started never waits for pages.
 void Scheduler::claim_pages() {
   for (Sequences& lane : running_) {
-    for (auto& [id, sequence] : lane) record(sequence);
+    for (auto& [id, sequence] : lane) {
+      record(sequence);
+      cache_.slide(sequence.lease, sequence.computed);
+    }
   }
   for (auto lane = running_.rbegin(); lane != running_.rend(); ++lane) {
-    while (!lane->empty() && pages_after(0) > pool().size()) preempt(lane->rbegin()->second);
+    while (!lane->empty() && beyond(100, pages_after(0))) preempt(lane->rbegin()->second);
   }
   for (Sequences& lane : running_) {
-    for (auto& [id, sequence] : lane) cache_.grow(sequence.lease, pages_for(std::ssize(sequence.tokens)));
+    for (auto& [id, sequence] : lane) grow(sequence);
   }
+}
+
+// Windowed pages are taken only for the rows that one step could give it.
+void Scheduler::grow(Sequence& sequence) {
+  cache_.grow(sequence.lease, pages_for(std::ssize(sequence.tokens)));
+  cache_.grow_window(sequence.lease,
+                     pages_for(sequence.computed + std::min(sequence.remaining(), limits_.rows)));
 }
 
 void Scheduler::shelter_overdue() {
@@ -175,7 +192,7 @@ void Scheduler::shelter_overdue() {
     Sequence& oldest = waiting_[lane].begin()->second;
     if (!running_[lane].empty() && running_[lane].begin()->first < oldest.id) continue;
     if (++oldest.steps_waited < kOverdueSteps[lane]) continue;
-    const bool is_large = beyond(kShelterPercent, missing_pages(oldest, kShelteredOutputs));
+    const bool is_large = beyond(kShelterPercent, lacking(oldest, kShelteredOutputs));
     oldest.sheltered = is_large ? 0 : kShelteredOutputs;
   }
 }
@@ -201,7 +218,7 @@ Scheduler::Verdict Scheduler::try_to_start(Sequence& sequence, int followers, St
   while (true) {
     if (running_count() + followers < limits_.sequences) {
       const PrefixCache::Match match = cache_.find(sequence.lease.scope, sequence.reusable());
-      if (sequence.sheltered == 0 && has_leader(sequence, match.tokens)) return Verdict::kFollows;
+      if (sequence.sheltered == 0 && has_leader(sequence, match.known)) return Verdict::kFollows;
       if (fits(sequence, match)) {
         start(sequence, match, plan);
         return Verdict::kStarted;
@@ -231,8 +248,10 @@ bool Scheduler::has_leader(const Sequence& sequence, int known) const {
 }
 
 bool Scheduler::fits(const Sequence& sequence, const PrefixCache::Match& match) const {
-  const int need = missing_pages(sequence, expected_reply_tokens_) - match.held;
-  return running_count() == 0 || !beyond(kAdmitPercent, pages_after(expected_reply_tokens_) + need);
+  PageCounts need = pages_after(expected_reply_tokens_);
+  need += lacking(sequence, expected_reply_tokens_);
+  need.full -= match.held;
+  return running_count() == 0 || !beyond(kAdmitPercent, need);
 }
 
 // One that is overdue may displace any but the interactive, whose new arrivals wait behind it.
@@ -248,11 +267,18 @@ Sequence* Scheduler::victim_for(const Sequence& sequence) {
 
 void Scheduler::start(Sequence& sequence, const PrefixCache::Match& match, StepPlan& plan) {
   cache_.share(sequence.lease, match);
-  cache_.grow(sequence.lease, pages_for(std::ssize(sequence.tokens)));
-  const int32_t own = sequence.lease.table[match.shared.size()];
-  if (match.source >= 0 && match.source != own) plan.copies.push_back({match.source, own});
   sequence.computed = match.tokens;
-  if (!std::exchange(sequence.started, true)) sequence.cached = match.tokens;
+  grow(sequence);
+  const auto copy = [&](PageKind kind, int32_t source, const PageTable& table) {
+    if (source >= 0 && source != table[match.shared.size()])
+      plan.copies.push_back({kind, source, table[match.shared.size()]});
+  };
+  copy(PageKind::kFull, match.source, sequence.lease.table);
+  copy(PageKind::kWindowed, match.window_source, sequence.lease.window_table);
+  if (!std::exchange(sequence.started, true)) {
+    sequence.cached = match.tokens;
+    sequence.lease.forks[1] = match.known;
+  }
   const int lane = index_of(sequence.lane);
   running_[lane].insert(waiting_[lane].extract(sequence.id));
 }

@@ -13,8 +13,8 @@ namespace turing {
 // again what it does not find there. It handles only integers, and knows no clock.
 class Scheduler {
  public:
-  // `pages` must hold one full context.
-  Scheduler(const StepLimits& limits, int pages, const RowRules& rules = {},
+  // `pages` must hold one full context; the windowed ones, if any, what one sequence reaches of it.
+  Scheduler(const StepLimits& limits, PageCounts pages, const RowRules& rules = {},
             const SchedulerOptions& options = {});
 
   // Ids rise with the order of arrival.
@@ -37,6 +37,7 @@ class Scheduler {
   bool has_started(RequestId id) const { return find(id).started; }
   int cached_tokens(RequestId id) const { return find(id).cached; }
   const PagePool& pool() const { return cache_.pool(); }
+  const WindowCache& windows() const { return cache_.windows(); }
   EngineLoad load() const;
 
  private:
@@ -45,12 +46,14 @@ class Scheduler {
   const Sequence& find(RequestId id) const;
   Sequence& find(RequestId id);
   int running_count() const;
-  int pages_after(int more_tokens) const;
-  bool beyond(int percent, int pages) const;
+  PageCounts lacking(const Sequence& sequence, int more_tokens) const;
+  PageCounts pages_after(int more_tokens) const;
+  bool beyond(int percent, PageCounts pages) const;
 
   void record(Sequence& sequence);
   void preempt(Sequence& sequence);
   void claim_pages();
+  void grow(Sequence& sequence);
   void shelter_overdue();
   void admit(StepPlan& plan);
   Verdict try_to_start(Sequence& sequence, int followers, StepPlan& plan);
@@ -62,6 +65,7 @@ class Scheduler {
   StepLimits limits_;
   bool whole_;
   int expected_reply_tokens_;
+  int window_reach_;  // 0 without windowed pages
   PrefixCache cache_;
   Chunker chunker_;
   std::array<Sequences, 3> running_;  // by `Lane`

@@ -28,6 +28,7 @@ struct StepPlan {
   };
 
   struct PageCopy {
+    PageKind kind;
     int32_t from;
     int32_t to;
   };
@@ -40,11 +41,15 @@ struct StepPlan {
   std::vector<int32_t> pages;
   std::vector<int32_t> outputs;
   std::vector<int32_t> segments;
+  std::vector<int32_t> window_slots;
+  std::vector<int32_t> window_pages;
   std::vector<Prediction> predictions;  // [outputs]
   StepMix mix;
 
   bool empty() const { return tokens.empty(); }
-  Batch batch() const { return {tokens, positions, slots, sequences, pages, outputs, segments}; }
+  Batch batch() const {
+    return {tokens, positions, slots, sequences, pages, outputs, segments, window_slots, window_pages};
+  }
 };
 
 }  // namespace turing

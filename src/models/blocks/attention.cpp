@@ -19,13 +19,19 @@ void Attention::add_to(Rows x, Backend& backend, const Batch& batch, Scratch scr
   const Rows values = scratch.take(x.count, key_width());
   const Rows attended = scratch.take(x.count, query_width());
 
+  Batch paged = batch;
+  if (kind_ == PageKind::kWindowed) {
+    paged.slots = batch.window_slots;
+    paged.pages = batch.window_pages;
+  }
+
   const Projection projections[] = {{parts_.query, queries}, {parts_.key, keys}, {parts_.value, values}};
   project(backend, input, parts_.norm_place, projections);
   backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm),
-                 or_null(parts_.rotary)},
-                batch);
-  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.causal}, batch);
-  backend.multiply(x, attended, parts_.output, Write::kAdd);
+                 or_null(rotary_)},
+                paged);
+  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.causal, parts_.cap}, paged);
+  add_branch(backend, x, attended, parts_.output, parts_.end, input.scratch);
 }
 
 int Attention::scratch_width() const {
@@ -39,11 +45,19 @@ int64_t Attention::row_weights() const {
 
 int64_t Attention::page_bytes() const { return int64_t{2} * kPageTokens * key_width() * sizeof(Half); }
 
-void Attention::allocate_state(Backend& backend, int pages) {
-  cache_ = backend.allocate_pages({key_width() / parts_.head_width, parts_.head_width, pages});
+void Attention::allocate_state(Backend& backend, PageCounts pages, int context) {
+  if (parts_.rotaries) rotary_ = parts_.rotaries->for_context(context);
+  kind_ = parts_.window > 0 && pages.windowed > 0 ? PageKind::kWindowed : PageKind::kFull;
+  const int count = kind_ == PageKind::kFull ? pages.full : pages.windowed;
+  cache_ = backend.allocate_pages({key_width() / parts_.head_width, parts_.head_width, count});
 }
 
-std::vector<int> read_windows(const Settings& settings, int layers, int first_sliding) {
+void Attention::copy_page(Backend& backend, PageKind kind, int from, int to) {
+  if (kind == kind_) backend.copy_page(*cache_, from, to);
+}
+
+std::vector<int> read_windows(const Settings& settings, int layers,
+                              FunctionRef<bool(int layer)> usually_slides) {
   constexpr int kDefaultWindow = 4096;
   const int window = settings.is_null("sliding_window")
                          ? 0
@@ -54,7 +68,7 @@ std::vector<int> read_windows(const Settings& settings, int layers, int first_sl
 
   std::vector<int> windows;
   for (int layer = 0; layer < layers; ++layer) {
-    const bool slides = types.empty() ? layer >= first_sliding : types[layer] == "sliding_attention";
+    const bool slides = types.empty() ? usually_slides(layer) : types[layer] == "sliding_attention";
     if (!types.empty() && !slides && types[layer] != "full_attention")
       settings.refuse("layer_types", "but may hold only full_attention and sliding_attention");
     windows.push_back(slides ? window : 0);

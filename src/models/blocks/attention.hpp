@@ -5,6 +5,7 @@
 
 #include "formats/settings.hpp"
 #include "models/blocks/block.hpp"
+#include "models/blocks/rope.hpp"
 
 namespace turing {
 
@@ -20,11 +21,13 @@ class Attention final : public Block {
     Linear output;
     int head_width;
     float scale;
-    int window = 0;  // these two as in AttendArgs
+    int window = 0;  // these three as in AttendArgs
     bool causal = true;
-    std::optional<Rotary> rotary;
+    float cap = 0;
+    std::optional<Rotaries> rotaries;
     std::optional<Norm> query_norm;  // over each head
     std::optional<Norm> key_norm;
+    BranchEnd end;
   };
 
   explicit Attention(const Parts& parts) : parts_(parts) {}
@@ -33,8 +36,9 @@ class Attention final : public Block {
   int64_t row_weights() const override;
   bool mixes_tokens() const override { return true; }
   int64_t page_bytes() const override;
-  void allocate_state(Backend& backend, int pages) override;
-  void copy_page(Backend& backend, int from, int to) override { backend.copy_page(*cache_, from, to); }
+  int window() const override { return parts_.window; }
+  void allocate_state(Backend& backend, PageCounts pages, int context) override;
+  void copy_page(Backend& backend, PageKind kind, int from, int to) override;
   void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
@@ -42,10 +46,13 @@ class Attention final : public Block {
   int key_width() const { return parts_.key.matrix->rows; }
 
   Parts parts_;
+  std::optional<Rotary> rotary_;
+  PageKind kind_ = PageKind::kFull;
   std::unique_ptr<KvPages> cache_;
 };
 
-// Each layer's window, or 0. Unless layer_types says which layers slide, those from `first_sliding` do.
-std::vector<int> read_windows(const Settings& settings, int layers, int first_sliding);
+// Each layer's window, or 0. Unless layer_types says which layers slide, `usually_slides` does.
+std::vector<int> read_windows(const Settings& settings, int layers,
+                              FunctionRef<bool(int layer)> usually_slides);
 
 }  // namespace turing

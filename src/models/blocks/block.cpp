@@ -10,4 +10,12 @@ void project(Backend& backend, const NormedRows& input, NormPlace place,
     backend.multiply(output, input.rows, linear, Write::kReplace);
 }
 
+void add_branch(Backend& backend, Rows x, Rows hidden, const Linear& linear, const BranchEnd& end,
+                Rows spare) {
+  if (!end.norm && end.scaling.changes_nothing()) return backend.multiply(x, hidden, linear, Write::kAdd);
+  backend.multiply(spare, hidden, linear, Write::kReplace);
+  if (end.norm) backend.normalize(spare, spare, *end.norm);
+  backend.scale(x, spare, end.scaling, Write::kAdd);
+}
+
 }  // namespace turing

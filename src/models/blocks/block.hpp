@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "models/model.hpp"
@@ -32,6 +34,16 @@ enum class NormPlace : uint8_t { kBranch, kStream };
 void project(Backend& backend, const NormedRows& input, NormPlace place,
              std::span<const Projection> projections);
 
+// What is done to a branch's result before it is added.
+struct BranchEnd {
+  std::optional<Norm> norm;
+  Scaling scaling;
+};
+
+// x += end(linear(hidden)). `spare` has the shape of `x`.
+void add_branch(Backend& backend, Rows x, Rows hidden, const Linear& linear, const BranchEnd& end,
+                Rows spare);
+
 // One residual branch of a layer: x += f(norm(x)). It owns whatever state it keeps between steps.
 class Block {
  public:
@@ -44,8 +56,10 @@ class Block {
   // A block that does not may be given only some of the batch's rows.
   virtual bool mixes_tokens() const { return false; }
   virtual int64_t page_bytes() const { return 0; }
-  virtual void allocate_state(Backend& /*backend*/, int /*pages*/) {}
-  virtual void copy_page(Backend& /*backend*/, int /*from*/, int /*to*/) {}
+  // How many of the latest positions its pages are read for; 0 for all.
+  virtual int window() const { return 0; }
+  virtual void allocate_state(Backend& /*backend*/, PageCounts /*pages*/, int /*context*/) {}
+  virtual void copy_page(Backend& /*backend*/, PageKind /*kind*/, int /*from*/, int /*to*/) {}
 
   virtual void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) = 0;
 };

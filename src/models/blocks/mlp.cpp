@@ -24,7 +24,7 @@ void GatedMlp::add_to(Rows x, Backend& backend, const Batch&, Scratch scratch) {
   const Rows spare = scratch.take(x.count, hidden.width);
 
   backend.project_gated({hidden, input, parts_.gate, parts_.up, parts_.activation, spare});
-  backend.multiply(x, hidden, parts_.down, Write::kAdd);
+  add_branch(backend, x, hidden, parts_.down, parts_.end, input.scratch);
 }
 
 int GatedMlp::scratch_width() const {
@@ -33,12 +33,13 @@ int GatedMlp::scratch_width() const {
 
 int64_t GatedMlp::row_weights() const { return 3 * parts_.up.matrix->size(); }
 
-Activation read_activation(const Settings& settings, std::string_view fallback) {
-  const std::string name = settings.text("hidden_act", fallback);
+Activation read_activation(const Settings& settings, std::string_view fallback, std::string_view key) {
+  const std::string name = settings.text(key, fallback);
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "gelu") return Activation::kGelu;
   if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return Activation::kGeluTanh;
-  settings.refuse("hidden_act");
+  if (name == "relu") return Activation::kRelu;
+  settings.refuse(key);
 }
 
 }  // namespace turing

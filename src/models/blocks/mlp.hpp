@@ -35,6 +35,7 @@ class GatedMlp final : public Block {
     Linear up;
     Linear down;
     Activation activation;
+    BranchEnd end;
   };
 
   explicit GatedMlp(const Parts& parts) : parts_(parts) {}
@@ -47,7 +48,8 @@ class GatedMlp final : public Block {
   Parts parts_;
 };
 
-// From hidden_act, where `fallback` is the family's own.
-Activation read_activation(const Settings& settings, std::string_view fallback);
+// `fallback` is the family's own.
+Activation read_activation(const Settings& settings, std::string_view fallback,
+                           std::string_view key = "hidden_act");
 
 }  // namespace turing

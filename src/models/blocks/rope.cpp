@@ -11,6 +11,16 @@ constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kLeast = 1e-6;  // bounds for every ratio
 constexpr double kMost = 1e6;
 
+struct Rope {
+  std::vector<float> frequencies;  // radians a position, for each pair of a head
+  float scale = 1;                 // of both queries and keys
+  int context = 0;
+};
+
+Rotary rotary_of(Weights& weights, const Rope& rope) {
+  return {weights.constant(rope.frequencies), static_cast<int>(rope.frequencies.size()), rope.scale};
+}
+
 std::string key(std::string_view name) { return "rope_parameters." + std::string(name); }
 
 double ratio(const Settings& settings, std::string_view name, std::optional<double> fallback = {}) {
@@ -66,21 +76,48 @@ void scale_as_yarn(const Settings& settings, double theta, Rope& rope) {
   rope.context = static_cast<int>(std::clamp<double>(trained * factor, rope.context, kMaxContext));
 }
 
+// Each pair's frequency over its number in the list `name`.
+std::vector<float> divided(const Settings& settings, const std::string& name,
+                           std::vector<float> frequencies) {
+  const std::vector<double> divisors = settings.numbers(name);
+  const auto is_usable = [](double divisor) { return divisor >= kLeast; };
+  if (divisors.size() != frequencies.size() || !std::ranges::all_of(divisors, is_usable))
+    settings.refuse(name, fmt::format("but not a list of {} positive numbers", frequencies.size()));
+  for (size_t i = 0; i < divisors.size(); ++i) frequencies[i] /= divisors[i];
+  return frequencies;
+}
+
+// LongRoPE (Ding et al., 2024) lists what each pair is slowed by, in short contexts and in long ones.
+Rotaries scale_as_longrope(const Settings& settings, Weights& weights, const Rope& rope) {
+  const int trained = settings.integer(key("original_max_position_embeddings"), 2, kMaxContext);
+  const double factor = ratio(settings, "factor", static_cast<double>(rope.context) / trained);
+  const float scale =
+      ratio(settings, "attention_factor", std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(trained)));
+  const auto slowed_by = [&](std::string_view list) {
+    return rotary_of(weights, {divided(settings, key(list), rope.frequencies), scale});
+  };
+  return {slowed_by("short_factor"), slowed_by("long_factor"), trained, rope.context};
+}
+
 }  // namespace
 
-Rope read_rope(const Settings& settings, const Geometry& geometry) {
-  if (geometry.head_width % 2 != 0)
-    fail("heads of odd width {} cannot be rotated in pairs", geometry.head_width);
-  settings.require(key("partial_rotary_factor"), 1.0);
+Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry, int turned_width) {
+  if (turned_width % 2 != 0) fail("heads of odd width {} cannot be rotated in pairs", turned_width);
   settings.require("rope_interleaved", false);
+  // transformers and llama.cpp ignore attn_factor, which DeepSeek-R1-0528-Qwen3-8B has.
+  settings.allow_only(key(""), {"rope_type", "rope_theta", "partial_rotary_factor", "factor", "finetuned",
+                                "original_max_position_embeddings", "low_freq_factor", "high_freq_factor",
+                                "beta_fast", "beta_slow", "truncate", "attention_factor", "mscale",
+                                "mscale_all_dim", "attn_factor", "short_factor", "long_factor"});
 
   const double theta = settings.number(key("rope_theta"), 1 + kLeast, 1e15, 10000);
-  const int pairs = geometry.head_width / 2;
+  const int pairs = turned_width / 2;
   Rope rope{.context = geometry.context};
   for (int i = 0; i < pairs; ++i)
     rope.frequencies.push_back(std::pow(theta, -static_cast<double>(i) / pairs));
 
   const std::string type = settings.text(key("rope_type"), "default");
+  if (type == "longrope") return scale_as_longrope(settings, weights, rope);
   if (type == "linear") {
     scale_linearly(settings, rope);
   } else if (type == "llama3") {
@@ -90,20 +127,17 @@ Rope read_rope(const Settings& settings, const Geometry& geometry) {
   } else if (type == "default") {
     settings.require(key("factor"), 1.0);
   } else if (type != "dynamic") {  // which changes nothing within the context
-    settings.refuse(key("rope_type"), "but only default, dynamic, linear, llama3 and yarn are supported");
+    settings.refuse(key("rope_type"),
+                    "but only default, dynamic, linear, llama3, longrope and yarn are supported");
   }
-  // transformers and llama.cpp ignore attn_factor, which DeepSeek-R1-0528-Qwen3-8B has.
-  settings.allow_only(
-      key(""), {"rope_type", "rope_theta", "partial_rotary_factor", "factor", "finetuned",
-                "original_max_position_embeddings", "low_freq_factor", "high_freq_factor", "beta_fast",
-                "beta_slow", "truncate", "attention_factor", "mscale", "mscale_all_dim", "attn_factor"});
+  if (settings.has("rope_frequency_divisors"))
+    rope.frequencies = divided(settings, "rope_frequency_divisors", rope.frequencies);
+  return {.within_trained = rotary_of(weights, rope), .context = rope.context};
+}
 
-  const std::vector<double> divisors = settings.numbers("rope_frequency_divisors");
-  const auto is_usable = [](double divisor) { return divisor >= kLeast; };
-  if (!divisors.empty() && (std::ssize(divisors) != pairs || !std::ranges::all_of(divisors, is_usable)))
-    settings.refuse("rope_frequency_divisors", fmt::format("but not one of {} positive numbers", pairs));
-  for (size_t i = 0; i < divisors.size(); ++i) rope.frequencies[i] /= divisors[i];
-  return rope;
+Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry) {
+  settings.require(key("partial_rotary_factor"), 1.0);
+  return read_rope(settings, weights, geometry, geometry.head_width);
 }
 
 }  // namespace turing

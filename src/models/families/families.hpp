@@ -9,7 +9,8 @@ namespace turing {
 // A family reads its settings and binds its weights. It runs twice: to check them, then to load them.
 using BuildFamily = Transformer(const Settings& settings, Weights& weights);
 
-BuildFamily build_bert, build_gpt2, build_llama, build_mistral, build_qwen2, build_qwen3, build_roberta;
+BuildFamily build_bert, build_gemma2, build_gemma3, build_gpt2, build_granite, build_llama, build_mistral,
+    build_opt, build_phi3, build_qwen2, build_qwen3, build_roberta, build_smollm3;
 
 struct Family {
   std::string_view model_type;
@@ -17,9 +18,11 @@ struct Family {
 };
 
 inline constexpr Family kFamilies[] = {
-    {"bert", build_bert},       {"gpt2", build_gpt2},           {"llama", build_llama},
-    {"mistral", build_mistral}, {"qwen2", build_qwen2},         {"qwen3", build_qwen3},
-    {"roberta", build_roberta}, {"xlm-roberta", build_roberta},
+    {"bert", build_bert},          {"gemma2", build_gemma2},   {"gemma3", build_gemma3},
+    {"gemma3_text", build_gemma3}, {"gpt2", build_gpt2},       {"granite", build_granite},
+    {"llama", build_llama},        {"mistral", build_mistral}, {"opt", build_opt},
+    {"phi3", build_phi3},          {"qwen2", build_qwen2},     {"qwen3", build_qwen3},
+    {"roberta", build_roberta},    {"smollm3", build_smollm3}, {"xlm-roberta", build_roberta},
 };
 
 }  // namespace turing

@@ -24,13 +24,14 @@ Transformer build_gpt2(const Settings& settings, Weights& weights) {
   transformer.positions = weights.table("transformer.wpe", context, width, Sensitivity::kAsStored);
   for (int layer = 0; layer < layers; ++layer) {
     const std::string at = fmt::format("transformer.h.{}.", layer);
-    const std::vector<Linear> qkv = weights.fused_linears(at + "attn.c_attn", 3, {width, width, true});
+    const LinearSpec square{width, width, true};
+    const std::vector<Linear> qkv = weights.fused_linears(at + "attn.c_attn", {square, square, square});
     transformer.add<Attention>({
         .norm = weights.layer_norm(at + "ln_1", width, epsilon),
         .query = qkv[0],
         .key = qkv[1],
         .value = qkv[2],
-        .output = weights.linear(at + "attn.c_proj", {width, width, true}),
+        .output = weights.linear(at + "attn.c_proj", square),
         .head_width = head_width,
         .scale = scale_by_depth ? scale / static_cast<float>(layer + 1) : scale,
     });

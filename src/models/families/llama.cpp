@@ -4,63 +4,120 @@
 
 #include "models/blocks/attention.hpp"
 #include "models/blocks/mlp.hpp"
-#include "models/blocks/rope.hpp"
 
 namespace turing {
+namespace {
+
+// Binds the two blocks of one layer.
+class Layer {
+ public:
+  Layer(Weights& weights, const LlamaVariant& variant, float epsilon, int index)
+      : weights_(weights), variant_(variant), epsilon_(epsilon), index_(index) {}
+
+  Attention::Parts attention(const std::optional<Rotaries>& rotaries) {
+    const int head_width = variant_.geometry.head_width;
+    const int query_width = variant_.geometry.query_heads * head_width;
+    const int key_width = variant_.geometry.key_heads * head_width;
+    const bool bias = variant_.query_key_value_bias;
+    const Norm input_norm = norm("input_layernorm", width_);
+    const std::vector<Linear> qkv = linears(
+        "self_attn.qkv_proj", {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+        {{query_width, width_, bias}, {key_width, width_, bias}, {key_width, width_, bias, sensitivity_}});
+    Attention::Parts parts{
+        .norm = input_norm,
+        .query = qkv[0],
+        .key = qkv[1],
+        .value = qkv[2],
+        .output = weights_.linear(at_ + "self_attn.o_proj", {width_, query_width, variant_.output_bias}),
+        .head_width = head_width,
+        .scale = variant_.attention_scale.value_or(1 / std::sqrt(static_cast<float>(head_width))),
+        .window = variant_.windows.empty() ? 0 : variant_.windows[index_],
+        .cap = variant_.attention_cap,
+        .rotaries = rotaries,
+        .end = end("post_attention_layernorm"),
+    };
+    if (variant_.head_norms) {
+      parts.query_norm = norm("self_attn.q_norm", head_width);
+      parts.key_norm = norm("self_attn.k_norm", head_width);
+    }
+    return parts;
+  }
+
+  GatedMlp::Parts mlp(int hidden, Activation activation) {
+    const Norm input_norm =
+        norm(variant_.end_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm", width_);
+    const LinearSpec up{hidden, width_, variant_.mlp_bias};
+    const std::vector<Linear> both = linears("mlp.gate_up_proj", {"mlp.gate_proj", "mlp.up_proj"}, {up, up});
+    return {
+        .norm = input_norm,
+        .gate = both[0],
+        .up = both[1],
+        .down = weights_.linear(at_ + "mlp.down_proj", {width_, hidden, variant_.mlp_bias, sensitivity_}),
+        .activation = activation,
+        .end = end("post_feedforward_layernorm"),
+    };
+  }
+
+ private:
+  Norm norm(const char* module, int width) {
+    return weights_.rms_norm(at_ + module, width, epsilon_, variant_.norm_offset);
+  }
+
+  BranchEnd end(const char* module) {
+    return {variant_.end_norms ? std::optional(norm(module, width_)) : std::nullopt, {variant_.branch_scale}};
+  }
+
+  std::vector<Linear> linears(const char* fused, const std::vector<const char*>& apart,
+                              const std::vector<LinearSpec>& specs) {
+    if (variant_.fused) return weights_.fused_linears(at_ + fused, specs);
+    std::vector<Linear> parts(specs.size());
+    for (size_t i = 0; i < specs.size(); ++i) parts[i] = weights_.linear(at_ + apart[i], specs[i]);
+    return parts;
+  }
+
+  Weights& weights_;
+  const LlamaVariant& variant_;
+  float epsilon_;
+  int index_;
+  int width_ = variant_.geometry.width;
+  Sensitivity sensitivity_ = layer_sensitivity(index_, variant_.geometry.layers);
+  std::string at_ = fmt::format("model.layers.{}.", index_);
+};
+
+}  // namespace
 
 Transformer build_llama_variant(const Settings& settings, Weights& weights, const LlamaVariant& variant) {
-  const auto [tokens, context, layers, width, query_heads, key_heads, head_width] = variant.geometry;
-  const int query_width = query_heads * head_width;
-  const int key_width = key_heads * head_width;
+  const Geometry& geometry = variant.geometry;
   const int hidden = settings.integer("intermediate_size", 1, kMaxWidth);
   const float epsilon = settings.number("rms_norm_eps", 0, 1, 1e-6);
   const Activation activation = read_activation(settings, "silu");
-  const Rope rope = read_rope(settings, variant.geometry);
-  const Rotary rotary{weights.constant(rope.frequencies), head_width / 2, rope.scale};
+  std::vector<std::optional<Rotaries>> rotaries = variant.rotaries;
+  if (rotaries.empty()) rotaries.assign(geometry.layers, read_rope(settings, weights, geometry));
 
-  Transformer transformer{variant.geometry};
-  transformer.geometry.context = rope.context;
-  transformer.vocabulary = weights.vocabulary("model.embed_tokens", "lm_head", tokens, width,
-                                              settings.flag("tie_word_embeddings", false));
-  for (int layer = 0; layer < layers; ++layer) {
-    const std::string at = fmt::format("model.layers.{}.", layer);
-    const Sensitivity sensitivity = layer_sensitivity(layer, layers);
-    const bool bias = variant.query_key_value_bias;
-    Attention::Parts attention{
-        .norm = weights.rms_norm(at + "input_layernorm", width, epsilon),
-        .query = weights.linear(at + "self_attn.q_proj", {query_width, width, bias}),
-        .key = weights.linear(at + "self_attn.k_proj", {key_width, width, bias}),
-        .value = weights.linear(at + "self_attn.v_proj", {key_width, width, bias, sensitivity}),
-        .output = weights.linear(at + "self_attn.o_proj", {width, query_width, variant.output_bias}),
-        .head_width = head_width,
-        .scale = 1 / std::sqrt(static_cast<float>(head_width)),
-        .window = variant.windows.empty() ? 0 : variant.windows[layer],
-        .rotary = rotary,
-    };
-    if (variant.head_norms) {
-      attention.query_norm = weights.rms_norm(at + "self_attn.q_norm", head_width, epsilon);
-      attention.key_norm = weights.rms_norm(at + "self_attn.k_norm", head_width, epsilon);
-    }
-    transformer.add<Attention>(attention);
-    transformer.add<GatedMlp>({
-        .norm = weights.rms_norm(at + "post_attention_layernorm", width, epsilon),
-        .gate = weights.linear(at + "mlp.gate_proj", {hidden, width, variant.mlp_bias}),
-        .up = weights.linear(at + "mlp.up_proj", {hidden, width, variant.mlp_bias}),
-        .down = weights.linear(at + "mlp.down_proj", {width, hidden, variant.mlp_bias, sensitivity}),
-        .activation = activation,
-    });
+  Transformer transformer{geometry};
+  transformer.vocabulary = weights.vocabulary("model.embed_tokens", "lm_head", geometry.vocabulary,
+                                              geometry.width, settings.flag("tie_word_embeddings", false));
+  for (int index = 0; index < geometry.layers; ++index) {
+    const std::optional<Rotaries>& rotary = rotaries[index];
+    if (rotary) transformer.geometry.context = std::max(transformer.geometry.context, rotary->context);
+    Layer layer(weights, variant, epsilon, index);
+    transformer.add<Attention>(layer.attention(rotary));
+    transformer.add<GatedMlp>(layer.mlp(hidden, activation));
   }
-  transformer.final_norm = weights.rms_norm("model.norm", width, epsilon);
+  transformer.final_norm = weights.rms_norm("model.norm", geometry.width, epsilon, variant.norm_offset);
   return transformer;
 }
 
-Transformer build_llama(const Settings& settings, Weights& weights) {
+LlamaVariant read_llama(const Settings& settings) {
   const bool attention_bias = settings.flag("attention_bias", false);
-  return build_llama_variant(settings, weights,
-                             {.geometry = read_geometry(settings),
-                              .query_key_value_bias = attention_bias,
-                              .output_bias = attention_bias,
-                              .mlp_bias = settings.flag("mlp_bias", false)});
+  return {.geometry = read_geometry(settings),
+          .query_key_value_bias = attention_bias,
+          .output_bias = attention_bias,
+          .mlp_bias = settings.flag("mlp_bias", false)};
+}
+
+Transformer build_llama(const Settings& settings, Weights& weights) {
+  return build_llama_variant(settings, weights, read_llama(settings));
 }
 
 }  // namespace turing

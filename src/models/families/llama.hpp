@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "models/blocks/rope.hpp"
 #include "models/families/families.hpp"
 
 namespace turing {
@@ -12,10 +14,20 @@ struct LlamaVariant {
   bool query_key_value_bias = false;
   bool output_bias = false;
   bool mlp_bias = false;
-  bool head_norms = false;   // RMSNorm on each query and key head
-  std::vector<int> windows;  // one for each layer, or none
+  bool fused = false;       // queries, keys and values are one stored matrix, and so are gate and up
+  bool head_norms = false;  // RMSNorm on each query and key head
+  bool end_norms = false;   // RMSNorm on each branch's result
+  float norm_offset = 0;    // added to every norm's weights
+  float branch_scale = 1;
+  std::optional<float> attention_scale;  // else one over the root of a head's width
+  float attention_cap = 0;
+  std::vector<int> windows;                       // one for each layer, or none
+  std::vector<std::optional<Rotaries>> rotaries;  // one for each layer; or none, and all turn alike
 };
 
 Transformer build_llama_variant(const Settings& settings, Weights& weights, const LlamaVariant& variant);
+
+// Llama's own options: its sizes, attention_bias and mlp_bias.
+LlamaVariant read_llama(const Settings& settings);
 
 }  // namespace turing

@@ -6,8 +6,9 @@ namespace turing {
 // Llama, attending within a sliding window.
 Transformer build_mistral(const Settings& settings, Weights& weights) {
   const Geometry geometry = read_geometry(settings);
-  return build_llama_variant(settings, weights,
-                             {.geometry = geometry, .windows = read_windows(settings, geometry.layers, 0)});
+  return build_llama_variant(
+      settings, weights,
+      {.geometry = geometry, .windows = read_windows(settings, geometry.layers, [](int) { return true; })});
 }
 
 }  // namespace turing

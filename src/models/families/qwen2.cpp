@@ -7,7 +7,8 @@ namespace turing {
 
 std::vector<int> read_qwen_windows(const Settings& settings, int layers) {
   if (!settings.flag("use_sliding_window", false)) return {};
-  return read_windows(settings, layers, settings.integer("max_window_layers", 0, INT32_MAX, 28));
+  const int first_sliding = settings.integer("max_window_layers", 0, INT32_MAX, 28);
+  return read_windows(settings, layers, [&](int layer) { return layer >= first_sliding; });
 }
 
 // Llama, with a bias on queries, keys and values.

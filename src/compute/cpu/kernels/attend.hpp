@@ -59,6 +59,8 @@ TURING_INLINE void score_keys(const SegmentView& view, int first, Scores* scores
 // Turns one query's scores into exp(score - peak).
 inline SoftmaxTotals weigh_scores(const SegmentView& view, Visible seen, float* scores) {
   const int begin = view.first_page() * kPageTokens, end = view.end_page() * kPageTokens;
+  if (const float cap = view.task.cap; cap != 0)
+    scale_values(scores + begin, scores + begin, end - begin, {1, cap}, Write::kReplace);
   F32 peaks = broadcast(-FLT_MAX);
   for (int i = begin; i < end; i += kLanes) {
     F32 score = load(scores + i);

@@ -38,18 +38,29 @@ TURING_INLINE F32 normal_distribution(F32 x) {
   return x < 0.0F ? tail : 1.0F - tail;
 }
 
-// Uses (1 + tanh(u / 2)) / 2 = sigmoid(u).
+// cap * tanh(x / cap). This and GELU use (1 + tanh(u / 2)) / 2 = sigmoid(u).
+TURING_INLINE F32 soft_cap(F32 x, float cap) { return times_sigmoid(broadcast(2 * cap), 2 / cap * x) - cap; }
+
 TURING_INLINE F32 apply(Activation activation, F32 x) {
   if (activation == Activation::kSilu) return times_sigmoid(x, x);
   if (activation == Activation::kGeluTanh) return times_sigmoid(x, 1.59576912F * (x + 0.044715F * x * x * x));
   if (activation == Activation::kGelu) return x * normal_distribution(x);
-  return times_sigmoid(broadcast(2.0F), 2.0F * x) - 1.0F;
+  if (activation == Activation::kRelu) return larger(F32{}, x);
+  return soft_cap(x, 1);
 }
 
 inline void activate(float* values, const float* factors, int count, Activation activation) {
   for (int i = 0; i < count; i += kLanes) {
     const F32 y = apply(activation, load(values + i, count - i));
     store(values + i, factors != nullptr ? y * load(factors + i, count - i) : y, count - i);
+  }
+}
+
+inline void scale_values(float* out, const float* input, int count, Scaling scaling, Write write) {
+  for (int i = 0; i < count; i += kLanes) {
+    F32 y = load(input + i, count - i) * scaling.factor;
+    if (scaling.cap != 0) y = soft_cap(y, scaling.cap);
+    store(out + i, write == Write::kAdd ? load(out + i, count - i) + y : y, count - i);
   }
 }
 

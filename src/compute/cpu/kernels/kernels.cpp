@@ -14,6 +14,7 @@ extern const Kernels TURING_KERNELS{
     .quantise = quantise,
     .normalize = normalize,
     .activate = activate,
+    .scale = scale_values,
     .to_halves = to_halves,
     .attend = attend,
     .read_memory = read_memory,

@@ -9,6 +9,7 @@ namespace turing::cuda {
 
 // Finite, so that a query that has seen no key yet gives no NaN.
 inline constexpr float kNoPeak = -1e30F;
+inline constexpr float kLog2E = 1.4426950409F;
 
 __device__ inline int first_visible(const Attention& attention, int position) {
   return attention.window > 0 ? max(0, position + 1 - attention.window) : 0;
@@ -72,14 +73,15 @@ struct QueryTile {
  private:
   __device__ void weigh(const Attention& attention, int side, const float (&scores)[4][4], int first_position,
                         Pair (&weights)[4]) {
-    const float scale = attention.scale * 1.4426950409F;
+    const float scale = attention.scale * kLog2E, cap = attention.cap * kLog2E;
     const int own = first_position + lane_index() % 4 * 2;
     const int first = first_visible(attention, positions[side]) - own, last = positions[side] - own;
     float masked[8], peak = peaks[side];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const int token = i / 2 * 8 + i % 2;
-      masked[i] = token >= first && token <= last ? scores[i / 2][2 * side + i % 2] * scale : -INFINITY;
+      masked[i] = token >= first && token <= last ? soft_cap(scores[i / 2][2 * side + i % 2] * scale, cap)
+                                                  : -INFINITY;
       peak = fmaxf(peak, masked[i]);
     }
     peak = lanes_max<4>(peak);

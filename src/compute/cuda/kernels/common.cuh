@@ -69,6 +69,8 @@ __device__ inline void put(float* target, float value, Write write) {
   }
 }
 
+__device__ inline float soft_cap(float x, float cap) { return cap == 0 ? x : cap * tanhf(x / cap); }
+
 // GELU's approximation has this form because 1 + tanh(y) = 2 * sigmoid(2 * y).
 __device__ inline float sigmoid_gate(Activation activation, float x) {
   const float z = activation == Activation::kSilu ? x : 1.5957691216F * (x + 0.044715F * x * x * x);

@@ -51,6 +51,7 @@ void normalize(const Device& device, Rows output, Rows input, const Norm& norm);
 void gather(const Device& device, Rows output, Rows input, const int32_t* indices);
 void average(const Device& device, Rows output, Rows input, const SequenceRows* sequences);
 void activate(const Device& device, Rows rows, Activation activation, const float* factors);
+void scale(const Device& device, Rows output, Rows input, Scaling scaling, Write write);
 
 // The activations that a product can apply itself: those of the form x * sigmoid(z).
 constexpr bool is_sigmoid_gate(Activation activation) {
@@ -111,9 +112,10 @@ struct Attention {
   int window;
   const int32_t* positions;  // the last that each row sees
   const int32_t* page_tables;
+  float cap;
 };
 
-inline constexpr int kHeadWidths[] = {16, 32, 64, 80, 96, 128};
+inline constexpr int kHeadWidths[] = {16, 32, 64, 80, 96, 128, 256};
 
 // A lone row's positions are cut into spans, and split s takes spans s, s + kMaxSplits and so on: where
 // the cuts fall depends on nothing else in the step.

@@ -157,6 +157,7 @@ __global__ void average_kernel(Rows output, Rows input, const SequenceRows* sequ
 
 __device__ float apply(Activation activation, float x) {
   if (is_sigmoid_gate(activation)) return sigmoid_gate(activation, x);
+  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
   return activation == Activation::kGelu ? x * 0.5F * erfcf(x * -0.70710678F) : tanhf(x);
 }
 
@@ -167,6 +168,15 @@ __global__ void activate_kernel(Rows rows, Activation activation, const float* f
   if (column >= rows.width) return;
   float* value = row_of(rows, blockIdx.x) + column;
   *value = apply(activation, *value) * (factors != nullptr ? factors[value - rows.data] : 1);
+}
+
+__global__ void scale_kernel(Rows output, Rows input, Scaling scaling, Write write) {
+  start_next_kernel();
+  await_inputs();
+  const int column = blockIdx.y * kThreads + threadIdx.x;
+  if (column >= output.width) return;
+  const float value = row_of(input, blockIdx.x)[column] * scaling.factor;
+  put(row_of(output, blockIdx.x) + column, soft_cap(value, scaling.cap), write);
 }
 
 Grid grid_over(Rows rows) { return {dim3(rows.count, divide_up(rows.width, kThreads)), kThreads}; }
@@ -191,6 +201,10 @@ void average(const Device& device, Rows output, Rows input, const SequenceRows* 
 
 void activate(const Device& device, Rows rows, Activation activation, const float* factors) {
   launch<activate_kernel>(device, grid_over(rows), rows, activation, factors);
+}
+
+void scale(const Device& device, Rows output, Rows input, Scaling scaling, Write write) {
+  launch<scale_kernel>(device, grid_over(output), output, input, scaling, write);
 }
 
 }  // namespace turing::cuda

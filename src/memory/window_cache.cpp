@@ -1,0 +1,53 @@
+#include "memory/window_cache.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace turing {
+
+void WindowCache::grow(PageTable& table, int pages) {
+  const int before = static_cast<int>(table.size()), missing = pages - before;
+  invariant(missing <= pool_.size() - held_pages(), "only pages that nobody holds are handed out");
+  while (pool_.free() < missing) evict_one();
+  pool_.grow(table, missing);
+  pages_.resize(pool_.peak());
+  for (int index = before; index < pages; ++index) pages_[table[index]] = {};
+  max_idle_ = std::max(max_idle_, held_pages());
+}
+
+void WindowCache::attach(int32_t& page, int32_t node) {
+  if (const int32_t twin = of(node); twin != kNone) {
+    hold(twin);
+    let_go(std::exchange(page, twin), false);
+    return;
+  }
+  if (node >= std::ssize(by_node_)) by_node_.resize(node + 1, kNone);
+  by_node_[node] = page;
+  pages_[page].node = node;
+}
+
+void WindowCache::detach(int32_t node) {
+  if (of(node) == kNone) return;
+  const int32_t page = std::exchange(by_node_[node], kNone);
+  hold(page);
+  pages_[page].node = kNone;
+  let_go(page, false);
+}
+
+void WindowCache::hold(int32_t page) {
+  if (pages_[page].holders++ == 0) idle_list(pages_[page]).erase(pages_[page].idle);
+}
+
+void WindowCache::let_go(int32_t page, bool keep) {
+  Page& state = pages_[page];
+  state.kept |= keep;
+  if (--state.holders > 0) return;
+  if (state.node == kNone) return pool_.give_back(page);
+  state.idle = idle_list(state).insert(idle_list(state).end(), page);
+  if (idle_pages() > max_idle_) evict_one();
+}
+
+void WindowCache::evict_one() { detach(pages_[(passed_.empty() ? kept_ : passed_).front()].node); }
+
+}  // namespace turing

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <list>
+#include <vector>
+
+#include "memory/page_pool.hpp"
+
+namespace turing {
+
+// The pages before a position's own that its window can reach.
+constexpr int pages_behind(int window) { return pages_for(int64_t{window} - 1); }
+// The most windowed pages that a sequence holds in a step of `rows`.
+constexpr int window_reach(int window, int rows) {
+  return pages_behind(window) + pages_for(rows + kPageTokens - 1);
+}
+
+// The pages of layers that have a window. One may belong to a node of the prefix cache, and then stays when
+// nobody holds it. Those that a window merely passed give way first, oldest first; then those that were kept
+// because a request is likely to resume after them.
+class WindowCache {
+ public:
+  static constexpr int32_t kNone = -1;
+
+  // Keeps `idle_pages` that nobody holds, or as many as were ever held at once if that is more.
+  WindowCache(int pages, int idle_pages) : pool_(pages), max_idle_(idle_pages) {}
+
+  const PagePool& pool() const { return pool_; }
+  int idle_pages() const { return static_cast<int>(passed_.size() + kept_.size()); }
+  int held_pages() const { return pool_.used() - idle_pages(); }
+
+  // The node's page, or `kNone`.
+  int32_t of(int32_t node) const { return node < std::ssize(by_node_) ? by_node_[node] : kNone; }
+
+  // Extends the table to `pages` with held ones of no node. That many must be free or idle.
+  void grow(PageTable& table, int pages);
+  // Gives a held page to `node`, or exchanges it for the one that the node has.
+  void attach(int32_t& page, int32_t node);
+  // The node leaves the tree.
+  void detach(int32_t node);
+  void hold(int32_t page);
+  void let_go(int32_t page, bool keep);
+
+ private:
+  struct Page {
+    int32_t node = kNone;
+    int holders = 1;
+    bool kept = false;
+    std::list<int32_t>::iterator idle;  // while nobody holds it
+  };
+
+  std::list<int32_t>& idle_list(const Page& page) { return page.kept ? kept_ : passed_; }
+  void evict_one();
+
+  PagePool pool_;
+  int max_idle_;
+  std::vector<Page> pages_;
+  std::vector<int32_t> by_node_;
+  std::list<int32_t> passed_;
+  std::list<int32_t> kept_;
+};
+
+}  // namespace turing
