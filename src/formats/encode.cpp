@@ -1,158 +1,252 @@
 #include "formats/encode.hpp"
 
+#include <array>
+#include <functional>
 #include <limits>
 
 #include "base/error.hpp"
-#include "formats/blocks.hpp"
 #include "formats/grid_fit.hpp"
 
 namespace turing {
 namespace {
 
-using grid_fit::Grid;
-using grid_fit::Group;
-using grid_fit::inverse;
+using namespace grid_fit;
 
-// In steps: how far past the grid's end each trial puts a group's extreme.
-constexpr std::array kCoarseStretches{0.0F, -0.8F, -0.4F, 0.4F, 0.8F};
-constexpr std::array kFineStretches{0.0F, -3.0F, -2.5F, -2.0F, -1.5F, -1.0F, -0.5F, 0.5F};
-constexpr std::array kOffsetStretches{0.0F, -0.7F, -0.35F, 0.35F, 0.7F, 1.05F};
+constexpr int kLargestBlock = 256;
+using Codes = std::array<uint8_t, kLargestBlock>;
 
-// The two whole numbers around `value`, within bounds.
-std::array<int, 2> neighbours(float value, int lowest, int highest) {
-  const int below = static_cast<int>(std::floor(std::clamp<float>(value, lowest, highest - 1)));
-  return {below, below + 1};
-}
+template <int Bits>
+using Signed = EvenLevels<-(1 << (Bits - 1)), (1 << (Bits - 1)) - 1>;
+template <int Bits>
+using Unsigned = EvenLevels<0, (1 << Bits) - 1>;
 
-// Fills the 32 `codes` of a block with steps from -reach to reach - 1, and returns its scale.
-Half fit_block(const float* values, const float* weights, int reach, uint8_t* codes) {
-  const Group<32> group(values, weights);
-  const Half scale = to_half(group.fit_scale(reach, kCoarseStretches));
-  group.write_codes({to_float(scale), 0, -reach, reach - 1}, codes);
+// --- The search, which all formats share
+
+// One block's numbers. Uneven weights reward a longer search, since some scale then suits the few numbers
+// that matter; and whoever calibrates has time for it.
+struct Numbers {
+  const float* values;
+  const float* weights;
+  bool is_calibrated;
+
+  template <class Levels, int Size>
+  Group<Levels, Size> part(int index) const {
+    return {values + index * Size, weights + index * Size};
+  }
+
+  Stretches widened(Stretches plain) const {
+    return is_calibrated ? Stretches{2 * plain.first, 2 * plain.last, 4 * plain.count} : plain;
+  }
+
+  // Calls `visit` with the whole numbers around `value`, within bounds.
+  template <class Visit>
+  void around(float value, int lowest, int highest, Visit visit) const {
+    const int below = static_cast<int>(std::floor(std::clamp<float>(value, lowest, highest - 1)));
+    const int further = is_calibrated ? 1 : 0;
+    for (int whole = std::max(lowest, below - further); whole <= std::min(highest, below + 1 + further);
+         ++whole)
+      visit(whole);
+  }
+};
+
+// For 32 numbers with one scale.
+template <class Levels>
+Half fit_block(const Numbers& numbers, Stretches stretches, Codes& codes) {
+  const auto group = numbers.part<Levels, 32>(0);
+  const Half scale = to_half(group.fit_scale(numbers.widened(stretches), numbers.is_calibrated));
+  group.write_codes({to_float(scale)}, codes.data());
   return scale;
 }
 
-// Byte i takes the low four bits of codes i and i + count.
-void pack_nibbles(const uint8_t* codes, int count, uint8_t* bytes) {
-  for (int i = 0; i < count; ++i) bytes[i] = (codes[i] & 15) | codes[i + count] << 4;
+// For 32 numbers with a scale and an offset.
+template <class Levels, class Block>
+void fit_block_with_offset(Block& block, const Numbers& numbers, Stretches stretches, Codes& codes) {
+  const auto group = numbers.part<Levels, 32>(0);
+  const Grid grid = group.fit_scale_and_offset(numbers.widened(stretches), kMaxHalf);
+  block.scale = to_half(grid.scale);
+  block.offset = to_half(std::max(grid.offset, -kMaxHalf));
+  group.write_codes({to_float(block.scale), to_float(block.offset)}, codes.data());
 }
 
-void fill(float& out, const float* value, const float*) { out = *value; }
-void fill(Half& out, const float* value, const float*) { out = to_half(*value); }
-void fill(BFloat& out, const float* value, const float*) { out = to_bfloat(*value); }
+// For 256 numbers in parts, whose scales are multiples of one unit, from -reach to reach - 1. Each part is
+// fitted freely, then takes the nearby multiple that costs least. Returns the unit.
+template <class Levels, int Size, class SetPart>
+Half fit_parts(const Numbers& numbers, Stretches stretches, int reach, Codes& codes, SetPart set_part) {
+  std::array<float, kLargestBlock / Size> scales;
+  for (size_t part = 0; part < scales.size(); ++part)
+    scales[part] =
+        numbers.part<Levels, Size>(part).fit_scale(numbers.widened(stretches), numbers.is_calibrated);
+  const Half stored_unit =
+      to_half(std::ranges::max(scales, {}, [](float scale) { return std::abs(scale); }) / -reach);
+  const float unit = to_float(stored_unit);
+
+  for (size_t part = 0; part < scales.size(); ++part) {
+    const auto group = numbers.part<Levels, Size>(part);
+    int best = 0;
+    float least_error = std::numeric_limits<float>::infinity();
+    numbers.around(scales[part] * inverse(unit), -reach, reach - 1, [&](int multiple) {
+      if (const float error = group.squared_error({unit * multiple}); error < least_error)
+        least_error = error, best = multiple;
+    });
+    set_part(part, best);
+    group.write_codes({unit * best}, &codes[part * Size]);
+  }
+  return stored_unit;
+}
+
+// Likewise, for parts with a scale and a minimum, each from 0 to `reach` of its own unit.
+template <class Levels, int Size, class Block, class SetPart>
+void fit_parts_with_minima(Block& block, const Numbers& numbers, Stretches stretches, int reach, Codes& codes,
+                           SetPart set_part) {
+  std::array<Grid, kLargestBlock / Size> fits;
+  for (size_t part = 0; part < fits.size(); ++part)
+    fits[part] = numbers.part<Levels, Size>(part).fit_scale_and_offset(numbers.widened(stretches), 0);
+  block.scale = to_half(std::ranges::max(fits, {}, &Grid::scale).scale / reach);
+  block.min_scale = to_half(-std::ranges::min(fits, {}, &Grid::offset).offset / reach);
+  const float scale_unit = to_float(block.scale), min_unit = to_float(block.min_scale);
+  const auto grid = [&](int scale, int min) { return Grid{scale_unit * scale, -min_unit * min}; };
+
+  for (size_t part = 0; part < fits.size(); ++part) {
+    const auto group = numbers.part<Levels, Size>(part);
+    int best_scale = 0, best_min = 0;
+    float least_error = std::numeric_limits<float>::infinity();
+    numbers.around(fits[part].scale * inverse(scale_unit), 0, reach, [&](int scale) {
+      numbers.around(-fits[part].offset * inverse(min_unit), 0, reach, [&](int min) {
+        const float error = group.squared_error(grid(scale, min));
+        if (error < least_error) least_error = error, best_scale = scale, best_min = min;
+      });
+    });
+    set_part(part, best_scale, best_min);
+    group.write_codes(grid(best_scale, best_min), &codes[part * Size]);
+  }
+}
+
+// --- Each format's bits
+
+// Spreads `Bits` bits of each of `count` codes, from bit `shift` up, over zeroed bytes: runs of `Run` codes
+// fill `Run` bytes from their low bits to their high ones, and then the next `Run` bytes.
+template <int Bits, int Run>
+void pack(const Codes& codes, int count, int shift, uint8_t* bytes) {
+  constexpr int kPerByte = 8 / Bits;
+  for (int run = 0; run < count / Run; ++run) {
+    for (int i = 0; i < Run; ++i)
+      bytes[run / kPerByte * Run + i] |= (codes[run * Run + i] >> shift & ((1 << Bits) - 1))
+                                         << run % kPerByte * Bits;
+  }
+}
+
+constexpr Stretches kCoarse{-0.8F, 0.8F, 4};
+constexpr Stretches kFine{-3.0F, 0.5F, 8};
+constexpr Stretches kWithOffset{-0.7F, 1.05F, 5};
+constexpr Stretches kIq4{-20, 16, 7};
+
+void fill(float& out, const Numbers& numbers, Codes&) { out = *numbers.values; }
+void fill(Half& out, const Numbers& numbers, Codes&) { out = to_half(*numbers.values); }
+void fill(BFloat& out, const Numbers& numbers, Codes&) { out = to_bfloat(*numbers.values); }
 
 // Never uses -128, whose sign cannot be flipped: integer kernels rely on that.
-void fill(BlockQ8_0& block, const float* values, const float* weights) {
-  const Group<32> group(values, weights);
+void fill(BlockQ8_0& block, const Numbers& numbers, Codes& codes) {
+  const auto group = numbers.part<EvenLevels<-127, 127>, 32>(0);
   block.scale = to_half(std::abs(group.peak()) / 127);
-  uint8_t codes[32];
-  group.write_codes({to_float(block.scale), 0, -127, 127}, codes);
+  group.write_codes({to_float(block.scale)}, codes.data());
   for (int i = 0; i < 32; ++i) block.values[i] = static_cast<int8_t>(codes[i] - 127);
 }
 
-void fill(BlockQ4_0& block, const float* values, const float* weights) {
-  uint8_t codes[32];
-  block.scale = fit_block(values, weights, 8, codes);
-  pack_nibbles(codes, 16, block.nibbles);
+void fill(BlockQ4_0& block, const Numbers& numbers, Codes& codes) {
+  block.scale = fit_block<Signed<4>>(numbers, kCoarse, codes);
+  pack<4, 16>(codes, 32, 0, block.nibbles);
 }
 
-void fill(BlockQ5_0& block, const float* values, const float* weights) {
-  uint8_t codes[32];
-  block.scale = fit_block(values, weights, 16, codes);
-  pack_nibbles(codes, 16, block.nibbles);
-  for (int i = 0; i < 32; ++i) block.high_bits[i / 8] |= codes[i] >> 4 << i % 8;
+void fill(BlockQ5_0& block, const Numbers& numbers, Codes& codes) {
+  block.scale = fit_block<Signed<5>>(numbers, kCoarse, codes);
+  pack<4, 16>(codes, 32, 0, block.nibbles);
+  pack<1, 1>(codes, 32, 4, block.high_bits);
 }
 
-// The K types fit each part freely, then round its scales whichever way costs less.
-void fill(BlockQ6_K& block, const float* values, const float* weights) {
-  float scales[16];
-  for (int part = 0; part < 16; ++part)
-    scales[part] = Group<16>(values + 16 * part, weights + 16 * part).fit_scale(32, kFineStretches);
-  block.scale = to_half(Group<16>(scales).peak() / -128);
-  const float unit = to_float(block.scale);
-
-  uint8_t codes[256];
-  for (int part = 0; part < 16; ++part) {
-    const Group<16> group(values + 16 * part, weights + 16 * part);
-    const auto grid = [&](int multiple) { return Grid{unit * multiple, 0, -32, 31}; };
-    const auto [below, above] = neighbours(scales[part] * inverse(unit), -128, 127);
-    const int best = group.squared_error(grid(below)) <= group.squared_error(grid(above)) ? below : above;
-    block.part_scales[part] = static_cast<int8_t>(best);
-    group.write_codes(grid(best), codes + 16 * part);
-  }
-  for (int half = 0; half < 2; ++half) pack_nibbles(codes + 128 * half, 64, block.nibbles + 64 * half);
-  for (int i = 0; i < 256; ++i) block.high_bits[i / 128 * 32 + i % 32] |= codes[i] >> 4 << i / 32 % 4 * 2;
+void fill(BlockIQ4_NL& block, const Numbers& numbers, Codes& codes) {
+  block.scale = fit_block<Iq4Levels>(numbers, kIq4, codes);
+  pack<4, 16>(codes, 32, 0, block.nibbles);
 }
 
-void set_part(BlockQ4_K& block, int part, int scale, int min) {
-  if (part < 4) {
-    block.parts[part] |= scale;
-    block.parts[part + 4] |= min;
-  } else {
-    block.parts[part + 4] = (scale & 15) | (min & 15) << 4;
-    block.parts[part - 4] |= scale >> 4 << 6;
-    block.parts[part] |= min >> 4 << 6;
-  }
+void fill(BlockQ4_1& block, const Numbers& numbers, Codes& codes) {
+  fit_block_with_offset<Unsigned<4>>(block, numbers, kWithOffset, codes);
+  pack<4, 16>(codes, 32, 0, block.nibbles);
 }
 
-void fill(BlockQ4_K& block, const float* values, const float* weights) {
-  Grid fits[8];
-  float largest_scale = 0, largest_min = 0;
-  for (int part = 0; part < 8; ++part) {
-    fits[part] =
-        Group<32>(values + 32 * part, weights + 32 * part).fit_scale_and_offset(15, kOffsetStretches);
-    largest_scale = std::max(largest_scale, fits[part].scale);
-    largest_min = std::max(largest_min, -fits[part].offset);
-  }
-  block.scale = to_half(largest_scale / 63);
-  block.min_scale = to_half(largest_min / 63);
-  const float scale_unit = to_float(block.scale), min_unit = to_float(block.min_scale);
-
-  uint8_t codes[256];
-  for (int part = 0; part < 8; ++part) {
-    const Group<32> group(values + 32 * part, weights + 32 * part);
-    const auto grid = [&](int scale, int min) { return Grid{scale_unit * scale, -min_unit * min, 0, 15}; };
-    int best_scale = 0, best_min = 0;
-    float least_error = std::numeric_limits<float>::infinity();
-    for (const int scale : neighbours(fits[part].scale * inverse(scale_unit), 0, 63)) {
-      for (const int min : neighbours(-fits[part].offset * inverse(min_unit), 0, 63)) {
-        const float error = group.squared_error(grid(scale, min));
-        if (error < least_error) least_error = error, best_scale = scale, best_min = min;
-      }
-    }
-    set_part(block, part, best_scale, best_min);
-    group.write_codes(grid(best_scale, best_min), codes + 32 * part);
-  }
-  for (int quarter = 0; quarter < 4; ++quarter)
-    pack_nibbles(codes + 64 * quarter, 32, block.nibbles + 32 * quarter);
+void fill(BlockQ5_1& block, const Numbers& numbers, Codes& codes) {
+  fit_block_with_offset<Unsigned<5>>(block, numbers, kWithOffset, codes);
+  pack<4, 16>(codes, 32, 0, block.nibbles);
+  pack<1, 1>(codes, 32, 4, block.high_bits);
 }
 
-template <class Block, int Size>
-void encode_blocks(std::span<const float> values, std::byte* stored, std::span<const float> importance) {
-  std::array<float, Size> even;
-  even.fill(1);
-  for (size_t first = 0; first < values.size(); first += Size, stored += sizeof(Block)) {
-    Block block{};
-    fill(block, &values[first], importance.empty() ? even.data() : &importance[first]);
-    std::memcpy(stored, &block, sizeof block);
-  }
+void fill(BlockQ2_K& block, const Numbers& numbers, Codes& codes) {
+  fit_parts_with_minima<Unsigned<2>, 16>(
+      block, numbers, {-0.4F, 1.05F, 5}, 15, codes,
+      [&](int part, int scale, int min) { block.parts[part] = scale | min << 4; });
+  pack<2, 32>(codes, 256, 0, block.bit_pairs);
+}
+
+void fill(BlockQ3_K& block, const Numbers& numbers, Codes& codes) {
+  Codes scales;
+  block.scale = fit_parts<Signed<3>, 16>(numbers, kCoarse, 32, codes,
+                                         [&](int part, int scale) { scales[part] = scale + 32; });
+  pack<4, 8>(scales, 16, 0, block.parts);
+  pack<2, 4>(scales, 16, 4, block.parts + 8);
+  pack<2, 32>(codes, 256, 0, block.bit_pairs);
+  pack<1, 32>(codes, 256, 2, block.high_bits);
+}
+
+void fill(BlockQ4_K& block, const Numbers& numbers, Codes& codes) {
+  fit_parts_with_minima<Unsigned<4>, 32>(block, numbers, kWithOffset, 63, codes,
+                                         std::bind_front(&EightParts::set_part, &block));
+  pack<4, 32>(codes, 256, 0, block.nibbles);
+}
+
+void fill(BlockQ5_K& block, const Numbers& numbers, Codes& codes) {
+  fit_parts_with_minima<Unsigned<5>, 32>(block, numbers, kWithOffset, 63, codes,
+                                         std::bind_front(&EightParts::set_part, &block));
+  pack<4, 32>(codes, 256, 0, block.nibbles);
+  pack<1, 32>(codes, 256, 4, block.high_bits);
+}
+
+void fill(BlockQ6_K& block, const Numbers& numbers, Codes& codes) {
+  block.scale = fit_parts<Signed<6>, 16>(numbers, kFine, 128, codes, [&](int part, int scale) {
+    block.part_scales[part] = static_cast<int8_t>(scale);
+  });
+  pack<4, 64>(codes, 256, 0, block.nibbles);
+  pack<2, 32>(codes, 256, 4, block.high_bits);
+}
+
+void fill(BlockIQ4_XS& block, const Numbers& numbers, Codes& codes) {
+  Codes scales;
+  block.scale = fit_parts<Iq4Levels, 32>(numbers, kIq4, 32, codes,
+                                         [&](int part, int scale) { scales[part] = scale + 32; });
+  pack<2, 1>(scales, 8, 4, block.parts);
+  pack<4, 1>(scales, 8, 0, block.parts + 2);
+  pack<4, 16>(codes, 256, 0, block.nibbles);
 }
 
 }  // namespace
 
 void encode(ElementType type, std::span<const float> values, std::byte* stored,
             std::span<const float> importance) {
-  switch (type) {
-    case ElementType::kF32: return encode_blocks<float, 1>(values, stored, importance);
-    case ElementType::kF16: return encode_blocks<Half, 1>(values, stored, importance);
-    case ElementType::kBF16: return encode_blocks<BFloat, 1>(values, stored, importance);
-    case ElementType::kQ8_0: return encode_blocks<BlockQ8_0, 32>(values, stored, importance);
-    case ElementType::kQ5_0: return encode_blocks<BlockQ5_0, 32>(values, stored, importance);
-    case ElementType::kQ4_0: return encode_blocks<BlockQ4_0, 32>(values, stored, importance);
-    case ElementType::kQ6_K: return encode_blocks<BlockQ6_K, 256>(values, stored, importance);
-    case ElementType::kQ4_K: return encode_blocks<BlockQ4_K, 256>(values, stored, importance);
-    default: invariant(false, "only types with an encoder are written");
-  }
+  std::array<float, kLargestBlock> even;
+  even.fill(1);
+  Codes codes;
+  with_block(type, [&]<class Block>() {
+    if constexpr (requires(Block & block) { fill(block, Numbers{}, codes); }) {
+      const size_t size = info(type).block_size;
+      for (size_t first = 0; first < values.size(); first += size, stored += sizeof(Block)) {
+        Block block{};
+        fill(block,
+             {&values[first], importance.empty() ? even.data() : &importance[first], !importance.empty()},
+             codes);
+        std::memcpy(stored, &block, sizeof block);
+      }
+    } else {
+      invariant(false, "only types with an encoder are written");
+    }
+  });
 }
 
 }  // namespace turing

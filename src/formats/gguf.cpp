@@ -5,9 +5,12 @@
 #include <cstring>
 
 #include "base/arithmetic.hpp"
+#include "formats/gguf_codes.hpp"
 
 namespace turing {
 namespace {
+
+using namespace gguf_codes;
 
 static_assert(std::endian::native == std::endian::little, "files are read without swapping bytes");
 
@@ -15,29 +18,6 @@ static_assert(std::endian::native == std::endian::little, "files are read withou
 constexpr uint64_t kMaxHeaderBytes = 256 << 20;
 constexpr uint64_t kMaxArrayItems = 1 << 24;  // over all arrays
 constexpr uint64_t kMaxFields = 1 << 16;
-
-enum class ValueType : uint32_t {
-  kU8,
-  kI8,
-  kU16,
-  kI16,
-  kU32,
-  kI32,
-  kF32,
-  kBool,
-  kText,
-  kArray,
-  kU64,
-  kI64,
-  kF64
-};
-
-// By their numbers in a file. The gaps are types that were withdrawn.
-constexpr std::string_view kTensorTypes[] = {
-    "F32",   "F16",    "Q4_0",  "Q4_1", "",     "",        "Q5_0",   "Q5_1",    "Q8_0",  "Q8_1",   "Q2_K",
-    "Q3_K",  "Q4_K",   "Q5_K",  "Q6_K", "Q8_K", "IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S",
-    "IQ2_S", "IQ4_XS", "I8",    "I16",  "I32",  "I64",     "F64",    "IQ1_M",   "BF16",  "",       "",
-    "",      "TQ1_0",  "TQ2_0", "",     "",     "",        "MXFP4",  "NVFP4",   "Q1_0"};
 
 // Reads a header from front to back, through a buffer.
 class HeaderReader {
@@ -131,7 +111,6 @@ class HeaderReader {
 };
 
 uint32_t read_version(HeaderReader& reader, const File& file) {
-  constexpr uint32_t kMagic = 0x46554747;  // "GGUF"
   const std::string path = file.path().string();
   refuse_lfs_pointer(file);
   if (file.size() < sizeof kMagic || reader.number<uint32_t>() != kMagic)
@@ -156,7 +135,7 @@ Metadata read_fields(HeaderReader& reader, uint64_t count) {
 
 uint64_t alignment_of(const Metadata& metadata) {
   const auto* alignment = metadata.find<int64_t>("general.alignment");
-  if (alignment == nullptr) return 32;
+  if (alignment == nullptr) return kUsualAlignment;
   if (*alignment < 1 || *alignment > 1 << 30 || !std::has_single_bit<uint64_t>(*alignment))
     fail("GGUF field general.alignment is {}, not a power of two up to 2^30", *alignment);
   return *alignment;

@@ -47,6 +47,15 @@ void copy_columns(const std::byte* matrix, size_t rows, size_t columns, size_t f
   }
 }
 
+template <class Origin>
+MatrixSource reorder_rows(const MatrixSource& source, Origin origin) {
+  return {source.type, source.rows, source.columns,
+          [source, origin](int first_row, int count, std::byte* out) {
+            for (int row = first_row; row < first_row + count; ++row, out += source.row_bytes())
+              source.read(origin(row), 1, out);
+          }};
+}
+
 }  // namespace
 
 MatrixSource slice_rows(const MatrixSource& source, int first_row, int count) {
@@ -75,14 +84,17 @@ MatrixSource transpose(const MatrixSource& source) {
 }
 
 MatrixSource separate_pairs(const MatrixSource& source, int head_width) {
-  return {source.type, source.rows, source.columns,
-          [source, head_width](int first_row, int count, std::byte* out) {
-            const int pairs = head_width / 2;
-            for (int row = first_row; row < first_row + count; ++row, out += source.row_bytes()) {
-              const int in_head = row % head_width;
-              source.read(row - in_head + in_head % pairs * 2 + in_head / pairs, 1, out);
-            }
-          }};
+  return reorder_rows(source, [head_width](int row) {
+    const int in_head = row % head_width, pairs = head_width / 2;
+    return row - in_head + in_head % pairs * 2 + in_head / pairs;
+  });
+}
+
+MatrixSource interleave_pairs(const MatrixSource& source, int head_width) {
+  return reorder_rows(source, [head_width](int row) {
+    const int in_head = row % head_width;
+    return row - in_head + in_head / 2 + in_head % 2 * (head_width / 2);
+  });
 }
 
 MatrixSource convert(const MatrixSource& source, ElementType type, std::string name,

@@ -36,6 +36,8 @@ MatrixSource transpose(const MatrixSource& source);
 
 // Reorders each head's rows from (x0, y0, x1, y1, ...) to (x0, x1, ..., y0, y1, ...).
 MatrixSource separate_pairs(const MatrixSource& source, int head_width);
+// The reverse.
+MatrixSource interleave_pairs(const MatrixSource& source, int head_width);
 
 // Reading fails, with the tensor's `name`, on a number that `type` cannot hold. `importance` is as for
 // `encode`.

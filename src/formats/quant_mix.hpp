@@ -23,6 +23,7 @@ struct QuantMix {
   ElementType ordinary;
   ElementType high;
   ElementType head;
+  int gguf_number;  // its general.file_type
 
   // The type to load a matrix as. It is never larger than the stored one.
   ElementType type_for(Sensitivity sensitivity, ElementType stored, int columns) const;

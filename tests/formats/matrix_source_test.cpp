@@ -54,7 +54,7 @@ TEST(QuantMix, ChoosesByRoleWidthAndStoredType) {
   EXPECT_EQ(mix.type_for(kAsStored, kF32, 512), kF32);
   EXPECT_EQ(mix.type_for(kOrdinary, kQ8_0, 512), kQ4_K);
   EXPECT_EQ(mix.type_for(kOrdinary, kQ4_0, 512), kQ4_0);
-  EXPECT_FAILS(find_quant_mix("Q3_K"), "cannot quantise to Q3_K; the choices are: Q4_0");
+  EXPECT_FAILS(find_quant_mix("Q7_K"), "cannot quantise to Q7_K; the choices are: Q2_K");
 }
 
 }  // namespace
