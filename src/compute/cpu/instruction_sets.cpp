@@ -1,12 +1,17 @@
 #include "compute/cpu/instruction_sets.hpp"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <string>
 
 #include "base/error.hpp"
+#include "base/platform.hpp"
 
 namespace turing::cpu {
 
-extern const Kernels avx512_kernels, avx2_kernels, portable_kernels;
+extern const Kernels avx512_kernels, avxvnni_kernels, avx2_kernels, neon_kernels, portable_kernels;
 
 std::vector<const Kernels*> runnable_kernels() {
   std::vector<const Kernels*> sets;
@@ -15,8 +20,15 @@ std::vector<const Kernels*> runnable_kernels() {
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
+  // Clang 14's builtin has no name for this one.
+  unsigned features = 0, unused = 0;
+  const bool avxvnni =
+      __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && (features & bit_AVXVNNI);
   if (avx2 && avx512) sets.push_back(&avx512_kernels);
+  if (avx2 && avxvnni) sets.push_back(&avxvnni_kernels);
   if (avx2) sets.push_back(&avx2_kernels);
+#elif defined(__aarch64__)
+  if (has_arm_dot_products()) sets.push_back(&neon_kernels);
 #endif
   sets.push_back(&portable_kernels);
   return sets;

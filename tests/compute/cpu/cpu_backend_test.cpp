@@ -21,8 +21,10 @@ std::vector<BackendCase> every_instruction_set() {
     add("", kernels, 2);
     add("two_streams_", kernels, 2, cpu::kFewStreams);
   }
+#if defined(__x86_64__)
   add("emulated_", &cpu::emulated_avx512_kernels, 1);
   add("emulated_", &cpu::emulated_avx2_kernels, 1);
+#endif
   return cases;
 }
 
@@ -33,6 +35,13 @@ TEST(InstructionSets, AreChosenByName) {
   EXPECT_STREQ(cpu::choose_kernels("portable").name, "portable");
   EXPECT_EQ(&cpu::choose_kernels(""), cpu::runnable_kernels().front());
   EXPECT_FAILS(cpu::choose_kernels("sse9"), "\"sse9\", but this processor runs only");
+}
+
+// `make test-arm` says what each emulated processor has, so that a wrong choice cannot pass unseen.
+TEST(InstructionSets, TheFastestIsTheDefault) {
+  const char* expected = std::getenv("TURING_EXPECTED_ISA");
+  if (expected == nullptr) GTEST_SKIP() << "TURING_EXPECTED_ISA is not set";
+  EXPECT_STREQ(cpu::choose_kernels("").name, expected);
 }
 
 }  // namespace

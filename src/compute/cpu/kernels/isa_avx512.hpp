@@ -32,18 +32,12 @@ TURING_INLINE U32 look_up(const uint8_t (&table)[16], U32 indices) {
       _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load_as<__m128i>(table)), bits_as<__m512i>(indices)));
 }
 
-// In each lane, the sum over a part's groups of four unsigned weights times four signed inputs.
-template <int Bits>
-struct ByteDot {
-  I32 sum;
-
-  TURING_INLINE void start(int32_t offset) { sum = broadcast(offset); }
-  TURING_INLINE void add(U32 weights, U32 inputs, int /*group*/) {
-    sum = bits_as<I32>(
-        _mm512_dpbusd_epi32(bits_as<__m512i>(sum), bits_as<__m512i>(weights), bits_as<__m512i>(inputs)));
-  }
-  TURING_INLINE I32 finish(int32_t /*offset*/) const { return sum; }
-};
+TURING_INLINE I32 add_byte_products(I32 sum, U32 weights, U32 inputs) {
+  return bits_as<I32>(
+      _mm512_dpbusd_epi32(bits_as<__m512i>(sum), bits_as<__m512i>(weights), bits_as<__m512i>(inputs)));
+}
 
 }  // namespace
 }  // namespace turing::cpu
+
+#include "compute/cpu/kernels/vnni_dot.hpp"

@@ -13,6 +13,8 @@ template <class Vector>
 TURING_INLINE void launder(Vector& value) {
 #if defined(__AVX2__) || (defined(__SSE2__) && TURING_LANES == 4)
   asm volatile("" : "+v"(value));
+#elif defined(__aarch64__) && TURING_LANES == 4
+  asm volatile("" : "+w"(value));
 #else
   asm volatile("" : "+m"(value));
 #endif
