@@ -198,7 +198,9 @@ void run(const RunFlags& flags) {
   const bool lacks_template = !flags.raw && files.text.chat_template.empty();
   if (lacks_template && flags.system) fail("--system needs a chat template, and the model has none");
 
-  Runtime runtime(std::move(files), flags.model.runtime);
+  RuntimeOptions options = flags.model.runtime;
+  options.defers_loading = prompt.has_value();
+  Runtime runtime(std::move(files), options);
   if (lacks_template) tell("the model has no chat template, so it continues the text as with --raw");
   if (flags.thinking.effort && !runtime.prompter().reasons())
     tell("the model does not think, so --think does nothing");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/readers.hpp"
+#include "formats/tgate.hpp"
 
 namespace turing {
 
@@ -53,9 +54,10 @@ void add_end_tokens(GenerationSettings& generation, const std::vector<int64_t>& 
 std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, std::string_view quant) {
   const QuantMix* mix = quant.empty() ? nullptr : &find_quant_mix(quant);
   std::error_code unreadable;  // opening it as a file then says why
-  const bool is_folder = std::filesystem::is_directory(path, unreadable);
-  return std::make_unique<Checkpoint>(is_folder ? read_hugging_face_folder(path) : read_gguf_checkpoint(path),
-                                      mix);
+  const auto read = std::filesystem::is_directory(path, unreadable) ? read_hugging_face_folder
+                    : tgate::is_tgate(path)                         ? tgate::read
+                                                                    : read_gguf_checkpoint;
+  return std::make_unique<Checkpoint>(read(path), mix);
 }
 
 }  // namespace turing

@@ -12,6 +12,7 @@
 #include "base/half.hpp"
 #include "formats/decode.hpp"
 #include "formats/encode.hpp"
+#include "formats/packing.hpp"
 
 namespace turing {
 namespace {
@@ -59,10 +60,15 @@ MatrixSource reorder_rows(const MatrixSource& source, Origin origin) {
 }  // namespace
 
 MatrixSource slice_rows(const MatrixSource& source, int first_row, int count) {
-  return {source.type, count, source.columns,
-          [read = source.read, first_row](int first, int rows, std::byte* out) {
-            read(first_row + first, rows, out);
-          }};
+  MatrixSource slice{source.type, count, source.columns,
+                     [read = source.read, first_row](int first, int rows, std::byte* out) {
+                       read(first_row + first, rows, out);
+                     }};
+  if (source.mapping != nullptr && first_row % kPanelRows == 0) {
+    slice.mapping = source.mapping;
+    slice.panels = source.panels + first_row / kPanelRows * panel_bytes(source.type, source.columns);
+  }
+  return slice;
 }
 
 MatrixSource transpose(const MatrixSource& source) {

@@ -1,7 +1,9 @@
 #include "formats/tensor.hpp"
 
 #include "base/error.hpp"
+#include "base/mapped_file.hpp"
 #include "formats/decode.hpp"
+#include "formats/packing.hpp"
 
 namespace turing {
 namespace {
@@ -12,6 +14,19 @@ MatrixSource stored_rows(const StoredTensor& stored, int rows, int columns) {
     file->read(offset + first_row * row_bytes, {out, static_cast<size_t>(count * row_bytes)});
   };
   return {*stored.type, rows, columns, read};
+}
+
+MatrixSource mapped_rows(const std::shared_ptr<const MappedFile>& mapping, const StoredTensor& stored) {
+  const std::byte* panels = mapping->data() + stored.offset;
+  MatrixSource source = unpack_panels(*stored.type, static_cast<int>(stored.shape[0]),
+                                      static_cast<int>(stored.shape[1]), panels);
+  source.read = [unpack = source.read, mapping](int first_row, int count, std::byte* out) {
+    unpack(first_row, count, out);
+    mapping->check_intact();
+  };
+  source.mapping = mapping;
+  source.panels = panels;
+  return source;
 }
 
 }  // namespace
@@ -29,6 +44,7 @@ ElementType Tensor::type() const {
 }
 
 MatrixSource Tensor::matrix() const {
+  if (mapping != nullptr) return mapped_rows(mapping, stored);
   const int columns = stored.shape.size() == 2 ? static_cast<int>(stored.shape[1]) : 1;
   if (is_quantised(type()) && stored.shape.size() != 2)
     fail("tensor {} is a vector of {}; only matrices may be quantised", printable(stored.name),

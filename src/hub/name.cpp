@@ -84,7 +84,7 @@ bool is_meant_as_path(std::string_view text) {
   if (!text.empty()) return false;
   const std::string spelled = upper(id);
   std::error_code unreadable;
-  return spelled.ends_with(".GGUF") || spelled.ends_with(".SAFETENSORS") ||
+  return spelled.ends_with(".GGUF") || spelled.ends_with(".TGATE") || spelled.ends_with(".SAFETENSORS") ||
          std::filesystem::is_directory(id.substr(0, id.find('/')), unreadable);
 }
 

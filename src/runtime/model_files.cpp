@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "runtime/early_reading.hpp"
 
 namespace turing {
 namespace {
@@ -32,22 +33,32 @@ void require_embeddings(const Tokenizer& tokenizer, int vocabulary) {
   }
 }
 
-}  // namespace
+TextAssets load_text(const Checkpoint& checkpoint, const std::filesystem::path& path) {
+  if (const Metadata* gguf = checkpoint.gguf_metadata()) return load_text_assets(*gguf);
+  return is_directory(path) ? load_text_assets(path) : load_text_assets(checkpoint.text_files());
+}
 
-ModelFiles open_model(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress) {
+ModelFiles open_files(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress,
+                      bool reads_ahead) {
   ModelFiles files{hub::locate(name, on_progress)};
   files.checkpoint = open_checkpoint(files.path, quant);
   files.info = describe_model(*files.checkpoint);
-  const Metadata* gguf = files.checkpoint->gguf_metadata();
-  files.text = gguf != nullptr ? load_text_assets(*gguf) : load_text_assets(files.path);
+  if (reads_ahead) files.read_ahead = read_weights_ahead(*files.checkpoint, files.info);
+  files.text = load_text(*files.checkpoint, files.path);
   require_embeddings(*files.text.tokenizer, files.info.vocabulary);
   files.defaults =
       default_request(files.checkpoint->generation_settings(), files.text, files.info.vocabulary);
   return files;
 }
 
+}  // namespace
+
+ModelFiles open_model(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress) {
+  return open_files(name, quant, on_progress, false);
+}
+
 ModelFiles open_generator(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress) {
-  ModelFiles files = open_model(name, quant, on_progress);
+  ModelFiles files = open_files(name, quant, on_progress, true);
   if (files.info.task == Task::kGenerate) return files;
   const bool embeds = files.info.task == Task::kEmbed;
   fail("{} {} and does not write text; turing serve offers it at {}", printable(name),

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string_view>
 
+#include "base/read_ahead.hpp"
 #include "engine/request.hpp"
 #include "formats/checkpoint.hpp"
 #include "hub/hub.hpp"
@@ -18,14 +19,16 @@ struct ModelFiles {
   std::unique_ptr<Checkpoint> checkpoint;
   ModelInfo info;
   TextAssets text;
-  Request defaults;  // the makers' sampling settings and every end token; no prompt
+  Request defaults;                       // the makers' sampling settings and every end token; no prompt
+  std::unique_ptr<ReadAhead> read_ahead;  // null until the model is about to load
 };
 
 // `name` is a path or a hub id. With a `quant` such as "Q4_K_M", matrices are quantised as they load.
 ModelFiles open_model(std::string_view name, std::string_view quant = "",
                       const hub::OnProgress& on_progress = {});
 
-// As `open_model`, but fails, saying what the model is for, unless it writes text.
+// As `open_model`, for a model that is to load at once: the disk starts on its weights while its vocabulary
+// is built. Fails, saying what the model is for, unless it writes text.
 ModelFiles open_generator(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress);
 
 }  // namespace turing

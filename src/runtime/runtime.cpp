@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "compute/cpu/cpu_backend.hpp"
 #include "compute/cuda/cuda_backend.hpp"
+#include "runtime/early_reading.hpp"
 
 namespace turing {
 namespace {
@@ -88,6 +89,8 @@ void require_cuda() { make_cuda_backend(); }
 
 Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
     : placement_(place(files.info, options)),
+      read_ahead_(files.read_ahead ? std::move(files.read_ahead)
+                                   : read_weights_ahead(*files.checkpoint, files.info)),
       prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context),
       model_(load_model(*files.checkpoint, backend())),
       engine_(*model_, backend(), prompter_.tokenizer(),
@@ -102,6 +105,7 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
 Runtime::Placement Runtime::place(const ModelInfo& info, const RuntimeOptions& options) {
   validate(options);
   const auto place_on = [&](Device device, std::unique_ptr<Backend> backend) {
+    if (options.defers_loading) backend->defer_loading();
     const MemoryDemand demand = demand_of(info, options);
     const int64_t free = backend->free_memory();
     const CachePlan cache = plan_cache(demand, options.memory > 0 ? std::min(options.memory, free) : free);

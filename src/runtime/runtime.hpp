@@ -22,6 +22,9 @@ struct RuntimeOptions {
   int64_t memory = 0;             // bytes for weights, scratch and cache; 0 for what is free
   double cache_share = 1;         // of what the weights leave; a short or given context may take more
   bool fill_cache = false;        // lets old prompts take every page, even where unused ones cost nothing
+  // For a request that is waiting: its first step loads each layer as it gets there, and throws what loading
+  // would.
+  bool defers_loading = false;
   SchedulerOptions scheduling;
   // Hears of choices that a user would not expect, a line at a time.
   std::function<void(std::string_view)> on_notice = [](std::string_view) {};
@@ -72,6 +75,7 @@ class Runtime {
   static Placement place(const ModelInfo& info, const RuntimeOptions& options);
 
   Placement placement_;
+  std::unique_ptr<ReadAhead> read_ahead_;
   Prompter prompter_;
   std::unique_ptr<Model> model_;
   Engine engine_;

@@ -27,7 +27,7 @@ std::string plain(std::string_view name) { return lower(untagged(name)); }
 std::string name_of_path(const fs::path& path) {
   const fs::path whole = fs::absolute(path).lexically_normal();
   if (fs::is_directory(whole)) return (whole / "").parent_path().filename();
-  return whole.extension() == ".gguf" ? whole.stem() : whole.filename();
+  return whole.extension() == ".gguf" || whole.extension() == ".tgate" ? whole.stem() : whole.filename();
 }
 
 template <class Look>

@@ -3,40 +3,18 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <utility>
-#include <vector>
 
 #include "base/error.hpp"
 #include "compute/cpu/attention.hpp"
 #include "compute/cpu/ceilings.hpp"
 #include "compute/cpu/instruction_sets.hpp"
-#include "compute/cpu/packed_matrix.hpp"
 #include "compute/cpu/products.hpp"
+#include "compute/cpu/weight_memory.hpp"
 #include "compute/host_backend.hpp"
 
 namespace turing {
 namespace cpu {
 namespace {
-
-// Matrices lie end to end in large slabs, so that small ones are on huge pages too.
-class WeightArena {
- public:
-  std::byte* take(size_t bytes) {
-    if (bytes > left_) {
-      left_ = std::max(bytes, kSlabBytes);
-      next_ = slabs_.emplace_back(left_, VirtualMemory::Pages::kHuge).as<std::byte>();
-    }
-    left_ -= bytes;
-    return std::exchange(next_, next_ + bytes);
-  }
-
- private:
-  static constexpr size_t kSlabBytes = size_t{1} << 30;
-
-  std::vector<VirtualMemory> slabs_;
-  std::byte* next_ = nullptr;
-  size_t left_ = 0;
-};
 
 class CpuBackend final : public HostBackend {
  public:
@@ -52,8 +30,17 @@ class CpuBackend final : public HostBackend {
 
   std::unique_ptr<Matrix> load(const MatrixSource& source) override {
     max_columns_ = std::max(max_columns_, source.columns);
-    return std::make_unique<PackedMatrix>(source, weights_.take(PackedMatrix::size_of(source)),
-                                          workers_.pool);
+    std::unique_ptr<Matrix> matrix = weights_.place(source);
+    if (!defers_loading_) weights_.fill(*matrix);
+    return matrix;
+  }
+
+  void defer_loading() override { defers_loading_ = true; }
+
+  // Every result leaves this way, so none that came from a damaged mapping does.
+  void download(std::span<float> to, const float* from) override {
+    weights_.check_mappings();
+    HostBackend::download(to, from);
   }
 
   std::unique_ptr<KvPages> allocate_pages(KvShape shape) override { return Attention::allocate_pages(shape); }
@@ -78,6 +65,7 @@ class CpuBackend final : public HostBackend {
   }
 
   void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) override {
+    weights_.fill(table);
     products_.embed(output, table, indices, write);
   }
 
@@ -88,6 +76,7 @@ class CpuBackend final : public HostBackend {
   }
 
   void multiply(Rows output, Rows input, const Linear& linear, Write write) override {
+    weights_.fill(*linear.matrix);
     const Projection only[] = {{linear, output}};
     products_.project(input, nullptr, only, write);
   }
@@ -130,16 +119,22 @@ class CpuBackend final : public HostBackend {
   void attend(const AttendArgs& args, const Batch& batch) override { attention_.attend(args, batch); }
 
   void project(const NormedRows& input, std::span<const Projection> projections) override {
+    for (const Projection& projection : projections) weights_.fill(*projection.linear.matrix);
     products_.project(input.rows, &input.norm, projections, Write::kReplace);
   }
 
-  void project_gated(const GatedArgs& args) override { products_.project_gated(args); }
+  void project_gated(const GatedArgs& args) override {
+    weights_.fill(*args.gate.matrix);
+    weights_.fill(*args.up.matrix);
+    products_.project_gated(args);
+  }
 
  private:
   Workers workers_;
   Products products_{workers_};
   Attention attention_{workers_};
-  WeightArena weights_;
+  WeightMemory weights_{workers_.pool};
+  bool defers_loading_ = false;
   int max_columns_ = 0;
 };
 

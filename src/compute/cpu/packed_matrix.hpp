@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/thread_pool.hpp"
+#include "base/arithmetic.hpp"
 #include "compute/operands.hpp"
 #include "formats/packing.hpp"
 
@@ -9,13 +9,12 @@ namespace turing::cpu {
 // A matrix in the panels of formats/panels.hpp. Its memory is 64-byte aligned and borrowed.
 class PackedMatrix final : public Matrix {
  public:
-  // Bytes that `source` takes once packed.
-  static size_t size_of(const MatrixSource& source);
-
   // Over panels that are packed already, or will be before they are read.
-  PackedMatrix(ElementType type, int rows, int columns, const std::byte* packed);
-  // Packs `source` into `memory`.
-  PackedMatrix(const MatrixSource& source, std::byte* memory, ThreadPool& pool);
+  PackedMatrix(ElementType type, int rows, int columns, const std::byte* packed)
+      : Matrix(type, rows, columns),
+        panels(divide_up(rows, kPanelRows)),
+        panel_bytes(turing::panel_bytes(type, columns)),
+        memory_(packed) {}
 
   const std::byte* panel(int index) const { return memory_ + index * panel_bytes; }
 

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "base/platform.hpp"
+#include "base/thread_pool.hpp"
+#include "compute/cpu/packed_matrix.hpp"
+
+namespace turing::cpu {
+
+// Where a back end's matrices lie: in a mapped file that has them packed already, or else in its own memory.
+class WeightMemory {
+ public:
+  explicit WeightMemory(ThreadPool& pool) : pool_(pool) {}
+
+  // Finds the matrix a place, but reads nothing.
+  std::unique_ptr<PackedMatrix> place(const MatrixSource& source);
+  // Reads and packs a matrix, unless that has been done.
+  void fill(const Matrix& matrix);
+
+  // Fails if what has been read from a mapped file cannot be trusted.
+  void check_mappings() const;
+
+ private:
+  struct Unfilled {
+    MatrixSource source;
+    std::byte* memory;
+  };
+
+  std::byte* take(size_t bytes);
+
+  ThreadPool& pool_;
+  std::map<const Matrix*, Unfilled> unfilled_;
+  std::set<std::shared_ptr<const MappedFile>> mappings_;
+  std::vector<VirtualMemory> slabs_;
+  std::byte* next_ = nullptr;
+  size_t left_ = 0;
+};
+
+}  // namespace turing::cpu

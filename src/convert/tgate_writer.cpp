@@ -1,0 +1,182 @@
+#include "convert/tgate_writer.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <variant>
+
+#include "base/arithmetic.hpp"
+#include "base/json.hpp"
+#include "base/thread_pool.hpp"
+#include "formats/gguf.hpp"
+#include "formats/packing.hpp"
+#include "formats/tgate.hpp"
+#include "models/model.hpp"
+
+namespace turing {
+namespace {
+
+constexpr uint64_t kMaxTextBytes = 256 << 20;
+constexpr size_t kHugePage = 2 << 20;
+constexpr size_t kBatchBytes = 8 << 20;
+
+struct Entry {
+  std::string name;
+  std::string layout;
+  std::variant<std::vector<float>, std::string, MatrixSource> contents;
+
+  uint64_t bytes() const {
+    if (const auto* floats = std::get_if<std::vector<float>>(&contents))
+      return floats->size() * sizeof(float);
+    if (const auto* text = std::get_if<std::string>(&contents)) return text->size();
+    const auto& matrix = std::get<MatrixSource>(contents);
+    return packed_bytes(matrix.type, matrix.rows, matrix.columns);
+  }
+};
+
+// A tied model may store a head too. One that differs from the embedding is used, so the model is not tied.
+Checkpoint with_true_tying(const Checkpoint& checkpoint) {
+  CheckpointContents contents{
+      .settings = checkpoint.settings(), .tensors = checkpoint.tensors(), .readout = checkpoint.readout()};
+  const std::vector<MatrixUse> uses = describe_model(checkpoint).matrices;
+  const auto head = contents.tensors.find("lm_head.weight");
+  if (head != contents.tensors.end() && std::ranges::count(uses, head->first, &MatrixUse::tensor) == 0 &&
+      !same_numbers(contents.tensors.at(uses.front().tensor).matrix(), head->second.matrix()))
+    contents.settings.set("tie_word_embeddings", false);
+  return {std::move(contents), checkpoint.quant_mix()};
+}
+
+void add_text_files(const Conversion& conversion, std::vector<Entry>& entries) {
+  const auto add = [&](const std::string& name, std::string bytes) {
+    entries.push_back({std::string(tgate::kText) + name, std::string(tgate::kPlainLayout), std::move(bytes)});
+  };
+  const NamedFiles& held = conversion.checkpoint.text_files();
+  if (held.empty() && conversion.checkpoint.gguf_metadata() != nullptr)
+    return add(tgate::kGgufFields, copy_gguf_fields(File(conversion.source)));
+  for (const auto& [name, file] : held.empty() ? open_text_files(conversion.source) : held)
+    add(name, read_file(*file, kMaxTextBytes));
+}
+
+// What is read at once comes first, and then the matrices in the order of their use.
+std::vector<Entry> list_entries(const Conversion& conversion, const Checkpoint& checkpoint) {
+  const std::string section(tgate::kWeights), plain(tgate::kPlainLayout);
+  std::vector<Entry> entries;
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    if (tensor.shape().size() == 1) entries.push_back({section + name, plain, tensor.floats()});
+  }
+  add_text_files(conversion, entries);
+
+  uint64_t bytes = 0;
+  for (const Entry& entry : entries) bytes += entry.bytes();
+  if (const uint64_t gap = round_up(bytes, tgate::kPanelAlignment) - bytes; gap > 0)
+    entries.push_back({std::string(tgate::kPadding) + "0", plain, std::string(gap, '\0')});
+
+  for (const MatrixUse& use : describe_model(checkpoint).matrices) {
+    if (section + use.tensor == entries.back().name) continue;  // another part of a fused matrix
+    const Tensor& tensor = checkpoint.tensors().at(use.tensor);
+    MatrixSource matrix =
+        convert(tensor.matrix(), use.type, printable(tensor.stored.name), tensor.importance);
+    entries.push_back({section + use.tensor,
+                       fmt::format("{} {} {}", layout_name(matrix.type), matrix.rows, matrix.columns),
+                       std::move(matrix)});
+  }
+  return entries;
+}
+
+// With its length before it, and spaces after it up to an aligned byte.
+std::string header_of(const std::vector<Entry>& entries, const Checkpoint& checkpoint,
+                      const GenerationSettings& generation) {
+  Json::object_t metadata{{"format", "tgate"},
+                          {"version", std::to_string(tgate::kVersion)},
+                          {"settings", checkpoint.settings().to_json()},
+                          {"generation", tgate::record_of(generation).to_json()}};
+  if (checkpoint.readout()) metadata["readout"] = tgate::record_of(*checkpoint.readout()).to_json();
+
+  Json::object_t header{{"__metadata__", nullptr}};
+  uint64_t offset = 0;
+  for (const Entry& entry : entries) {
+    const auto* floats = std::get_if<std::vector<float>>(&entry.contents);
+    metadata.emplace_back(entry.name, entry.layout);
+    header.emplace_back(entry.name,
+                        Json{{"dtype", floats != nullptr ? "F32" : "U8"},
+                             {"shape", Json::array({floats != nullptr ? floats->size() : entry.bytes()})},
+                             {"data_offsets", {offset, offset + entry.bytes()}}});
+    offset += entry.bytes();
+  }
+  header.front().second = std::move(metadata);
+
+  std::string text = Json(std::move(header)).dump();
+  text.resize(round_up(text.size() + sizeof(uint64_t), tgate::kPanelAlignment) - sizeof(uint64_t), ' ');
+  const uint64_t length = text.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+}
+
+// Writes in whole huge pages, so that the cache keeps the file in such pages and it maps quickly.
+class Output {
+ public:
+  Output(AtomicFile& file, uint64_t bytes, const Conversion& conversion)
+      : file_(file), bytes_(bytes), conversion_(conversion), pool_(conversion.threads) {
+    file.reserve(bytes);
+  }
+
+  void add(const std::vector<float>& floats) { add(std::as_bytes(std::span(floats))); }
+  void add(const std::string& text) { add(std::as_bytes(std::span(text))); }
+
+  void add(const MatrixSource& matrix) {
+    const int panels = divide_up(matrix.rows, kPanelRows);
+    const size_t each = panel_bytes(matrix.type, matrix.columns);
+    const int batch = std::max(pool_.size(), static_cast<int>(kBatchBytes / each));
+    for (int first = 0; first < panels; first += batch) {
+      const int count = std::min(batch, panels - first);
+      std::byte* out = extend(count * each);
+      pool_.run(count, [&](int task, int) { pack_panels(matrix, first + task, 1, out + task * each); });
+    }
+    extend(packed_bytes(matrix.type, matrix.rows, matrix.columns) - panels * each);
+  }
+
+  void finish() { write(held_.size()); }
+
+ private:
+  void add(std::span<const std::byte> bytes) { std::ranges::copy(bytes, extend(bytes.size())); }
+
+  // Zeros, for the caller to fill before the next call.
+  std::byte* extend(size_t bytes) {
+    write(held_.size() / kHugePage * kHugePage);
+    held_.resize(held_.size() + bytes);
+    return held_.data() + held_.size() - bytes;
+  }
+
+  void write(size_t bytes) {
+    if (bytes == 0) return;
+    file_.write(written_, std::span(held_).first(bytes));
+    held_.erase(held_.begin(), held_.begin() + static_cast<ptrdiff_t>(bytes));
+    written_ += bytes;
+    conversion_.on_progress(static_cast<double>(written_) / static_cast<double>(bytes_));
+  }
+
+  AtomicFile& file_;
+  const uint64_t bytes_;
+  const Conversion& conversion_;
+  ThreadPool pool_;
+  std::vector<std::byte> held_;
+  uint64_t written_ = 0;
+};
+
+}  // namespace
+
+void write_tgate(const Conversion& conversion, AtomicFile& file) {
+  const Checkpoint checkpoint = with_true_tying(conversion.checkpoint);
+  std::vector<Entry> entries = list_entries(conversion, checkpoint);
+  const std::string header = header_of(entries, checkpoint, conversion.checkpoint.generation_settings());
+  uint64_t bytes = header.size();
+  for (const Entry& entry : entries) bytes += entry.bytes();
+
+  Output output(file, bytes, conversion);
+  output.add(header);
+  for (Entry& entry : entries) {
+    std::visit([&](const auto& contents) { output.add(contents); }, entry.contents);
+    entry.contents = std::string();  // a transposed source holds its whole tensor
+  }
+  output.finish();
+}
+
+}  // namespace turing
