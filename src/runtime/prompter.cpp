@@ -123,6 +123,9 @@ Request Prompter::chat(const Conversation& conversation, const Demands& demands)
   Conversation instructed = conversation;
   instructed.variables = &variables;
   instructed.instruction = instruction;
+  // A model that was never taught to hold back calls whatever it is shown.
+  if (demands.tools.mode == ToolChoice::Mode::kNone && !layout.syntax().knows_tools)
+    instructed.tools = nullptr;
   const MarkedText prompt = layout.render(instructed);
 
   Request request = defaults_;

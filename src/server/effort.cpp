@@ -20,7 +20,7 @@ std::optional<Effort> effort_of(std::string_view word) {
 Thinking read_effort(Fields& fields, std::string_view name) {
   const std::optional<std::string> word = fields.get<std::string>(name);
   if (!word) return {};
-  if (word == "none") return {.enabled = false};
+  if (word == "none" || word == "off") return {.enabled = false};
   if (word == "minimal") return {.effort = Effort::kLow};
   if (word == "xhigh" || word == "max") return {.effort = Effort::kHigh};
   if (const std::optional<Effort> effort = effort_of(*word)) return {.effort = effort};

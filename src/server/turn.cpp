@@ -23,4 +23,11 @@ Request prompt_for(const Turn& turn, const Prompter& prompter) {
   return prompter.chat(conversation, turn.demands);
 }
 
+void check_schema_name(Fields& tool, std::string_view own) {
+  if (tool.find(own) != nullptr) return;
+  for (const char* other : {"parameters", "input_schema", "inputSchema"}) {
+    if (tool.find(other) != nullptr) tool.refuse(other, fmt::format("is called {} in this API", own));
+  }
+}
+
 }  // namespace turing::server

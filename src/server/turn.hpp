@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/prompter.hpp"
+#include "server/fields.hpp"
 
 namespace turing::server {
 
@@ -13,5 +14,8 @@ struct Turn {
 };
 
 Request prompt_for(const Turn& turn, const Prompter& prompter);
+
+// Refuses a tool whose schema has another API's name instead of `own`, since it would go unenforced.
+void check_schema_name(Fields& tool, std::string_view own);
 
 }  // namespace turing::server

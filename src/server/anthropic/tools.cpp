@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "server/anthropic/defined_tools.hpp"
+#include "server/turn.hpp"
 
 namespace turing::server::anthropic {
 namespace {
@@ -26,6 +27,7 @@ ToolChoice read_choice(Fields& body) {
 }
 
 Json describe_custom_tool(Fields& tool) {
+  check_schema_name(tool, "input_schema");
   Json described;
   if (const auto description = tool.get<std::string>("description")) described["description"] = *description;
   const std::optional<Fields> schema = tool.object("input_schema");

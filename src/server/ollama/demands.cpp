@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "server/effort.hpp"
+#include "server/turn.hpp"
 
 namespace turing::server::ollama {
 namespace {
@@ -27,6 +28,7 @@ Json read_tool(Fields& tool) {
   if (!given) tool.refuse("function", "is required");
   const auto name = given->require<std::string>("name");
   if (name.empty()) given->refuse("name", "is empty");
+  check_schema_name(*given, "parameters");
   Json function{{"name", name}};
   if (const auto description = given->get<std::string>("description")) function["description"] = *description;
   const std::optional<Fields> schema = given->object("parameters");

@@ -22,7 +22,7 @@ Request read_request(Call& call, const ServedModel& model) {
   body.allow_only("audio", "null");
   body.allow_only("echo", "false");
   body.allow_only("function_call", R"("none")");
-  body.allow_only("functions", "[]");
+  if (!body.objects("functions").empty()) body.refuse("functions", "is not supported; use tools");
   body.allow_only("include_reasoning", "true");
   body.allow_only("modalities", R"(["text"])");
   body.allow_only("verbosity", R"("medium")");

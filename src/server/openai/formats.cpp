@@ -111,7 +111,8 @@ AskedFormat read_format(Fields& body, Fields* text) {
 
 void refuse_format(Fields& body) {
   const std::string field = read_format(body).format.field;
-  if (!field.empty()) throw Problem(400, field + " is not supported on this route", "", field);
+  if (!field.empty())
+    throw Problem(400, field + " is not supported on this route; use output_config.format", "", field);
 }
 
 }  // namespace turing::server::openai

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "server/turn.hpp"
 
 namespace turing::server::openai {
 namespace {
@@ -34,6 +35,7 @@ const Json* read_tools(Fields& body) {
     Fields function = function_of(tool);
     if (function.require<std::string>("name").empty()) function.refuse("name", "must not be empty");
     function.get<bool>("strict");
+    check_schema_name(function, "parameters");
   }
   return tools.empty() ? nullptr : body.find("tools");
 }

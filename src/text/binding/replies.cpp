@@ -72,9 +72,12 @@ class Composer {
                               grammar_.optional(of(marks_.answer_close))});
   }
 
+  // A model that may not close the tag would go on with attributes, and write its call as text.
   Language free_answer() {
-    return grammar_.sequence({text_without(grammar_.literal(syntax_.trigger)),
-                              grammar_.optional(grammar_.sequence({of(syntax_.open), calls_}))});
+    const std::string& tag = syntax_.trigger;
+    return grammar_.sequence(
+        {text_without(grammar_.literal(tag.substr(0, tag.size() - (tag.ends_with('>') ? 1 : 0)))),
+         grammar_.optional(grammar_.sequence({of(syntax_.open), calls_}))});
   }
 
   Grammar& grammar_;

@@ -83,6 +83,10 @@ std::optional<std::string_view> format_regex(std::string_view name) {
   static const Formats formats = [] {
     Formats all{{"uuid", "[0-9A-Fa-f]{8}(?:-[0-9A-Fa-f]{4}){3}-[0-9A-Fa-f]{12}"},
                 {"regex", simple_regexes()}};
+    // Pydantic's own.
+    for (const std::string_view name : {"uuid1", "uuid3", "uuid4", "uuid5", "uuid7"})
+      all[name] =
+          fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-[89ABab]{0}{{3}}-{0}{{12}}", "[0-9A-Fa-f]", name.back());
     add_times(all);
     add_addresses(all);
     add_references(all);

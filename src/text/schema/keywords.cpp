@@ -69,6 +69,17 @@ bool are_distinct_constants(const Json& options) {
   });
 }
 
+// An example, or an API's wrapper around a schema, would pass for a schema that allows any JSON.
+void refuse_unless_described(const Json& root) {
+  constexpr std::string_view kDescriptions[] = {"$schema",     "$id",     "$comment", "title",
+                                                "description", "default", "examples"};
+  for (const auto& member : root.items()) {
+    if (root.is_object() && std::ranges::count(kDescriptions, member.key()) == 0)
+      fail("it is no JSON Schema: it has {}, but no keyword such as 'type' or 'properties'",
+           tokenizer::excerpt(member.key()));
+  }
+}
+
 class Reader {
  public:
   Reader(Document& document, Schemas& schemas, Rigour rigour)
@@ -78,6 +89,7 @@ class Reader {
     if (!document_.root().is_object() && !document_.root().is_boolean()) fail("the schema must be an object");
     const Schema* root = schema_of(document_.root());
     for (size_t index = 0; index < met_.size(); ++index) read(*met_[index]);
+    if (rigour_ == Rigour::kRefuse && !has_keyword_) refuse_unless_described(document_.root());
     for (const Schema* schema : met_) height_of(*schema, 0);
     return root;
   }
@@ -105,6 +117,7 @@ class Reader {
     const Json& source = *own_->source;
     const auto found = source.find(keyword);
     if (found == source.end()) return;
+    has_keyword_ = true;
     try {
       apply(*found);
     } catch (const Error& error) {
@@ -284,6 +297,7 @@ class Reader {
   Rigour rigour_;
   std::unordered_map<const Json*, Schema*> by_source_;
   std::vector<Schema*> met_;
+  bool has_keyword_ = false;
   Schema* own_ = nullptr;  // being read
   std::map<std::string_view, Language> formats_;
   std::unordered_map<const Schema*, int> heights_;

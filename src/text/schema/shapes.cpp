@@ -194,7 +194,8 @@ class Shaper {
     if (positions == 0 && listed != others.schemas().end()) {
       array.distinct = distinct_values(others, *(*listed)->enumeration);
     } else if (rigour_ == Rigour::kRefuse) {
-      refuse("uniqueItems", (*unique)->source, "its items must come from an 'enum'");
+      refuse("uniqueItems", (*unique)->source,
+             "its items must come from an 'enum'; otherwise use a list instead of a set");
     }
     return array;
   }
@@ -215,9 +216,11 @@ class Shaper {
     for (const Schema* schema : chosen.schemas())
       required.insert(schema->required.begin(), schema->required.end());
 
-    const Language allowed = allowed_keys(chosen);
+    Conjunction key_rules(grammar_);
+    for (const Schema* schema : chosen.schemas()) key_rules.add(schema->key_schema);
+    const Language allowed = allowed_keys(key_rules);
     std::vector<Language> named;
-    for (const std::string_view key : chosen.keys()) {
+    for (const std::string_view key : with_listed_keys(chosen, key_rules).keys()) {
       Conjunction value = chosen.property(key);
       if (allowed != grammar_.any_text() && !grammar_.holds(allowed, key)) value.add(schemas_.of_types(0));
       object.properties.push_back({std::string(key), id_of(value), required.contains(key)});
@@ -237,9 +240,18 @@ class Shaper {
     return object;
   }
 
-  Language allowed_keys(const Conjunction& chosen) {
-    Conjunction keys(grammar_);
-    for (const Schema* schema : chosen.schemas()) keys.add(schema->key_schema);
+  // Keys that `propertyNames` lists are named as well, so that none comes twice.
+  Conjunction with_listed_keys(const Conjunction& chosen, const Conjunction& key_rules) {
+    const auto listed = std::ranges::find_if(key_rules.schemas(), &Schema::enumeration);
+    if (listed == key_rules.schemas().end()) return chosen;
+    Schema names;
+    for (const Json& key : *(*listed)->enumeration) {
+      if (key.is_string()) names.keys.emplace_back(key.get_ref<const std::string&>());
+    }
+    return chosen.with(schemas_.add(std::move(names)));
+  }
+
+  Language allowed_keys(Conjunction keys) {
     if (keys.schemas().empty()) return grammar_.any_text();
     std::vector<Language> texts;
     for_each_choice(keys.add(schemas_.of_types(kString)), [&](const Conjunction& one, Types) {

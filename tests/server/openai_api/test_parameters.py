@@ -67,6 +67,11 @@ def test_what_changes_nothing_passes(server, path, extra):
             "tool_choice",
         ),
         (CHATS, {"tools": [{"function": {"name": ""}}]}, "tools[0].function.name"),
+        (
+            CHATS,
+            {"tools": [{"function": {"name": "f", "input_schema": {}}}]},
+            "tools[0].function.input_schema",
+        ),
         (CHATS, {"tools": [{"type": "custom"}], "tool_choice": "none"}, "tools[0].type"),
         (CHATS, {"functions": [FUNCTION]}, "functions"),
         (CHATS, {"response_format": {"type": "yaml"}}, "response_format.type"),

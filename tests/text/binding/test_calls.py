@@ -112,7 +112,7 @@ def test_a_hopeless_schema_leaves_any_object(bind, hopeless):
 
 
 def test_a_thought_is_free_and_text_is_not_a_call(bind):
-    texts = ["<think>No <tool_call> tag.</think>Nine.", "<think>Unfinished", "Use <tool_call> so."]
+    texts = ["<think>No <tool_call> tag.</think>Nine.", "<think>Unfinished", "Use <tool_call x>."]
     assert bind(template=SIGNS[0], tools=TOOLS, texts=texts)["accepts"] == [1, 0, 0]
 
 

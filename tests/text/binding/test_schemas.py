@@ -129,6 +129,12 @@ def test_keys_are_invented_only_where_a_schema_invites_them(bind):
     assert [bind(schema=one, texts=['{"a": 1, "b": 2}'])["accepts"][0] for one in schemas] == [0, 1, 1, 1]
 
 
+def test_keys_from_a_list_come_once_each(bind):
+    schema = {"propertyNames": {"enum": ["a", "b"]}, "minProperties": 2}
+    texts = ['{"b": 1, "a": 1}', '{"a": 1, "a": 1}', '{"a": 1, "c": 1}']
+    assert bind(schema=schema, texts=texts)["accepts"] == [1, 0, 0]
+
+
 def test_a_tree(bind):
     children = {"type": "array", "items": {"$ref": "#/$defs/a%20node"}}
     node = {"type": "object", "properties": {"children": children}, "additionalProperties": False}
@@ -192,6 +198,7 @@ def test_a_set_of_listed_values(bind):
         ("ipv4", "10.0.255.1", "10.0.256.1"),
         ("ipv6", "fe80::1:ab", "1::2::3"),
         ("uuid", "123e4567-e89b-12d3-a456-426614174000", "123e4567"),
+        ("uuid4", "123e4567-e89b-42d3-a456-426614174000", "123e4567-e89b-12d3-a456-426614174000"),
         ("uri", "https://u@example.org:80/a%20b?q=1#x", "example.org/a"),
         ("uri-reference", "../a?b", "a b"),
         ("json-pointer", "/a~1b/0", "/a~2"),
@@ -236,6 +243,7 @@ def inside(schema):
             inside({"format": "time", "type": "string", "maxLength": 8}) | {"required": ["x"]},
             "at #/properties/x",
         ),
+        ({"name": "city", "schema": {"type": "string"}}, "no JSON Schema"),
         ([], "must be an object"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
