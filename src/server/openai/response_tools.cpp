@@ -1,6 +1,7 @@
 #include "server/openai/response_tools.hpp"
 
 #include "server/openai/tools.hpp"
+#include "server/turn.hpp"
 
 namespace turing::server::openai {
 namespace {
@@ -59,6 +60,7 @@ bool ResponseTools::add(Fields& tool, const std::string& path, const std::string
   const Tool own{tool.require<std::string>("name"), space, type == "custom"};
   if (own.name.empty()) tool.refuse("name", "must not be empty");
   tool.get<bool>("strict");
+  check_schema_name(tool, "parameters");
 
   const std::string name = function_name(space, own.name);
   Json function = own.is_custom ? custom_function(tool) : tool.json();
