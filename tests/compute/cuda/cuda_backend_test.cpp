@@ -160,6 +160,31 @@ TEST_P(Kernels, AttendOverALongContext) {
   }
 }
 
+// Both tables grow by a page between steps of one shape.
+TEST_P(Kernels, ReplayFindsTheWindowedPages) {
+  expect_as_reference(kHalves, [](Rig& rig) {
+    const auto cache = rig->allocate_pages({1, 16, 2});
+    const Rows keys = rig.random_rows(1, 16, 1), values = rig.random_rows(1, 16, 2),
+               table = rig.random_rows(40, 16, 3);
+    const Rows output = rig.random_rows(1, 16, 4);
+    rig->reserve({1, 1, 0, 40});
+    const SequenceRows one[] = {{0, 1, 0}};
+    for (int position = 0; position < 40; ++position) {
+      const std::vector<int32_t> at{position}, slot{position ^ kPageTokens},
+          pages(position / kPageTokens + 1), window_pages{1, 0};
+      rig->step({at, at, at, one, pages, {}, {}, slot, std::span(window_pages).first(pages.size())},
+                [&](Batch batch) {
+                  batch.slots = batch.window_slots;
+                  batch.pages = batch.window_pages;
+                  rig->gather(values, table, batch.tokens);
+                  rig->store(*cache, keys, values, batch);
+                  rig->attend({output, keys, *cache, 1, 20}, batch);
+                });
+    }
+    return rig.read(output);
+  });
+}
+
 TEST_P(Kernels, RefusesWhatItCannotRun) {
   const auto backend = GetParam().make();
   EXPECT_FAILS(backend->allocate_pages({2, 72, 1}), "heads of width 72");

@@ -12,7 +12,7 @@ from models.tiny_checkpoints import VARIANTS, build_model, random_tokens
 from sentence_transformers.sentence_transformer.modules import Pooling
 from transformers import AutoModelForSequenceClassification
 
-EMULATED_VARIANTS = ["llama-biases", "mistral-window", "qwen3", "gpt2"]
+EMULATED_VARIANTS = ["llama-biases", "mistral-window", "qwen3", "gemma2", "gpt2"]
 
 
 @pytest.fixture(scope="module")
