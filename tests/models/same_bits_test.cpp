@@ -80,7 +80,8 @@ std::string case_name(const testing::TestParamInfo<SameBits::ParamType>& test) {
 
 // The types that we can write. The operation suite holds the products of every type to the same rule.
 INSTANTIATE_TEST_SUITE_P(Cpu, SameBits,
-                         testing::Combine(testing::ValuesIn(kElementTypes.data(), &info(ElementType::kQ4_1)),
+                         testing::Combine(testing::ValuesIn(kElementTypes.data(),
+                                                            &turing::info(ElementType::kQ4_1)),
                                           testing::Values(0, 75)),
                          case_name);
 

@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 import torch
-from models.logits import Refused, mean_kl, our_logits, reference_logits
+from models.logits import mean_kl, our_logits, reference_logits
 from models.tiny_checkpoints import GGUF_VARIANTS, VARIANTS, build_model, random_tokens, write_gguf
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
