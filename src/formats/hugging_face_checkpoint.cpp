@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "formats/quantised_modules.hpp"
 #include "formats/readers.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/sentence_transformers.hpp"
@@ -54,12 +55,6 @@ Settings read_config(const std::filesystem::path& folder) {
   if (!is_present(folder / "config.json"))
     fail("{} has no config.json; for a GGUF model, name the file", folder.string());
   Settings config = read_json_settings(folder, "config.json");
-  if (!config.keys_under("quantization_config.").empty()) {
-    fail(
-        "config.json has a quantization_config ({}), which is not supported; use float weights or a GGUF "
-        "file",
-        printable(config.text("quantization_config.quant_method", "no quant_method")));
-  }
   if (config.text("model_type") == "gemma3") keep_text_settings(config);
   gather_rope_parameters(config);
   if (config.text("model_type") == "gpt2") {
@@ -131,9 +126,11 @@ void add_module_tensors(CheckpointContents& contents, const std::filesystem::pat
 
 CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder) {
   CheckpointContents contents{.format = "safetensors", .settings = read_config(folder)};
+  const std::optional<QuantizationConfig> quantization = read_quantization_config(contents.settings);
   contents.readout = sentence_transformers::read_readout(folder, contents.settings);
   if (contents.readout) contents.settings.set("tie_word_embeddings", true);  // so that no head is asked for
   add_model_tensors(contents, folder);
+  if (quantization) join_quantised_modules(*quantization, contents);
   add_module_tensors(contents, folder);
 
   if (is_present(folder / "generation_config.json")) {

@@ -45,6 +45,7 @@ ElementType Tensor::type() const {
 
 MatrixSource Tensor::matrix() const {
   if (mapping != nullptr) return mapped_rows(mapping, stored);
+  if (gather) return gather();
   const int columns = stored.shape.size() == 2 ? static_cast<int>(stored.shape[1]) : 1;
   if (is_quantised(type()) && stored.shape.size() != 2)
     fail("tensor {} is a vector of {}; only matrices may be quantised", printable(stored.name),

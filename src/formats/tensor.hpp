@@ -16,6 +16,9 @@ struct Tensor {
   // [inputs] what an error in each column costs, which steers quantisation; empty unless it was measured.
   std::vector<float> importance;
   float offset = 0;  // what the file added to a vector, and `floats` takes away
+  // When set, the matrix lies in several tensors of the file, and `stored` has its type and shape, and
+  // the place of its codes.
+  std::function<MatrixSource()> gather;
 
   Shape shape() const;
   // As it is read. Fails, naming the stored type, unless Turing can read it.

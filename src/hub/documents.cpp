@@ -106,8 +106,6 @@ std::string read_obstacle(const std::filesystem::path& config) {
     if (!document.contains("model_type")) return "its config.json has no model_type";
     if (const std::string& type = text_of(document.at("model_type")); !is_known_architecture(type))
       return fmt::format("the architecture {} is not supported", printable(type));
-    if (document.contains("quantization_config") && !document.at("quantization_config").is_null())
-      return "its safetensors weights are quantised; use the original model or a GGUF file";
     return "";
   });
 }

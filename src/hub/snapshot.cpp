@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "formats/quantization_config.hpp"
 #include "formats/sentence_transformers.hpp"
 #include "hub/gguf_files.hpp"
 
@@ -32,6 +33,8 @@ Selection select_safetensors(const Snapshot& snapshot, const ModelName& name, Re
   take({kConfig});
   if (const std::string obstacle = read_obstacle(snapshot.folder / kConfig); !obstacle.empty())
     fail("{} cannot run: {}", name.text(), obstacle);
+  const Settings config = read_json_settings(snapshot.folder, kConfig);
+  read_quantization_config(config);  // may refuse
 
   Paths text(kUsualFiles.begin(), kUsualFiles.end());
   text.insert(text.end(), kRareFiles.begin(), kRareFiles.end());
@@ -43,8 +46,7 @@ Selection select_safetensors(const Snapshot& snapshot, const ModelName& name, Re
 
   const sentence_transformers::ModuleFiles modules = sentence_transformers::module_files(snapshot.folder);
   take(modules.settings);
-  sentence_transformers::read_readout(snapshot.folder,
-                                      read_json_settings(snapshot.folder, kConfig));  // may refuse
+  sentence_transformers::read_readout(snapshot.folder, config);  // may refuse
   take(modules.weights);
 
   if (snapshot.listing.contains(kWeights)) {

@@ -17,7 +17,9 @@ std::vector<Linear> Weights::fused_linears(const std::string& module, const std:
   for (const LinearSpec& part : parts) rows += part.outputs;
   const Tensor& tensor = claim(module + ".weight", {rows, spec.inputs});
   const MatrixSource whole = tensor.matrix();
-  const float* bias = spec.bias ? vector(module + ".bias", rows) : nullptr;
+  const bool has_zero_bias = !checkpoint_.tensors().contains(module + ".bias") &&
+                             checkpoint_.settings().flag("omits_zero_biases", false);
+  const float* bias = spec.bias && !has_zero_bias ? vector(module + ".bias", rows) : nullptr;
   std::vector<Linear> linears;
   for (int first = 0; const LinearSpec& part : parts) {
     const Matrix* matrix = load(slice_rows(whole, first, part.outputs), tensor, spec.sensitivity);

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+
+#include "formats/matrix_source.hpp"
+
+// Matrices whose codes and scales lie in separate tensors, gathered into blocks that hold the same numbers.
+namespace turing {
+
+// number = scale * (code - zero). Sources of packed integers are typed F32, for its 32 bits.
+struct IntegerParts {
+  std::string name;
+  int rows;
+  int columns;  // a multiple of 32
+  int bits;     // 4 or 8
+  int group;    // columns that share a scale and a zero: a multiple of 32
+  // [rows, columns / per word], lowest bits first. With `is_awq`, [rows / 8, columns] in AWQ's order.
+  MatrixSource codes;
+  MatrixSource scales;  // [rows, groups], in 16 bits
+  MatrixSource zeros;   // [rows / per word, groups]; without `read`, every zero is the middle code
+  bool is_awq = false;
+  int zero_offset = 0;  // added to each stored zero, which wraps around
+};
+
+ElementType integer_type(int bits, int columns, int group);
+MatrixSource gather_integers(const IntegerParts& parts);
+
+// number = scale * code, where a code is an 8-bit float.
+struct Fp8Parts {
+  std::string name;
+  MatrixSource codes;   // [rows, columns / 4], typed F32
+  MatrixSource scales;  // one for each block of `block_rows` by `block_columns`
+  int block_rows;
+  int block_columns;  // a multiple of 64
+};
+
+MatrixSource gather_fp8(const Fp8Parts& parts);
+
+}  // namespace turing
