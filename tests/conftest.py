@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+os.environ["OLLAMA_MODELS"] = os.devnull  # whatever this machine has is no part of a test
 
 
 @pytest.fixture(scope="session")

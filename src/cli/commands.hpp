@@ -28,8 +28,8 @@ struct ReplyFlags {
   std::optional<float> top_p;
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
   std::map<int64_t, float> logit_bias;
   std::optional<uint64_t> seed;
   std::optional<int> max_tokens;
@@ -65,12 +65,18 @@ struct PerplexityFlags {
   bool json = false;
 };
 
+struct PlanFlags {
+  ModelFlags model;
+  bool serves = false;
+};
+
 void run(const RunFlags& flags);
 void serve(server::ServerOptions options);
 void pull(const std::string& name);
 void list();
 void remove(const std::vector<std::string>& names);
 void show(const ModelFlags& flags);
+void plan(const PlanFlags& flags);
 void bench(const BenchFlags& flags);
 void eval_perplexity(const PerplexityFlags& flags);
 

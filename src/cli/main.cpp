@@ -107,7 +107,8 @@ void add_list(CLI::App& command, const std::string& flag, std::vector<std::strin
 }
 
 void add_model(CLI::App& command, ModelFlags& flags) {
-  command.add_option("MODEL", flags.name, "A GGUF file, a Hugging Face folder or a hub id")->required();
+  command.add_option("MODEL", flags.name, "A file, a Hugging Face folder, a hub id or an Ollama name")
+      ->required();
   command.add_option("--quant", flags.quant, "Quantise on load, such as Q4_K_M or Q8_0");
 }
 
@@ -175,8 +176,25 @@ void add_run(CLI::App& app, RunFlags& flags) {
   add_reply(command, flags.reply);
   add_count(command, "--context", flags.model.runtime.context, 1, kMaxTokens,
             "Tokens of context (default: the model's)");
+  add_bytes(command, "--memory", flags.model.runtime.memory, "The most to take (default: what is free)");
   add_device(command, flags.model.runtime);
   command.callback([&flags] { run(flags); });
+}
+
+void add_plan(CLI::App& app, PlanFlags& flags) {
+  CLI::App& command = *app.add_subcommand("plan", "Show how a model would use memory, without loading it");
+  add_model(command, flags.model);
+  RuntimeOptions& runtime = flags.model.runtime;
+  CLI::Option* serves =
+      command.add_flag("--serve", flags.serves, "As `turing serve` would, not `turing run`");
+  add_count(command, "--context", runtime.context, 1, kMaxTokens, "Tokens of context (default: the model's)");
+  add_bytes(command, "--memory", runtime.memory, "The most to take (default: what is free)");
+  runtime.sequences = kServedSequences;
+  add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
+            "Sequences that it computes at once (default: 16)");
+  command.get_option("--parallel")->needs(serves);
+  add_device(command, runtime);
+  command.callback([&flags] { plan(flags); });
 }
 
 void add_serve(CLI::App& app, server::ServerOptions& options) {
@@ -285,6 +303,7 @@ struct Flags {
   BenchFlags bench;
   PerplexityFlags perplexity;
   ModelFlags show;
+  PlanFlags plan;
   std::string pull;
   std::vector<std::string> remove;
   std::vector<std::string> help;
@@ -305,6 +324,7 @@ void add_commands(CLI::App& app, Flags& flags) {
       ->required();
   add_model(*app.add_subcommand("show", "Describe a model")->callback([&flags] { show(flags.show); }),
             flags.show);
+  add_plan(app, flags.plan);
   add_bench(app, flags.bench);
   add_eval(app, flags.perplexity);
   app.add_subcommand("help", "Describe a command and its flags")

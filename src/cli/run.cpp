@@ -19,15 +19,16 @@ void apply(const ReplyFlags& flags, Request& request) {
   const Sampling defaults = request.sampling;
   request.sampling = {.logit_bias = flags.logit_bias,
                       .repetition_penalty = flags.repetition_penalty.value_or(defaults.repetition_penalty),
-                      .presence_penalty = flags.presence_penalty,
-                      .frequency_penalty = flags.frequency_penalty,
+                      .repetition_window = defaults.repetition_window,
+                      .presence_penalty = flags.presence_penalty.value_or(defaults.presence_penalty),
+                      .frequency_penalty = flags.frequency_penalty.value_or(defaults.frequency_penalty),
                       .temperature = flags.temperature.value_or(defaults.temperature),
                       .top_k = flags.top_k.value_or(defaults.top_k),
                       .top_p = flags.top_p.value_or(defaults.top_p),
                       .min_p = flags.min_p.value_or(defaults.min_p),
-                      .seed = flags.seed};
-  request.max_tokens = flags.max_tokens;
-  request.stop = flags.stop;
+                      .seed = flags.seed ? flags.seed : defaults.seed};
+  if (flags.max_tokens) request.max_tokens = flags.max_tokens;
+  if (!flags.stop.empty()) request.stop = flags.stop;
   request.logprobs = flags.logprobs;
 }
 
@@ -195,6 +196,7 @@ void run(const RunFlags& flags) {
   ModelFiles files = open_generator(flags.model.name, flags.model.quant, download_progress());
   apply(flags.reply, files.defaults);
   validate_settings(files.defaults, files.info.vocabulary);
+  if (!flags.raw && !files.preset.chat_obstacle.empty()) fail("{}; use --raw", files.preset.chat_obstacle);
   const bool lacks_template = !flags.raw && files.text.chat_template.empty();
   if (lacks_template && flags.system) fail("--system needs a chat template, and the model has none");
 

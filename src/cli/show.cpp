@@ -13,11 +13,20 @@ void show_generation(const ModelFiles& files) {
   for (const Token token : files.defaults.end_tokens) {
     end_tokens.push_back(fmt::format("{} {}", token, files.text.tokenizer->bytes(token)));
   }
-  print_field("chat template", files.text.chat_template.empty() ? "no" : "yes");
+  const char* without = files.preset.chat_obstacle.empty() ? "no" : "only Ollama's own, which cannot be used";
+  print_field("chat template", files.text.chat_template.empty() ? without : "yes");
   print_field("end tokens", end_tokens.empty() ? "none" : fmt::format("{}", fmt::join(end_tokens, ", ")));
   print_field("sampling", fmt::format("temperature {}, top-k {}, top-p {}, min-p {}, repetition penalty {}",
                                       sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
                                       sampling.repetition_penalty));
+}
+
+void show_preset(const ModelFiles& files) {
+  const Preset& preset = files.preset;
+  if (!preset.system.empty()) print_field("system", preset.system);
+  for (const auto& [role, content] : preset.messages) print_field("message", role + ": " + content);
+  for (const std::string& stop : files.defaults.stop) print_field("stop", stop);
+  if (files.defaults.max_tokens) print_field("max tokens", std::to_string(*files.defaults.max_tokens));
 }
 
 }  // namespace
@@ -37,6 +46,7 @@ void show(const ModelFlags& flags) {
   print_field("context", fmt::format("{} tokens, with {} of cache when full", info.context,
                                      format_bytes(cache_bytes(info, info.context))));
   if (info.task == Task::kGenerate) show_generation(files);
+  show_preset(files);
   if (info.task == Task::kRank) print_field("task", "ranks documents for a query");
   if (info.task == Task::kEmbed) {
     print_field("task", fmt::format("makes embeddings of {} numbers{}", info.output_width,

@@ -102,6 +102,8 @@ std::vector<double> Settings::numbers(std::string_view key) const {
 }
 
 std::vector<std::string> Settings::texts(std::string_view key) const {
+  const auto* untyped = std::get_if<std::vector<int64_t>>(find(key));
+  if (untyped != nullptr && untyped->empty()) return {};  // JSON's empty list
   return get(key, "a list of strings", std::optional(std::vector<std::string>()));
 }
 

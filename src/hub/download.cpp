@@ -9,7 +9,6 @@
 #include <cstring>
 
 #include "hub/file_lock.hpp"
-#include "hub/gguf_files.hpp"
 #include "hub/spelling.hpp"
 
 namespace turing::hub {
@@ -90,6 +89,8 @@ class PartialBlob final : public Receiver {
     report_(size_);
   }
 
+  void wait() override { report_(size_); }
+
   // Downloads the rest. True when the file is right and safely on the disk.
   bool complete(Remote& remote, const std::string& remote_path) {
     report_(std::min(size_, file_.size));
@@ -120,34 +121,29 @@ class PartialBlob final : public Receiver {
 
 void download_blob(Remote& remote, const fs::path& partial, const std::string& path, const ListedFile& file,
                    Report report) {
-  bool is_screened = false;
-  const auto on_growth = [&](uint64_t done) {
-    if (done >= kGgufOpeningBytes && !std::exchange(is_screened, true))
-      expect_known_architecture(partial, path);
-    report(done);
-  };
   // A second try, from the start, gets past damage in what was resumed or in one transfer.
   for (int attempt = 0; attempt < 2; ++attempt) {
-    if (PartialBlob(partial, file, on_growth).complete(remote, path)) return;
+    if (PartialBlob(partial, file, report).complete(remote, path)) return;
     fs::remove(partial);
   }
   fail("{} arrived damaged twice: it does not have the hash that the hub lists", path);
 }
 
-void expect_room(const RepositoryCache& cache, const Snapshot& snapshot, const Paths& paths) {
+}  // namespace
+
+uint64_t expect_room(const RepositoryCache& cache, const Snapshot& snapshot, const Paths& paths) {
   uint64_t needed = 0;
   for (const std::string& path : paths) {
     const ListedFile& file = snapshot.listing.at(path);
-    if (!has_blob(cache, file))
+    if (!snapshot.holds(path) && !has_blob(cache, file))
       needed += file.size - std::min(file.size, size_or_zero(cache.partial_blob(file.hash)));
   }
   const uint64_t available = fs::space(cache.folder() / "blobs").available;
   if (needed > available)
-    fail("the download needs {:.2f} GB, but {} has {:.2f} GB free; HF_HUB_CACHE moves the cache",
-         needed / 1e9, cache.folder().parent_path().string(), available / 1e9);
+    fail("the download needs {:.2f} GiB, but {} has {:.2f} GiB free; HF_HUB_CACHE moves the cache",
+         needed / 0x1p30, cache.folder().parent_path().string(), available / 0x1p30);
+  return needed;
 }
-
-}  // namespace
 
 void download_files(Remote& remote, const RepositoryCache& cache, const Snapshot& snapshot,
                     const Paths& paths, const OnProgress& on_progress) {
@@ -155,7 +151,6 @@ void download_files(Remote& remote, const RepositoryCache& cache, const Snapshot
   std::erase_if(missing, [&](const std::string& path) { return snapshot.holds(path); });
   for (const std::string& path : missing)
     if (snapshot.listing.at(path).hash.empty()) remote.fail_as_gated();
-  expect_room(cache, snapshot, missing);
 
   for (const std::string& path : missing) {
     const ListedFile& file = snapshot.listing.at(path);

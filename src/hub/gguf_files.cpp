@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <array>
+#include <algorithm>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
@@ -12,11 +12,50 @@
 namespace turing::hub {
 namespace {
 
-// File types that the loader can read, the best default first. A name that gives only
-// the bits, or no type at all, is left for the loader to judge.
-constexpr std::array<std::string_view, 20> kRunnableTypes{
-    kDefaultGgufType, "Q4_K", "Q4_K_L", "Q4_0", "Q8_0", "Q6_K", "Q6_K_L", "Q6_K_XL", "Q8_K_XL", "Q5_0",
-    "Q4_K_S",         "BF16", "F16",    "FP16", "F32",  "FP32", "Q4",     "Q8",      "Q6",      ""};
+// File types that the loader may be able to read, the best default first. The file's header decides.
+constexpr std::string_view kRunnableTypes[] = {kDefaultGgufType,
+                                               "Q4_K",
+                                               "Q4_K_L",
+                                               "Q4_0",
+                                               "Q8_0",
+                                               "Q6_K",
+                                               "Q6_K_L",
+                                               "Q6_K_XL",
+                                               "Q8_K_XL",
+                                               "Q5_0",
+                                               "Q4_K_S",
+                                               "Q4_K_XL",
+                                               "Q5_K_M",
+                                               "Q5_K",
+                                               "Q5_K_L",
+                                               "Q5_K_XL",
+                                               "Q5_K_S",
+                                               "Q5_1",
+                                               "Q4_1",
+                                               "IQ4_NL",
+                                               "IQ4_XS",
+                                               "MXFP4",
+                                               "BF16",
+                                               "F16",
+                                               "FP16",
+                                               "F32",
+                                               "FP32",
+                                               "Q3_K_L",
+                                               "Q3_K_XL",
+                                               "Q3_K_M",
+                                               "Q3_K",
+                                               "Q3_K_S",
+                                               "Q2_K_L",
+                                               "Q2_K_XL",
+                                               "Q2_K",
+                                               "Q2_K_S",
+                                               "Q4",
+                                               "Q8",
+                                               "Q6",
+                                               "Q5",
+                                               "Q3",
+                                               "Q2",
+                                               ""};
 
 constexpr std::string_view kExtension = ".GGUF";
 constexpr std::string_view kPartPattern = "-#####-OF-#####";
@@ -117,13 +156,12 @@ std::vector<GgufModel> gguf_models(const Listing& listing) {
   return models;
 }
 
-bool is_runnable(const GgufModel& model) {
-  return std::find(kRunnableTypes.begin(), kRunnableTypes.end(), model.type) != kRunnableTypes.end();
-}
+bool is_runnable(const GgufModel& model) { return std::ranges::count(kRunnableTypes, model.type) > 0; }
 
 // Writers put the architecture first by custom. A file that starts otherwise is left for the loader to judge.
 void expect_known_architecture(const std::filesystem::path& file, std::string_view origin) {
   using namespace std::string_view_literals;
+  constexpr uint64_t kGgufOpeningBytes = 256;
   constexpr size_t kFirstKeyAt = 24;
   constexpr auto kKeyAndType = "\x14\0\0\0\0\0\0\0general.architecture\x08\0\0\0"sv;
   constexpr size_t kLengthAt = kFirstKeyAt + kKeyAndType.size();

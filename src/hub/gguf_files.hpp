@@ -24,9 +24,8 @@ std::vector<GgufModel> gguf_models(const Listing& listing);
 
 bool is_runnable(const GgufModel& model);
 
-// Fails if the file's first bytes, which are all it needs to have, name an unsupported architecture.
+// Fails if the file's first bytes name an unsupported architecture.
 void expect_known_architecture(const std::filesystem::path& file, std::string_view origin);
-inline constexpr uint64_t kGgufOpeningBytes = 256;
 
 // Those that `tag` names, by file name or else by type.
 std::vector<const GgufModel*> match_tag(std::span<const GgufModel> models, std::string_view tag);

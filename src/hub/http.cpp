@@ -13,15 +13,18 @@ namespace turing::hub {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 constexpr std::array kRetryPauses{250ms, 500ms, 1000ms};
+constexpr auto kSilence = 1s;
 constexpr curl_off_t kLongestRetryAfterSeconds = 30;
 
 struct Transfer {
   CURL* curl;
   Receiver& receiver;
   bool has_begun = false;
-  std::exception_ptr exception;  // cannot cross libcurl's frames
+  std::exception_ptr exception;                // cannot cross libcurl's frames
+  Clock::time_point last_call = Clock::now();  // of the receiver
 };
 
 long status_of(CURL* curl) {
@@ -42,11 +45,41 @@ size_t receive(char* bytes, size_t /*one*/, size_t count, void* context) {
   try {
     if (!std::exchange(transfer.has_begun, true) && status == 200) transfer.receiver.clear();
     transfer.receiver.append({bytes, count});
+    transfer.last_call = Clock::now();
     return count;
   } catch (...) {
     transfer.exception = std::current_exception();
     return 0;
   }
+}
+
+// libcurl calls it at least once a second.
+int notice_silence(void* context, curl_off_t /*total*/, curl_off_t /*done*/, curl_off_t /*total_sent*/,
+                   curl_off_t /*sent*/) {
+  Transfer& transfer = *static_cast<Transfer*>(context);
+  if (transfer.exception || Clock::now() < transfer.last_call + kSilence) return 0;
+  try {
+    transfer.receiver.wait();
+    transfer.last_call = Clock::now();
+    return 0;
+  } catch (...) {
+    transfer.exception = std::current_exception();
+    return 1;
+  }
+}
+
+void pause(std::chrono::milliseconds length, Receiver& receiver) {
+  for (; length >= kSilence; length -= kSilence) {
+    std::this_thread::sleep_for(kSilence);
+    receiver.wait();
+  }
+  std::this_thread::sleep_for(length);
+}
+
+// Empty for the whole file.
+std::string range_of(const Receiver& receiver) {
+  if (receiver.end() > 0) return fmt::format("{}-{}", receiver.size(), receiver.end() - 1);
+  return receiver.size() > 0 ? fmt::format("{}-", receiver.size()) : "";
 }
 
 bool may_pass(CURLcode result) {
@@ -90,6 +123,8 @@ HttpClient::HttpClient(Connection connection)
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 512L << 10);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, notice_silence);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   if (!connection_.certificates.empty())
     curl_easy_setopt(curl, CURLOPT_CAINFO, connection_.certificates.c_str());
   if (!connection_.token.empty()) {
@@ -104,9 +139,9 @@ Answer HttpClient::get(const std::string& path, Receiver& receiver, Resume resum
   uint64_t furthest = receiver.size();
   for (size_t failures = 0;; ++failures) {
     Transfer transfer{curl, receiver};
-    const std::string range = fmt::format("{}-", receiver.size());
-    curl_easy_setopt(curl, CURLOPT_RANGE,
-                     resume == Resume::kYes && receiver.size() > 0 ? range.c_str() : nullptr);
+    const std::string range = resume == Resume::kYes ? range_of(receiver) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, range.empty() ? nullptr : range.c_str());
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &transfer);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
     const CURLcode result = curl_easy_perform(curl);
     if (transfer.exception) std::rethrow_exception(transfer.exception);
@@ -120,7 +155,7 @@ Answer HttpClient::get(const std::string& path, Receiver& receiver, Resume resum
     if (failures == kRetryPauses.size() || (result != CURLE_OK && !may_pass(result)))
       throw NoAccess("cannot download from {}: {}", connection_.endpoint,
                      result == CURLE_OK ? fmt::format("HTTP status {}", status) : curl_easy_strerror(result));
-    std::this_thread::sleep_for(std::max(kRetryPauses[failures], retry_after(curl)));
+    pause(std::max(kRetryPauses[failures], retry_after(curl)), receiver);
   }
 }
 

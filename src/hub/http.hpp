@@ -25,9 +25,13 @@ class Receiver {
 
   // The bytes held so far: a request asks only for the rest.
   virtual uint64_t size() const = 0;
+  // Where the part that it wants ends; 0 at the file's end. A server may send more.
+  virtual uint64_t end() const { return 0; }
   // The body is about to come from its start.
   virtual void clear() = 0;
   virtual void append(std::string_view bytes) = 0;
+  // Called about once a second while nothing comes.
+  virtual void wait() {}
 };
 
 struct Answer {

@@ -3,12 +3,17 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-// Model names to local files, through the cache that Hugging Face's own tools use.
+namespace turing {
+class Checkpoint;
+}
+
+// Model names to local files, through the cache that Hugging Face's own tools use, and Ollama's store.
 namespace turing::hub {
 
 struct Progress {
@@ -19,11 +24,18 @@ struct Progress {
 // Called often while a file downloads, last with `done == total`. It may be empty, and may throw to stop.
 using OnProgress = std::function<void(const Progress&)>;
 
-// The GGUF file (the first, when split) or Hugging Face folder that `model` names: a path, or a hub id,
-// which is downloaded unless the cache holds all of it.
+// The GGUF file (the first, when split), Hugging Face folder or Ollama manifest that `model` names. The first
+// of these wins: a path, a hub id whose files are all in the cache, a name in Ollama's store, a download.
 std::filesystem::path locate(std::string_view model, const OnProgress& on_progress);
 
-// What `locate` would give for a hub id whose files are all in the cache; nothing for any other text. It
+// What `open_checkpoint` takes for a path that `locate` gave: a manifest's weights, or else that path.
+std::filesystem::path weights_of(const std::filesystem::path& located);
+
+// The checkpoint of the model that `locate` would give, without a download: only its settings and the names,
+// types and shapes of its tensors may be used.
+std::unique_ptr<Checkpoint> preview(std::string_view model, std::string_view quant);
+
+// What `locate` would give for a model in the cache or in Ollama's store; nothing for any other text. It
 // makes no request and never reads `id` as a path, so a stranger may choose it.
 std::optional<std::filesystem::path> find(std::string_view id);
 
@@ -31,7 +43,7 @@ std::optional<std::filesystem::path> find(std::string_view id);
 std::filesystem::path pull(std::string_view model, const OnProgress& on_progress);
 
 struct CachedModel {
-  std::string name;  // as `locate` and `remove` take it
+  std::string name;  // as `locate` takes it
   uint64_t bytes;
   std::filesystem::file_time_type modified;
 };
@@ -39,7 +51,7 @@ struct CachedModel {
 // The complete models that can run, whichever tool downloaded them.
 std::vector<CachedModel> list();
 
-// The one name of a hub id's model: the one in `list`, if it is there. Fails on text that is no id.
+// The one name of a model that `find` finds: the one in `list`, if it is there. Fails on text that is no id.
 std::string canonical_name(std::string_view id);
 
 // Deletes a hub id's files from the cache, at every revision unless it names one. Returns the bytes freed.

@@ -4,6 +4,7 @@
 #include "hub/cache.hpp"
 #include "hub/gguf_files.hpp"
 #include "hub/hub.hpp"
+#include "hub/ollama_store.hpp"
 
 namespace turing::hub {
 namespace {
@@ -75,6 +76,25 @@ CachedModel measure(const ModelName& name, const Blobs& blobs) {
   return model;
 }
 
+// Empty for a model that another hides under both of its names.
+std::string name_of_stored(const fs::path& manifest) {
+  for (const std::string& name : {ollama::short_name(manifest), ollama::full_name(manifest)})
+    if (find(name) == manifest) return name;
+  return "";
+}
+
+std::optional<CachedModel> measure_stored(const fs::path& manifest) {
+  try {
+    const fs::path weights = ollama::read_layers(manifest).weights;
+    const std::string name = name_of_stored(manifest);
+    expect_known_architecture(weights, name);
+    if (name.empty()) return std::nullopt;
+    return CachedModel{name, fs::file_size(weights), fs::last_write_time(manifest)};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 std::vector<CachedModel> list() {
@@ -84,12 +104,15 @@ std::vector<CachedModel> list() {
       models.push_back(measure(name, blobs));
     };
     for (const std::string& repository : RepositoryCache::repositories()) for_each_model(repository, add);
+    for (const fs::path& manifest : ollama::manifests())
+      if (const auto model = measure_stored(manifest)) models.push_back(*model);
     return models;
   });
 }
 
 std::string canonical_name(std::string_view id) {
   return in_cache([&] {
+    if (const auto stored = ollama::find(id); stored && find(id) == stored) return name_of_stored(*stored);
     const ModelName name = parse_name(id);
     const RepositoryCache cache(name.repository);
     const std::optional<std::string> commit = cache.commit_of(name.revision_or_main());

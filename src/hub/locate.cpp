@@ -1,9 +1,12 @@
 #include <optional>
 
+#include "formats/checkpoint.hpp"
 #include "hub/cache.hpp"
 #include "hub/download.hpp"
 #include "hub/gguf_files.hpp"
+#include "hub/headers.hpp"
 #include "hub/hub.hpp"
+#include "hub/ollama_store.hpp"
 #include "hub/remote.hpp"
 #include "hub/settings.hpp"
 #include "hub/spelling.hpp"
@@ -12,6 +15,9 @@ namespace turing::hub {
 namespace {
 
 namespace fs = std::filesystem;
+
+// A download that is shorter than this costs little more than looking at its headers first.
+constexpr uint64_t kLongDownloadBytes = 32 << 20;
 
 struct Cached {
   std::optional<fs::path> entry;
@@ -59,8 +65,11 @@ void move_ref(const RepositoryCache& cache, std::string_view revision, const Sna
 fs::path download(const RepositoryCache& cache, const ModelName& name, const OnProgress& on_progress) {
   Remote remote(name);
   const Snapshot snapshot = cache.planned_snapshot(remote.commit(), remote.list_files());
+  bool is_checked = false;
   const Selection selection = select_files(snapshot, name, [&](const Paths& paths) {
     cache.record(snapshot);
+    if (expect_room(cache, snapshot, paths) >= kLongDownloadBytes && !std::exchange(is_checked, true))
+      read_headers(remote, snapshot.listing, name);
     download_files(remote, cache, snapshot, paths, on_progress);
   });
   move_ref(cache, name.revision_or_main(), snapshot);
@@ -87,16 +96,34 @@ fs::path locate_on_hub(const ModelName& name, const OnProgress& on_progress) {
 fs::path locate(std::string_view model, const OnProgress& on_progress) {
   std::error_code cause;
   if (fs::exists(fs::status(model, cause))) return model;
+  if (const std::optional<fs::path> stored = ollama::find(model); stored && find(model) == stored)
+    return *stored;
   if (is_meant_as_path(model))
     fail("cannot open {}: {} (to download a model, name it as hf.co/org/repo)", printable(model),
          cause.message());
   return in_cache([&] { return locate_on_hub(parse_name(model), on_progress); });
 }
 
+std::unique_ptr<Checkpoint> preview(std::string_view model, std::string_view quant) {
+  std::error_code unreadable;
+  if (fs::exists(model, unreadable) || is_meant_as_path(model) || is_offline())
+    return open_checkpoint(weights_of(locate(model, {})), quant);
+  if (const std::optional<fs::path> held = find(model)) return open_checkpoint(weights_of(*held), quant);
+  const ModelName name = parse_name(model);
+  Remote remote(name);
+  return in_cache([&] { return read_headers(remote, remote.list_files(), name, quant); });
+}
+
 std::optional<fs::path> find(std::string_view id) {
   const std::optional<ModelName> name = try_parse_name(id);
-  if (!name) return std::nullopt;
-  return in_cache([&] { return find_cached(RepositoryCache(name->repository), *name).entry; });
+  return in_cache([&] {
+    const auto cached = name ? find_cached(RepositoryCache(name->repository), *name).entry : std::nullopt;
+    return cached ? cached : ollama::find(id);
+  });
+}
+
+fs::path weights_of(const fs::path& located) {
+  return ollama::is_manifest(located) ? ollama::read_layers(located).weights : located;
 }
 
 fs::path pull(std::string_view model, const OnProgress& on_progress) {

@@ -5,6 +5,7 @@
 #include "hub/file_lock.hpp"
 #include "hub/gguf_files.hpp"
 #include "hub/hub.hpp"
+#include "hub/ollama_store.hpp"
 #include "hub/spelling.hpp"
 
 namespace turing::hub {
@@ -133,6 +134,9 @@ uint64_t remove_model(const ModelName& name) {
 }  // namespace
 
 uint64_t remove(std::string_view model) {
+  if (const auto stored = ollama::find(model); stored && find(model) == stored)
+    fail("{} is in Ollama's store, which Turing only reads; ollama rm deletes it",
+         ollama::short_name(*stored));
   return in_cache([&] { return remove_model(parse_name(model)); });
 }
 

@@ -65,6 +65,14 @@ fs::path cache_folder() {
   return fs::absolute(folder);
 }
 
+std::vector<fs::path> ollama_stores() {
+  if (const std::string named = variable({"OLLAMA_MODELS"}); !named.empty()) return {fs::absolute(named)};
+  // The user's own, and that of the service that Ollama's installer sets up.
+  std::vector<fs::path> stores{expand_home("~/.ollama/models"), "/usr/share/ollama/.ollama/models"};
+  std::erase(stores, fs::path());
+  return stores;
+}
+
 bool is_offline() {
   const std::string value = upper(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   return value == "1" || value == "ON" || value == "YES" || value == "TRUE";

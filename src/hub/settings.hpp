@@ -2,11 +2,15 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
-// Hugging Face's environment variables, read as its own tools read them.
+// Hugging Face's and Ollama's environment variables, read as their own tools read them.
 namespace turing::hub {
 
 std::filesystem::path cache_folder();
+
+// They need not exist.
+std::vector<std::filesystem::path> ollama_stores();
 
 bool is_offline();
 

@@ -18,7 +18,7 @@ constexpr int kUsefulContext = 4096;
 // Slots are numbered with 32 bits.
 constexpr int64_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
 
-// Activations, logits, the vocabulary and the back end's scratch, which all grow with the model.
+// Activations, the vocabulary and the back end's scratch, which all grow with the model.
 int64_t working_bytes(int64_t weight_bytes) { return 100'000'000 + weight_bytes / 10; }
 
 int least_context(const MemoryDemand& demand) {
@@ -94,9 +94,9 @@ CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
 
 std::string format_bytes(int64_t bytes) {
   const auto amount = static_cast<double>(bytes);
-  if (amount >= 1e9) return fmt::format("{:.2f} GB", amount / 1e9);
-  if (amount >= 1e6) return fmt::format("{:.0f} MB", amount / 1e6);
-  if (amount >= 1e3) return fmt::format("{:.0f} kB", amount / 1e3);
+  if (amount >= 0x1p30) return fmt::format("{:.2f} GiB", amount / 0x1p30);
+  if (amount >= 0x1p20) return fmt::format("{:.0f} MiB", amount / 0x1p20);
+  if (amount >= 0x1p10) return fmt::format("{:.0f} KiB", amount / 0x1p10);
   return fmt::format("{} B", bytes);
 }
 

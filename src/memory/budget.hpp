@@ -41,7 +41,7 @@ int64_t least_bytes(const MemoryDemand& demand);
 // Throws `OutOfMemory`, with the figures, when the weights or a context that was asked for do not fit.
 CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes);
 
-// For people: "270 MB", "1.24 GB".
+// For people, in the units that flags take: "257 MiB", "1.15 GiB".
 std::string format_bytes(int64_t bytes);
 
 }  // namespace turing

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "runtime/early_reading.hpp"
+#include "runtime/modelfile.hpp"
 
 namespace turing {
 namespace {
@@ -40,7 +41,10 @@ TextAssets load_text(const Checkpoint& checkpoint, const std::filesystem::path& 
 
 ModelFiles open_files(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress,
                       bool reads_ahead) {
-  ModelFiles files{hub::locate(name, on_progress)};
+  const std::filesystem::path located = hub::locate(name, on_progress);
+  std::optional<hub::ollama::Layers> layers;
+  if (hub::ollama::is_manifest(located)) layers = hub::ollama::read_layers(located);
+  ModelFiles files{layers ? layers->weights : located};
   files.checkpoint = open_checkpoint(files.path, quant);
   files.info = describe_model(*files.checkpoint);
   if (reads_ahead) files.read_ahead = read_weights_ahead(*files.checkpoint, files.info);
@@ -48,6 +52,7 @@ ModelFiles open_files(std::string_view name, std::string_view quant, const hub::
   require_embeddings(*files.text.tokenizer, files.info.vocabulary);
   files.defaults =
       default_request(files.checkpoint->generation_settings(), files.text, files.info.vocabulary);
+  if (layers) apply_modelfile(*layers, files);
   return files;
 }
 

@@ -9,21 +9,24 @@
 #include "formats/checkpoint.hpp"
 #include "hub/hub.hpp"
 #include "models/model.hpp"
+#include "runtime/preset.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace turing {
 
 // A model that has been found and checked, but whose weights have not been read.
 struct ModelFiles {
-  std::filesystem::path path;
+  std::filesystem::path path;  // of the weights
   std::unique_ptr<Checkpoint> checkpoint;
   ModelInfo info;
   TextAssets text;
   Request defaults;                       // the makers' sampling settings and every end token; no prompt
   std::unique_ptr<ReadAhead> read_ahead;  // null until the model is about to load
+  Preset preset;
 };
 
-// `name` is a path or a hub id. With a `quant` such as "Q4_K_M", matrices are quantised as they load.
+// `name` is a path, a hub id or a name in Ollama's store. With a `quant` such as "Q4_K_M", matrices are
+// quantised as they load.
 ModelFiles open_model(std::string_view name, std::string_view quant = "",
                       const hub::OnProgress& on_progress = {});
 

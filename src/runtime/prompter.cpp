@@ -77,15 +77,17 @@ void shorten(std::vector<Token>& tokens, int64_t most) {
 
 void validate(const Format& format) { binding::check(format); }
 
-Prompter::Prompter(TextAssets text, Request defaults, int context)
+Prompter::Prompter(TextAssets text, Request defaults, int context, Preset preset)
     : text_(std::move(text)),
       defaults_(std::move(defaults)),
       context_(context),
+      preset_(std::move(preset)),
       template_(parse(text_.chat_template)),
       tool_template_(text_.tool_chat_template.empty() ? template_ : parse(text_.tool_chat_template)),
       binder_(std::make_shared<binding::Binder>(tokenizer())) {}
 
 Prompter::Parsed Prompter::parse(const std::string& source) const {
+  if (!preset_.chat_obstacle.empty()) return Error(preset_.chat_obstacle);
   if (source.empty()) return Error("the model has no chat template");
   try {
     const ChatTemplate layout(source, text_.special_tokens);
@@ -120,13 +122,16 @@ Request Prompter::chat(const Conversation& conversation, const Demands& demands)
 
   const Json variables = with_thinking(conversation.variables, demands.thinking);
   const std::string instruction = instruction_for(demands.format);
-  Conversation instructed = conversation;
-  instructed.variables = &variables;
-  instructed.instruction = instruction;
   // A model that was never taught to hold back calls whatever it is shown.
-  if (demands.tools.mode == ToolChoice::Mode::kNone && !layout.syntax().knows_tools)
-    instructed.tools = nullptr;
-  const MarkedText prompt = layout.render(instructed);
+  const bool hides_tools = demands.tools.mode == ToolChoice::Mode::kNone && !layout.syntax().knows_tools;
+  const Json with_preset = preset_.applied_to(conversation.messages);
+  const MarkedText prompt =
+      layout.render({.messages = with_preset.is_null() ? conversation.messages : with_preset,
+                     .tools = hides_tools ? nullptr : conversation.tools,
+                     .variables = &variables,
+                     .add_generation_prompt = conversation.add_generation_prompt,
+                     .continue_final_message = conversation.continue_final_message,
+                     .instruction = instruction});
 
   Request request = defaults_;
   request.new_text = conversation.opens_reply();

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "engine/request.hpp"
+#include "runtime/preset.hpp"
 #include "text/chat/chat_template.hpp"
 #include "text/reply/demands.hpp"
 #include "text/tokenizer/tokenizer.hpp"
@@ -24,14 +25,16 @@ void validate(const Format& format);
 class Prompter {
  public:
   // `context` is the length that `embed` and `rank` truncate to.
-  Prompter(TextAssets text, Request defaults, int context);
+  Prompter(TextAssets text, Request defaults, int context, Preset preset = {});
 
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
   // Without a prompt.
   const Request& defaults() const { return defaults_; }
+  const Preset& preset() const { return preset_; }
   // Its source; empty when the model has none.
   const std::string& chat_template() const { return text_.chat_template; }
-  bool can_chat() const { return !text_.chat_template.empty(); }
+  // Whether the model is made for chat. `chat` still fails if its template cannot be used.
+  bool can_chat() const { return !text_.chat_template.empty() || !preset_.chat_obstacle.empty(); }
   bool can_infill() const { return text_.infill.has_value(); }
   // Whether a reply in a chat may open with reasoning.
   bool reasons() const;
@@ -66,6 +69,7 @@ class Prompter {
   TextAssets text_;
   Request defaults_;
   int context_;
+  Preset preset_;
   Parsed template_;
   Parsed tool_template_;
   std::shared_ptr<binding::Binder> binder_;

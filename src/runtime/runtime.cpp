@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <numeric>
 #include <utility>
 
 #include "base/error.hpp"
@@ -38,13 +39,16 @@ StepLimits step_limits(const ModelInfo& info, int sequences, int context) {
 
 MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
   const int64_t more_rows = step_rows(info, options.context > 0 ? options.context : info.context) - kStepRows;
+  // Logits lie on the device and on the host, and once more for each sequence whose mask is late.
+  const int64_t logit_rows = 2 * step_limits(info, options.sequences, 0).outputs + options.sequences;
   return {.weight_bytes = info.weight_bytes,
           .page_bytes = info.page_bytes,
           .model_context = info.context,
           .context = options.context,
           .sequences = options.sequences,
           .cache_share = options.cache_share,
-          .scratch_bytes = more_rows * info.width * kScratchBytesPerFeature,
+          .scratch_bytes = more_rows * info.width * kScratchBytesPerFeature +
+                           logit_rows * info.output_width * int{sizeof(float)},
           .window_page_bytes = info.window_page_bytes,
           .window_reach =
               info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0};
@@ -68,8 +72,17 @@ int64_t cache_bytes(const ModelInfo& info, int context) {
   return cache_bytes(demand, pages_for_context(demand, context));
 }
 
-int64_t least_bytes(const ModelInfo& info, int context) {
-  return least_bytes(demand_of(info, {.context = context}));
+int64_t least_bytes(const ModelInfo& info, const RuntimeOptions& options) {
+  return least_bytes(demand_of(info, options));
+}
+
+int longest_context(const ModelInfo& info, RuntimeOptions options, int64_t free_bytes) {
+  int fitting = 0;
+  for (int too_long = info.context + 1; too_long - fitting > 1;) {
+    options.context = std::midpoint(fitting, too_long);
+    (least_bytes(info, options) <= free_bytes ? fitting : too_long) = options.context;
+  }
+  return fitting;
 }
 
 void validate(const RuntimeOptions& options) {
@@ -91,7 +104,8 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
     : placement_(place(files.info, options)),
       read_ahead_(files.read_ahead ? std::move(files.read_ahead)
                                    : read_weights_ahead(*files.checkpoint, files.info)),
-      prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context),
+      prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context,
+                std::move(files.preset)),
       model_(load_model(*files.checkpoint, backend())),
       engine_(*model_, backend(), prompter_.tokenizer(),
               step_limits(info(), options.sequences, placement_.cache.context), placement_.cache.pages,
@@ -102,14 +116,19 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
   }
 }
 
-Runtime::Placement Runtime::place(const ModelInfo& info, const RuntimeOptions& options) {
+Placement place(const ModelInfo& info, const RuntimeOptions& options) {
   validate(options);
   const auto place_on = [&](Device device, std::unique_ptr<Backend> backend) {
     if (options.defers_loading) backend->defer_loading();
     const MemoryDemand demand = demand_of(info, options);
-    const int64_t free = backend->free_memory();
-    const CachePlan cache = plan_cache(demand, options.memory > 0 ? std::min(options.memory, free) : free);
-    return Placement{device, std::move(backend), cache, bytes_with(demand, cache.pages),
+    const int64_t free = std::min(backend->free_memory(), options.memory > 0 ? options.memory : INT64_MAX);
+    const CachePlan cache = plan_cache(demand, free);
+    return Placement{device,
+                     std::move(backend),
+                     demand,
+                     free,
+                     cache,
+                     bytes_with(demand, cache.pages),
                      scheduling_on(device, info, options)};
   };
   const auto place_on_cpu = [&] {

@@ -39,8 +39,25 @@ void require_cuda();
 
 // The keys and values of one sequence of this length.
 int64_t cache_bytes(const ModelInfo& info, int context);
-// The least `RuntimeOptions::memory` that loads the model with this `RuntimeOptions::context`.
-int64_t least_bytes(const ModelInfo& info, int context);
+// The least `RuntimeOptions::memory` that loads the model with the other options.
+int64_t least_bytes(const ModelInfo& info, const RuntimeOptions& options);
+
+// Where a model goes, and what it gets there.
+struct Placement {
+  Device device;
+  std::unique_ptr<Backend> backend;
+  MemoryDemand demand;
+  int64_t free_bytes;  // within `RuntimeOptions::memory`
+  CachePlan cache;
+  int64_t bytes;  // with a full cache
+  SchedulerOptions scheduling;
+};
+
+// The plan that a `Runtime` follows. Throws `OutOfMemory`.
+Placement place(const ModelInfo& info, const RuntimeOptions& options);
+
+// The most that `RuntimeOptions::context` may be with this much memory; 0 if nothing fits.
+int longest_context(const ModelInfo& info, RuntimeOptions options, int64_t free_bytes);
 
 // A model on a device, ready for requests: the library's public face.
 //
@@ -64,16 +81,6 @@ class Runtime {
   int64_t reserved_bytes() const { return placement_.bytes; }
 
  private:
-  struct Placement {
-    Device device;
-    std::unique_ptr<Backend> backend;
-    CachePlan cache;
-    int64_t bytes;
-    SchedulerOptions scheduling;
-  };
-
-  static Placement place(const ModelInfo& info, const RuntimeOptions& options);
-
   Placement placement_;
   std::unique_ptr<ReadAhead> read_ahead_;
   Prompter prompter_;

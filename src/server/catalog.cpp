@@ -6,6 +6,7 @@
 #include "hub/cache.hpp"
 #include "hub/hub.hpp"
 #include "hub/name.hpp"
+#include "hub/ollama_store.hpp"
 #include "server/disclosure.hpp"
 #include "server/effort.hpp"
 #include "server/problem.hpp"
@@ -26,6 +27,7 @@ std::string plain(std::string_view name) { return lower(untagged(name)); }
 // Without the folders, which are nobody else's business.
 std::string name_of_path(const fs::path& path) {
   const fs::path whole = fs::absolute(path).lexically_normal();
+  if (hub::ollama::is_manifest(whole)) return hub::ollama::short_name(whole);
   if (fs::is_directory(whole)) return (whole / "").parent_path().filename();
   return whole.extension() == ".gguf" || whole.extension() == ".tgate" ? whole.stem() : whole.filename();
 }
@@ -57,6 +59,15 @@ std::optional<std::string> respelled(std::string_view name) {
   return id->text();
 }
 
+// A model that cannot run is still listed, if the operator named it or it has been loaded.
+fs::path weights_or_path(const fs::path& path) {
+  try {
+    return hub::weights_of(path);
+  } catch (const Error&) {
+    return path;
+  }
+}
+
 }  // namespace
 
 ListedModel with_size_and_date(ModelName model) {
@@ -64,7 +75,7 @@ ListedModel with_size_and_date(ModelName model) {
   const auto size_of = [&](const fs::path& file) {
     return fs::is_regular_file(file, unreadable) ? fs::file_size(file, unreadable) : 0;
   };
-  uint64_t bytes = size_of(model.path);
+  uint64_t bytes = size_of(weights_or_path(model.path));
   for (const auto& entry : fs::directory_iterator(model.path, unreadable)) bytes += size_of(entry);
   // A GGUF model in parts goes by its first, which is named like "model-00001-of-00003.gguf".
   const std::string first = model.path.filename();

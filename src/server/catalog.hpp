@@ -30,8 +30,8 @@ struct AskedModel : ModelName {
 
 ListedModel with_size_and_date(ModelName model);
 
-// The models that a request may name: those that the operator named, and those in the Hugging Face cache. A
-// request's text is never read as a path, and never starts a download.
+// The models that a request may name: those that the operator named, and those in the Hugging Face cache or
+// Ollama's store. A request's text is never read as a path, and never starts a download.
 class Catalog {
  public:
   // Both are for the operator's words, before serving. `argument` is a path or a hub id, found at `path`.

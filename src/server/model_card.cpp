@@ -37,7 +37,7 @@ class Memo {
 
 ModelHeader read_header(const std::filesystem::path& path) {
   try {
-    const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(path);
+    const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(hub::weights_of(path));
     ModelHeader header{describe_model(*checkpoint)};
     std::map<std::string, int64_t> counts;
     for (const auto& [name, tensor] : checkpoint->tensors()) {
@@ -65,7 +65,7 @@ ModelCard card_of(const ListedModel& model) {
   static Memo<ModelCard> cards;
   const auto read = [&] {
     const ModelFiles files = open_model(model.path.string());
-    return ModelCard{files.info, files.defaults.sampling, files.text.chat_template,
+    return ModelCard{files.info, files.defaults, files.preset, files.text.chat_template,
                      files.text.infill.has_value()};
   };
   try {

@@ -2,6 +2,7 @@
 
 #include "engine/request.hpp"
 #include "models/model.hpp"
+#include "runtime/preset.hpp"
 #include "server/catalog.hpp"
 #include "server/http/descriptor.hpp"
 
@@ -19,7 +20,8 @@ ModelHeader header_of(const ListedModel& model, Clock::time_point deadline = Clo
 
 struct ModelCard {
   ModelInfo info;
-  Sampling sampling;
+  Request defaults;
+  Preset preset;
   std::string chat_template;
   bool can_infill;
 };

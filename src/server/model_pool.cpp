@@ -21,11 +21,18 @@ constexpr auto kTick = 250ms;
 
 }  // namespace
 
+RuntimeOptions options_for(const ModelInfo& info, RuntimeOptions options, int preloads_left) {
+  options.fill_cache = options.memory > 0;
+  options.cache_share =
+      preloads_left > 0 ? (options.fill_cache ? 1 : kCacheShare) / preloads_left : kCacheShare;
+  options.context = std::min(options.context, info.context);  // one limit serves all, and some have less
+  return options;
+}
+
 struct ModelPool::Slot {
   ModelName name;
   KeepAlive keep_alive;
-  double cache_share = kCacheShare;
-  bool is_preload = false;
+  int preloads_left = 0;
   std::unique_ptr<ServedModel> model;  // null until it has loaded
   std::optional<std::string> failure;
   int users = 0;  // those waiting for it included
@@ -93,10 +100,7 @@ std::shared_ptr<ModelPool::Slot> ModelPool::enter(const ModelName& model,
   const bool stays = std::ranges::count(preloaded_, model.path) > 0;
   auto found = std::ranges::find_if(slots_, [&](const auto& slot) { return slot->name.path == model.path; });
   if (found == slots_.end()) {
-    Slot fresh{model, stays ? kForever : options_.keep_alive};
-    fresh.is_preload = preloads_left_ > 0;
-    if (fresh.is_preload)
-      fresh.cache_share = (options_.runtime.memory > 0 ? 1 : kCacheShare) / preloads_left_;
+    Slot fresh{model, stays ? kForever : options_.keep_alive, preloads_left_};
     found = slots_.insert(found, std::make_shared<Slot>(std::move(fresh)));
     changed_.notify_all();
   }
@@ -196,18 +200,13 @@ bool ModelPool::load_one(Lock& lock) {
 std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   const auto start = Clock::now();
   ModelFiles files = open_model(slot.name.path.string(), options_.quant);
-  RuntimeOptions options = options_.runtime;
-  options.cache_share = slot.cache_share;
-  options.fill_cache = options.memory > 0;
-  options.context =
-      std::min(options.context, files.info.context);  // one limit serves all, and some have less
-  const int64_t least = least_bytes(files.info, options.context);
+  RuntimeOptions options = options_for(files.info, options_.runtime, slot.preloads_left);
+  const int64_t least = least_bytes(files.info, options);
   // The models of the command line would rather be together than have their whole contexts.
-  const int64_t useful =
-      slot.is_preload
-          ? least
-          : least_bytes(files.info,
-                        options.context > 0 ? options.context : std::min(kUsefulContext, files.info.context));
+  RuntimeOptions roomy = options;
+  if (slot.preloads_left == 0 && options.context == 0)
+    roomy.context = std::min(kUsefulContext, files.info.context);
+  const int64_t useful = least_bytes(files.info, roomy);
 
   // Beside others on the GPU, it takes their room rather than settle for the CPU.
   const bool joins_gpu = promised_bytes(Device::kCuda) > 0 && least <= gpu_bytes_;

@@ -56,6 +56,10 @@ struct PoolOptions {
   KeepAlive keep_alive{300};
 };
 
+// What a pool with `options` asks of the runtime for one model. `preloads_left` counts the command line's
+// models from this one on, and is 0 for a model that a request asked for.
+RuntimeOptions options_for(const ModelInfo& info, RuntimeOptions options, int preloads_left);
+
 struct LoadedModel : ModelName {
   Device device;
   int64_t bytes;

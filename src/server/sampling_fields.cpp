@@ -32,6 +32,7 @@ void read_logit_bias(Fields& fields, Sampling& sampling) {
 void read_seed(Fields& fields, Sampling& sampling) {
   const Json* seed = fields.find("seed");
   if (seed == nullptr) return;
+  sampling.seed.reset();
   if (seed->is_number_unsigned()) {
     sampling.seed = seed->get<uint64_t>();
   } else if (const auto number = fields.require<int64_t>("seed");
@@ -59,6 +60,7 @@ void read_sampling(Fields& fields, Request& request) {
   read_logit_bias(fields, sampling);
   read_seed(fields, sampling);
 
+  if (fields.find("stop") != nullptr) request.stop.clear();  // the model's own
   for (std::string& stop : fields.list<std::string>("stop")) {
     if (!stop.empty()) request.stop.push_back(std::move(stop));
   }

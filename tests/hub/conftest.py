@@ -12,7 +12,7 @@ class Client:
         self.probe, self.home = probe, home
         self.cache = home / ".cache/huggingface/hub"
         self.folder = self.cache / "models--org--repo"
-        self.environment = {"HOME": str(home), "HF_ENDPOINT": endpoint}
+        self.environment = {"HOME": str(home), "HF_ENDPOINT": endpoint, "OLLAMA_MODELS": str(home / "ollama")}
         self.progress = []  # (file, done, total), of the last command
 
     def start(self, *arguments, **variables):

@@ -110,7 +110,9 @@ class MockHub:
             server.server_close()
 
     def publish(self, repository, files, revision="main"):
-        commit = git_hash(repr((repository, files)).encode())
+        commit = git_hash(
+            repr((repository, [(path, git_hash(data)) for path, data in files.items()])).encode()
+        )
         self.files[commit] = files
         self.commits[repository, revision] = self.commits[repository, commit] = commit
         return commit
@@ -182,9 +184,10 @@ class MockHub:
         fault = self.faults[path].pop(0) if self.faults[path] else None
         status, body = 200, content
         if "Range" in http.headers and fault != "no ranges":
-            start = int(http.headers["Range"].removeprefix("bytes=").removesuffix("-"))
-            status, body = 206, content[start:]
-            headers = headers | {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
+            first, last = http.headers["Range"].removeprefix("bytes=").split("-")
+            first, last = int(first), min(int(last or len(content)), len(content) - 1)
+            status, body = 206, content[first : last + 1]
+            headers = headers | {"Content-Range": f"bytes {first}-{last}/{len(content)}"}
         half = len(body) // 2
         match fault:
             case int():

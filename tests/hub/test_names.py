@@ -6,6 +6,7 @@ import gguf
 import pytest
 from hub.mock_hub import folder_model, gguf_files, weights
 
+BITSANDBYTES = b'{"model_type": "llama", "quantization_config": {"quant_method": "bitsandbytes"}}'
 MANY_TYPES = gguf_files(
     "M-7B-BF16.gguf",
     "M-7B-F16.gguf",
@@ -112,6 +113,7 @@ def test_tags(hub, client, tag, files):
     [
         ["m-Q8_0.gguf", "m-F16.gguf", "m-Q2_K.gguf", "m-Q4_K_S.gguf", "mmproj-Q4_K_M.gguf"],
         ["m-Q4_K_S.gguf", "m-F16.gguf", "m-Q5_K_M.gguf"],
+        ["m-Q5_K_M.gguf", "m-F16.gguf", "m-Q2_K.gguf"],
         ["model.gguf", "imatrix.gguf"],
         ["m_q4_k_m_imat.gguf", "m_q8_0.gguf"],
         ["m-q4_0.gguf", "m-q4_0-00001-of-00002.gguf", "m-q4_0-00002-of-00002.gguf"],
@@ -128,7 +130,7 @@ def test_the_default_is_a_type_that_runs(hub, client, files):
         (MANY_TYPES, ":Q4_K", "no tag Q4_K; it has BF16, F16, IQ2_XXS, Q4_0_4_4, Q4_K_M, Q6_K, Q8_0, Q4_0\n"),
         (MANY_TYPES, ":mmproj-M-7B-F16.gguf", "has no tag"),
         (MANY_TYPES, ":iq2_xxs", "IQ2_XXS is not supported; org/repo also has BF16, F16, Q4_K_M,"),
-        (gguf_files("m-Q2_K.gguf"), "", "only unsupported GGUF types: Q2_K"),
+        (gguf_files("m-IQ3_M.gguf"), "", "only unsupported GGUF types: IQ3_M"),
         (gguf_files("a-Q4_0.gguf", "b-Q4_0.gguf"), "", "use one as the tag: a-Q4_0.gguf, b-Q4_0.gguf"),
         (gguf_files("m-00001-of-00002.gguf"), "", "it has no m-00002-of-00002.gguf"),
         (folder_model(), ":Q4_0", "no GGUF model; drop the tag, and --quant Q4_0"),
@@ -138,7 +140,7 @@ def test_the_default_is_a_type_that_runs(hub, client, files):
         (folder_model({"config.json": b"{}"}), "", "no model_type"),
         (folder_model({"config.json": b'{"model_type":"mamba"}'}), "", "architecture mamba is not supported"),
         (folder_model({"config.json": b"{"}), "", "config.json is malformed"),
-        (folder_model({"config.json": b'{"model_type":"llama","quantization_config":{}}'}), "", "quantised"),
+        (folder_model({"config.json": BITSANDBYTES}), "", 'quant_method is "bitsandbytes"'),
     ],
 )
 def test_refusals_come_before_any_weights(hub, client, files, tag, message):
@@ -147,7 +149,7 @@ def test_refusals_come_before_any_weights(hub, client, files, tag, message):
     assert set(hub.downloads()) <= {"config.json"}
 
 
-def test_a_gguf_architecture_is_judged_by_the_first_bytes(hub, client):
+def test_a_small_gguf_file_is_judged_once_it_is_here(hub, client):
     files = {}
     for architecture in ["qwen3", "mamba"]:
         path = client.home / f"{architecture}.gguf"
@@ -157,12 +159,10 @@ def test_a_gguf_architecture_is_judged_by_the_first_bytes(hub, client):
         writer.close()
         files[path.name] = path.read_bytes() + weights(architecture)
     hub.publish("org/repo", files)
-    snapshot = client.locate("org/repo:qwen3").parent
-    hub.faults["mamba.gguf"] = ["hold"]
+    client.locate("org/repo:qwen3")
     for _ in range(2):
         assert "architecture mamba is not supported" in client.error("locate", "org/repo:mamba")
     assert hub.downloads() == ["qwen3.gguf", "mamba.gguf"]
-    (snapshot / "mamba.gguf").write_bytes(files["mamba.gguf"])
     assert list(client.list()) == ["org/repo:qwen3.gguf"]
 
 

@@ -1,6 +1,8 @@
 """Downloads over a network, and from a hub, that misbehave."""
 
 import random
+import resource
+import signal
 import ssl
 import subprocess
 
@@ -80,6 +82,32 @@ def test_the_progress_callback_stops_a_pull(hub, client):
     assert client.find("org/repo") is None
     assert client.pull("org/repo").read_bytes() == CONTENT
     assert hub.ranges()[1] is not None
+
+
+def test_a_stall_is_reported_as_progress(hub, client):
+    hub.faults[FILE] = ["hold"]
+    with client.start("locate", "org/repo") as process:
+        wait_for_half(process)
+        wait_for_half(process)
+        hub.release.set()
+        client.finish(process)
+    assert hub.ranges() == [None]
+
+
+def test_a_full_disk_leaves_no_file_that_looks_whole(hub, client):
+    def fill_disk():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (HALF, HALF))
+
+    command = [client.probe, "locate", "org/repo"]
+    done = subprocess.run(
+        command, env=client.environment, preexec_fn=fill_disk, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr.split(" /")[0]) == (1, "cannot write")
+    assert (client.find("org/repo"), client.list()) == (None, {})
+    assert client.contents(client.folder / "blobs") == {f"{HASH}.incomplete": CONTENT[:HALF]}
+    assert client.locate("org/repo").read_bytes() == CONTENT
+    assert hub.ranges() == [None, f"bytes={HALF}-"]
 
 
 def test_a_killed_download_resumes(hub, client):
@@ -173,7 +201,7 @@ def test_a_cache_that_cannot_be_written(client):
         (FILE, "a\\n" + FILE, "unsafe path"),
         (HASH, "../" + HASH[3:], "malformed hash"),
         (str(len(CONTENT)), "-1", "impossible size"),
-        (str(len(CONTENT)), str(2**44), "needs 17592.19 GB"),
+        (str(len(CONTENT)), str(2**44), "needs 16384.00 GiB"),
         ("[", "<html>", "list of files is malformed"),
     ],
 )

@@ -30,7 +30,7 @@ TEST(Budget, SharesPagesBeforeItShortensTheContext) {
 TEST(Budget, HonoursOrRefusesAContextThatWasAskedFor) {
   EXPECT_EQ(plan_cache(demand(100), 1300 * kMegabyte).context, 100);
   EXPECT_EQ(plan_cache(demand(100), 1300 * kMegabyte).pages.full, 4);
-  EXPECT_FAILS(plan_cache(demand(4096), 1300 * kMegabyte), "128 MB for a context of 4096 tokens");
+  EXPECT_FAILS(plan_cache(demand(4096), 1300 * kMegabyte), "122 MiB for a context of 4096 tokens");
   EXPECT_FAILS(plan_cache(demand(8193), 9000 * kMegabyte), "8193 tokens is more than the model's 8192");
 }
 
@@ -79,8 +79,8 @@ TEST(Budget, CountsOnlyTheWindowOfLayersThatHaveOne) {
 }
 
 TEST(Budget, RefusesWeightsThatDoNotFit) {
-  EXPECT_FAILS(plan_cache(demand(0), 900 * kMegabyte), "1.00 GB of weights");
-  EXPECT_FAILS(plan_cache(demand(0), 900 * kMegabyte), "900 MB is free");
+  EXPECT_FAILS(plan_cache(demand(0), 900 * kMegabyte), "954 MiB of weights");
+  EXPECT_FAILS(plan_cache(demand(0), 900 * kMegabyte), "858 MiB is free");
 }
 
 }  // namespace

@@ -103,9 +103,10 @@ void create_message(Call& call) {
                        shows_thought(body));
 
   auto [model, request] = read_prompt(call);
-  request.stop = stops;
+  if (body.find("stop_sequences") != nullptr) request.stop.clear();  // the model's own
   openai::refuse_format(body);
   openai::read_generation_settings(body, request);
+  request.stop.insert(request.stop.begin(), stops.begin(), stops.end());
   writer.expect(static_cast<int>(request.prompt.size()));
 
   Generation generation(call, model, {std::move(request)});

@@ -58,10 +58,21 @@ int context_of(const ModelName& model, const ModelCard& card, const ModelPool& p
   return card.info.context;
 }
 
-std::string parameters_of(const Sampling& sampling, int context) {
-  return fmt::format("num_ctx {}\ntemperature {}\ntop_k {}\ntop_p {}\nmin_p {}\nrepeat_penalty {}", context,
-                     sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p,
-                     sampling.repetition_penalty);
+std::string parameters_of(const Request& defaults, int context) {
+  const Sampling& sampling = defaults.sampling;
+  std::string lines = fmt::format(
+      "num_ctx {}\ntemperature {}\ntop_k {}\ntop_p {}\nmin_p {}\nrepeat_penalty {}", context,
+      sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, sampling.repetition_penalty);
+  const auto add = [&](std::string_view name, const auto& value) {
+    lines += fmt::format("\n{} {}", name, value);
+  };
+  if (sampling.repetition_window) add("repeat_last_n", *sampling.repetition_window);
+  if (sampling.presence_penalty != 0) add("presence_penalty", sampling.presence_penalty);
+  if (sampling.frequency_penalty != 0) add("frequency_penalty", sampling.frequency_penalty);
+  if (sampling.seed) add("seed", *sampling.seed);
+  if (defaults.max_tokens) add("num_predict", *defaults.max_tokens);
+  for (const std::string& stop : defaults.stop) add("stop", Json(stop).dump());
+  return lines;
 }
 
 // Under GGUF's keys.
@@ -120,15 +131,20 @@ void show(Call& call) {
   const ListedModel model =
       entry_of(services.catalog.find(read_model_name(call.body())), services.catalog.list());
   const ModelCard card = card_of(model);
-  const int context = context_of(model, card, services.models);
+  const Preset& preset = card.preset;
+  const int context = std::min(context_of(model, card, services.models), preset.context.value_or(INT32_MAX));
   // Continue looks for the Go variable's name to learn that it may send a suffix.
   const char* note = card.can_infill ? "{#- Given a .Suffix, the model fills in the middle instead. #}" : "";
-  call.reply({{"parameters", parameters_of(card.sampling, context)},
-              {"template", note + card.chat_template},
-              {"details", details_of(model, Clock::time_point::max())},
-              {"model_info", model_info_of(model.name, card.info, context)},
-              {"capabilities", capabilities_of(card)},
-              {"modified_at", timestamp(model.modified)}});
+  Json shown{{"parameters", parameters_of(card.defaults, context)},
+             {"template", note + card.chat_template},
+             {"details", details_of(model, Clock::time_point::max())},
+             {"model_info", model_info_of(model.name, card.info, context)},
+             {"capabilities", capabilities_of(card)},
+             {"modified_at", timestamp(model.modified)}};
+  if (!preset.system.empty()) shown["system"] = preset.system;
+  for (const auto& [role, content] : preset.messages)
+    shown["messages"].push_back({{"role", role}, {"content", content}});
+  call.reply(shown);
 }
 
 }  // namespace turing::server::ollama

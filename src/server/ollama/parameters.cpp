@@ -42,7 +42,7 @@ std::optional<double> parse_duration(std::string_view text) {
 }
 
 void read_length(Fields& fields, Request& request) {
-  if (const int most = fields.get<int>("num_predict").value_or(-1); most >= 0) request.max_tokens = most;
+  if (const auto most = fields.get<int>("num_predict")) request.max_tokens = *most >= 0 ? most : std::nullopt;
 }
 
 void read_logprobs(Fields& body, Request& request) {
@@ -73,7 +73,7 @@ std::optional<KeepAlive> read_keep_alive(Fields& body) {
 int read_context(Fields& body, const ServedModel& model) {
   std::optional<Fields> options = body.object("options");
   const int asked = options ? options->get<int>("num_ctx").value_or(0) : 0;
-  return asked > 0 ? std::min(asked, model.context()) : model.context();
+  return std::min(asked > 0 ? asked : model.prompter().preset().context.value_or(INT32_MAX), model.context());
 }
 
 void read_options(Fields& body, Request& request) {
@@ -81,7 +81,8 @@ void read_options(Fields& body, Request& request) {
   read_length(body, request);  // where Open WebUI puts it
   std::optional<Fields> options = body.object("options");
   if (!options) return;
-  if (options->find("repeat_penalty") != nullptr) request.sampling.repetition_window = kDefaultRepeatWindow;
+  std::optional<int>& window = request.sampling.repetition_window;
+  if (options->find("repeat_penalty") != nullptr && !window) window = kDefaultRepeatWindow;
   read_sampling(*options, request);
 
   read_length(*options, request);

@@ -11,7 +11,7 @@ std::string read_model_name(Fields& body);
 // Seconds, or a Go duration such as "1h30m".
 std::optional<KeepAlive> read_keep_alive(Fields& body);
 
-// The limit of a prompt: the model's context, or `options.num_ctx` if that is less.
+// The limit of a prompt: the model's context, or the request's or the stored `num_ctx` if that is less.
 int read_context(Fields& body, const ServedModel& model);
 
 // Lays `options` and the log-probability fields over a request.

@@ -4,6 +4,7 @@
 #include "base/text.hpp"
 #include "hub/hub.hpp"
 #include "hub/name.hpp"
+#include "hub/ollama_store.hpp"
 #include "server/disclosure.hpp"
 #include "server/effort.hpp"
 #include "server/ollama/handlers.hpp"
@@ -79,6 +80,11 @@ class ProgressWriter {
 // Ollama's own models live under "library".
 bool is_hub_id(std::string_view name) { return hub::try_parse_name(name) && !name.starts_with("library/"); }
 
+bool is_in_ollamas_store(const Catalog& catalog, std::string_view name) {
+  const std::optional<ModelName> model = catalog.find_exactly(name);
+  return model && hub::ollama::is_manifest(model->path);
+}
+
 // Clients pull before they use a model, so a name that the operator gave one needs no download to succeed.
 void require_served(const Catalog& catalog, const std::string& name) {
   try {
@@ -112,9 +118,11 @@ void download(const std::string& name, ProgressWriter& writer) {
 }  // namespace
 
 void pull(Call& call) {
-  const std::string name = without_effort(call.services().catalog, read_model_name(call.body()));
+  const Catalog& catalog = call.services().catalog;
+  const std::string name = without_effort(catalog, read_model_name(call.body()));
   ProgressWriter writer(call, call.body().get<bool>("stream").value_or(true));
-  is_hub_id(name) ? download(name, writer) : require_served(call.services().catalog, name);
+  is_hub_id(name) && !is_in_ollamas_store(catalog, name) ? download(name, writer)
+                                                         : require_served(catalog, name);
   writer.finish();
 }
 

@@ -51,7 +51,7 @@ Completions read_completions(Fields& body, const ServedModel& model, int choices
   if (completions.echoes && !options.suffix.empty()) body.refuse("suffix", "cannot be combined with echo");
 
   Request request = ask(body, completions.prompts.front(), options, model.prompter());
-  request.max_tokens = kDefaultMaxTokens;
+  request.max_tokens = request.max_tokens.value_or(kDefaultMaxTokens);
   read_generation_settings(body, request);
   request.logprobs = read_alternatives(body, "logprobs");
   request.score_prompt = completions.echoes && request.logprobs;

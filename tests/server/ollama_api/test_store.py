@@ -162,9 +162,10 @@ def test_pulls_are_bounded_and_stop_when_their_clients_leave(own_server, own_cli
             next(line for line in lines if line.total == size and (line.completed or not waiting))
         refusal = own_server.post("/api/pull", model="org/large")
         assert refusal.status_code == 429 and "retry-after" in refusal.headers
-    wait_until(lambda: own_server.metric("turing_http_responses_total", status="499") >= left + 3)
+    wait_until(
+        lambda: own_server.metric("turing_http_responses_total", status="499") >= left + 4
+    )  # the stalled one too
     mock_hub.release.set()
-    wait_until(lambda: own_server.metric("turing_http_responses_total", status="499") == left + 4)
     assert entry(own_client.list(), "org/large") is None
 
     assert own_client.pull("org/large").status == "success"
