@@ -1,20 +1,26 @@
-# make        builds build/turing
-# make run    builds it, downloads a small model and answers a prompt
-# make test   runs every test
-# make lint   runs the formatters' checks, the linters and the type checker
+# make           builds build/turing
+# make run       builds it, downloads a small model and answers a prompt
+# make test      runs every test of this machine's build
+# make test-arm  cross-builds the CPU kernels for Arm and tests them under QEMU
+# make lint      runs the formatters' checks, the linters and the type checker
+# make fuzz      runs each fuzzer for FUZZ_SECONDS
+# make dist      packs an archive that needs only the C library
 
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 PROMPT ?= Explain in two sentences why the sky is blue.
 CMAKE_FLAGS ?=
+FUZZ_SECONDS ?= 600
 
-CONFIGURE = cmake -S . -B build -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
+ARM_ROOT = build-arm/sysroot
+ARM_CPU_TEST = qemu-aarch64 -L $(ARM_ROOT) build-arm/cpu_test --gtest_brief=1
 
-.PHONY: all run test lint test-setup clean
+.PHONY: all run test test-arm lint fuzz dist test-setup clean
 .NOTPARALLEL:
 
 all:
-	@scripts/install-packages build
-	@$(CONFIGURE) -DTURING_TESTS=OFF
+	@scripts/install-packages build libraries
+	@$(CONFIGURE) -B build -DTURING_TESTS=OFF
 	@cmake --build build
 
 run: export TURING_PROMPT := $(value PROMPT)
@@ -27,13 +33,33 @@ test: test-setup
 	ctest --test-dir build --output-on-failure --no-tests=error --progress -j $$(nproc)
 	.venv/bin/pytest -q
 
+# The Cortex-A76 has dot products, and the Cortex-A53 has none.
+test-arm: $(ARM_ROOT)/unpacked
+	@scripts/install-packages build arm
+	@$(CONFIGURE) -B build-arm --toolchain cmake/arm64.cmake -DTURING_TESTS=ON -DTURING_CUDA=OFF
+	cmake --build build-arm --target cpu_test
+	QEMU_CPU=cortex-a76 TURING_EXPECTED_ISA=neon $(ARM_CPU_TEST) --gtest_filter='*/neon:InstructionSets.*'
+	QEMU_CPU=cortex-a53 TURING_EXPECTED_ISA=portable $(ARM_CPU_TEST) --gtest_filter='*/portable:InstructionSets.*'
+
 lint: test-setup
 	scripts/lint
 
+fuzz:
+	@scripts/install-packages build libraries fuzz
+	scripts/fuzz $(FUZZ_SECONDS)
+
+dist: all
+	@scripts/install-packages dist
+	@scripts/dist
+
 test-setup:
-	@scripts/install-packages build test
+	@scripts/install-packages build libraries test
 	@$(MAKE) --no-print-directory .venv/installed
-	@$(CONFIGURE) -DTURING_TESTS=ON
+	@$(CONFIGURE) -B build -DTURING_TESTS=ON
+
+$(ARM_ROOT)/unpacked: scripts/install-packages
+	@scripts/arm-sysroot $(ARM_ROOT)
+	@touch $@
 
 .venv/installed: tests/requirements.txt
 	@echo "Installing the tests' Python packages into .venv (several gigabytes, mostly PyTorch)"
@@ -42,4 +68,4 @@ test-setup:
 	@touch $@
 
 clean:
-	rm -rf build
+	rm -rf build build-arm
