@@ -119,7 +119,7 @@ TEST_F(Loading, RefusesSettingsByTheirNamesInTheFile) {
       {"llama.attention.causal", false},
       {"llama.rope.dimension_count", int64_t{32}},
       {"llama.rope.freq_base", 0.0},
-      {"llama.rope.scaling.type", std::string("longrope")},
+      {"llama.rope.scaling.type", std::string("invented")},
       {"llama.expert_count", int64_t{8}},
       {"llama.final_logit_softcapping", 30.0},
   };
