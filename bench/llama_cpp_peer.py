@@ -5,8 +5,10 @@ Run as a script, this times one file as `turing bench` does and prints the same 
 """
 
 import argparse
+import ctypes
 import json
 import random
+import struct
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -63,6 +65,40 @@ class Peer:
         for first in range(0, count, BATCH):
             self.step(rows[first : first + BATCH])
 
+    def fill(self, count: int, sequence: int) -> None:
+        """Leaves `count` tokens in the cache, of which only the first batch are computed."""
+        self.prefill(min(count, BATCH), sequence)
+        if count <= BATCH:
+            return
+        size = api.llama_state_seq_get_size(self.context, sequence)
+        saved = (ctypes.c_uint8 * size)()
+        api.llama_state_seq_get_data(self.context, saved, size, sequence)
+        state = lengthen(bytes(saved), count, sequence)
+        longer = (ctypes.c_uint8 * len(state)).from_buffer_copy(state)
+        api.llama_state_seq_set_data(self.context, longer, len(state), sequence)
+        if api.llama_memory_seq_pos_max(api.llama_get_memory(self.context), sequence) != count - 1:
+            raise SystemExit("llama.cpp refused the lengthened cache")
+
+
+def lengthen(state: bytes, count: int, sequence: int) -> bytes:
+    """Repeats the keys and values in the saved state of BATCH tokens until there are `count`."""
+
+    def cells(length: int) -> bytes:
+        entries = (struct.pack("<iIi", position, 1, sequence) for position in range(length))
+        return struct.pack("<I", length) + b"".join(entries)
+
+    head, found, rest = state.partition(cells(BATCH))
+    if not found or struct.unpack_from("<I", rest)[0] != 0:
+        raise SystemExit("llama.cpp saved its cache in a form that is not known here")
+    at = 16  # past a flag for transposed values, the count of layers and two zeros
+    parts = [head, cells(count), rest[:at]]
+    for _ in range(2 * struct.unpack_from("<I", rest, 4)[0]):  # each layer's keys, then each one's values
+        row_bytes = struct.unpack_from("<Q", rest, at + 4)[0]
+        rows = rest[at + 12 : at + 12 + BATCH * row_bytes]
+        parts += [rest[at : at + 12], (rows * (count // BATCH + 1))[: count * row_bytes]]
+        at += 12 + len(rows)
+    return b"".join([*parts, rest[at:]])
+
 
 def time_prefill(peer: Peer, tokens: int) -> float:
     peer.forget()
@@ -74,7 +110,7 @@ def time_prefill(peer: Peer, tokens: int) -> float:
 def time_decode(peer: Peer, sequences: int, depth: int, tokens: int) -> float:
     peer.forget()
     for sequence in range(sequences):
-        peer.prefill(depth, sequence)
+        peer.fill(depth, sequence)
     latest = [random.randrange(peer.vocabulary) for _ in range(sequences)]
     start = time.perf_counter()
     for position in range(depth, depth + tokens):
@@ -94,13 +130,15 @@ def main() -> None:
 
     context = max(arguments.prompt_tokens, arguments.depth + arguments.tokens)
     peer = Peer(arguments.model, arguments.threads, context, max(counts))
-    time_prefill(peer, min(64, arguments.prompt_tokens))  # touches the weights
-    prefill = time_prefill(peer, arguments.prompt_tokens)
+    time_prefill(peer, min(64, context))  # touches the weights
+    prefill = None
+    if arguments.prompt_tokens > 0:
+        prefill = {"tokens_per_second": time_prefill(peer, arguments.prompt_tokens)}
     decode = [
         {"sequences": count, "tokens_per_second": time_decode(peer, count, arguments.depth, arguments.tokens)}
         for count in counts
     ]
-    print(json.dumps({"prefill": {"tokens_per_second": prefill}, "decode": decode}))
+    print(json.dumps({"prefill": prefill, "decode": decode}))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from statistics import geometric_mean, median
 from typing import Any
 
 BENCH = Path(__file__).resolve().parent
-LOADS = ("prefill", "decode", "4 sequences")
 
 
 @dataclass
@@ -24,8 +23,15 @@ class Round:
     peer: dict[str, Any]
 
 
-def figure(report: dict[str, Any], load: int, key: str = "tokens_per_second") -> float:
-    return float([report["prefill"], *report["decode"]][load][key])
+def loads_of(report: dict[str, Any]) -> dict[str, dict[str, float]]:
+    loads = {"prefill": report["prefill"]} if report["prefill"] else {}
+    for load in report["decode"]:
+        loads["decode" if load["sequences"] == 1 else f"{load['sequences']} sequences"] = load
+    return loads
+
+
+def figure(report: dict[str, Any], load: str, key: str = "tokens_per_second") -> float:
+    return loads_of(report)[load][key]
 
 
 def report_of(command: list[str]) -> dict[str, Any]:
@@ -36,8 +42,9 @@ def report_of(command: list[str]) -> dict[str, Any]:
 
 
 def run_round(arguments: argparse.Namespace, file: Path, peer_first: bool) -> Round:
-    load = [str(file), "--sequences", "1,4", "--threads", str(arguments.threads)]
-    load += ["--prompt-tokens", "512", "--tokens", str(arguments.tokens), "--depth", str(arguments.depth)]
+    load = [str(file), "--sequences", arguments.sequences, "--threads", str(arguments.threads)]
+    load += ["--prompt-tokens", str(arguments.prompt_tokens), "--tokens", str(arguments.tokens)]
+    load += ["--depth", str(arguments.depth)]
     commands = {
         "ours": [str(arguments.turing), "bench", *load, "--json", "--repeats", "1", "--device", "cpu"],
         "peer": [sys.executable, str(BENCH / "llama_cpp_peer.py"), *load],
@@ -45,7 +52,7 @@ def run_round(arguments: argparse.Namespace, file: Path, peer_first: bool) -> Ro
     return Round(**{side: report_of(commands[side]) for side in sorted(commands, reverse=peer_first)})
 
 
-def ratios(rounds: list[Round], load: int) -> list[float]:
+def ratios(rounds: list[Round], load: str) -> list[float]:
     return [figure(each.ours, load) / figure(each.peer, load) for each in rounds]
 
 
@@ -56,17 +63,18 @@ def print_row(cells: Iterable[str]) -> None:
 def print_speeds(results: dict[Path, list[Round]]) -> None:
     print_row(["File", "Load", "Turing, tokens/s", "llama.cpp", "Ratio (range)", "Share of the ceiling"])
     print_row(["---"] * 6)
-    for load, name in enumerate(LOADS):
+    loads = loads_of(next(iter(results.values()))[0].ours)
+    for load in loads:
         for file, rounds in results.items():
             spread = ratios(rounds, load)
             ours = median(figure(each.ours, load) for each in rounds)
             peer = median(figure(each.peer, load) for each in rounds)
             share = median(figure(each.ours, load, "share_of_ceiling") for each in rounds)
             ratio = f"{median(spread):.2f} ({min(spread):.2f}-{max(spread):.2f})"
-            print_row([file.stem, name, f"{ours:.1f}", f"{peer:.1f}", ratio, f"{share:.0%}"])
-    for load, name in enumerate(LOADS):
+            print_row([file.stem, load, f"{ours:.1f}", f"{peer:.1f}", ratio, f"{share:.0%}"])
+    for load in loads:
         mean = geometric_mean(median(ratios(rounds, load)) for rounds in results.values())
-        print_row(["geometric mean", name, "", "", f"{mean:.2f}", ""])
+        print_row(["geometric mean", load, "", "", f"{mean:.2f}", ""])
 
 
 def print_machine(results: dict[Path, list[Round]]) -> None:
@@ -86,6 +94,8 @@ def main() -> None:
     parser.add_argument("--turing", type=Path, default=BENCH.parent / "build" / "turing")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--prompt-tokens", type=int, default=512, help="to prefill; 0 skips that")
+    parser.add_argument("--sequences", default="1,4", help="how many decode together, in each load")
     parser.add_argument("--tokens", type=int, default=64, help="to decode in each sequence")
     parser.add_argument("--depth", type=int, default=16, help="tokens in the cache before decoding")
     arguments = parser.parse_args()

@@ -14,7 +14,8 @@ template <class Tile, int Groups>
 __global__ void __launch_bounds__(kMaxWarps* kLanes, 1)
     narrow_kernel(const __grid_constant__ Product product) {
   using Shares = typename Panel<Tile>::Shares;
-  constexpr int kDepth = sizeof(Shares) <= 96 ? 2 : 1;  // chunks in flight, as registers allow
+  // Chunks in flight, as registers allow.
+  constexpr int kDepth = sizeof(Shares) <= 96 && !std::is_same_v<Tile, TileQ3_K> ? 2 : 1;
   start_next_kernel();
   const int halves = product.input.tokens > kBlockTokens;  // then neighbouring blocks share a panel
   const Panel<Tile> panel(product, blockIdx.x >> halves);

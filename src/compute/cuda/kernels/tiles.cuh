@@ -34,6 +34,15 @@ __device__ uint32_t pack_high_bits(const Block& block, int first) {
   return bits;
 }
 
+template <class Code>
+__device__ void pack_bytes(const Code& code, uint4& low, uint4& high) {
+  uint32_t words[8] = {};
+#pragma unroll
+  for (int i = 0; i < 32; ++i) words[i / 4] |= static_cast<uint32_t>(code(i)) << i % 4 * 8;
+  low = {words[0], words[1], words[2], words[3]};
+  high = {words[4], words[5], words[6], words[7]};
+}
+
 constexpr Pair twice(uint32_t bits) { return bits * 0x10001; }
 
 // code - Offset, exactly, for pair `index` of a quarter whose high bits start at pair `first_high`.
@@ -160,11 +169,8 @@ struct TileQ8_0 {
   }
 
   __device__ void pack(int lane, int side, const BlockQ8_0& block, int first) {
-    uint32_t words[8] = {};
-#pragma unroll
-    for (int i = 0; i < 32; ++i) words[i / 4] |= static_cast<uint32_t>(block.code(first + i)) << i % 4 * 8;
-    codes[2 * side][lane] = {words[0], words[1], words[2], words[3]};
-    codes[2 * side + 1][lane] = {words[4], words[5], words[6], words[7]};
+    pack_bytes([&](int i) { return block.code(first + i); }, codes[2 * side][lane],
+               codes[2 * side + 1][lane]);
     set_part(scales[lane], side, block.scale);
   }
 };
@@ -276,6 +282,49 @@ struct TileOffset {
   }
 };
 
+// A byte for each weight: a code with a zero point, or an 8-bit float.
+template <bool Floats>
+struct TileBytes {
+  uint4 codes[4][kLanes];  // two for each side
+  uint2 lines[kLanes];     // for each side, the scale and 1024 plus the zero point
+
+  struct Share {
+    uint4 codes[4];
+    uint2 lines;
+  };
+
+  __device__ Share load(int lane) const {
+    return {{load_once(&codes[0][lane]), load_once(&codes[1][lane]), load_once(&codes[2][lane]),
+             load_once(&codes[3][lane])},
+            load_once(&lines[lane])};
+  }
+
+  __device__ static uint4 decode(const Share& share, int side, int quarter) {
+    const Pair line = side == 0 ? share.lines.x : share.lines.y;
+    const auto pair = [&](int index) {
+      const uint32_t bytes = word(share.codes[2 * side + quarter / 2], quarter % 2 * 2 + index / 2);
+      if constexpr (Floats) {
+        const uint32_t high = __byte_perm(bytes, 0, index % 2 == 0 ? 0x1404 : 0x3424);
+        return mask_and_set(high >> 1, twice(0x3f80), high & twice(0x8000));  // 256 times too small
+      } else {
+        return subtract_pairs(__byte_perm(bytes, 0x64, index % 2 == 0 ? 0x4140 : 0x4342), spread(line, 1));
+      }
+    };
+    return scaled({pair(0), pair(1), pair(2), pair(3)}, spread(line, 0));
+  }
+
+  template <class Block>
+  __device__ void pack(int lane, int side, const Block& block, int first) {
+    pack_bytes([&](int i) { return block.codes[first + i]; }, codes[2 * side][lane],
+               codes[2 * side + 1][lane]);
+    if constexpr (Floats) {
+      set_part(lines[lane], side, to_pair(256 * block.scale, 0));
+    } else {
+      set_part(lines[lane], side, to_pair(block.step(first), 1024 + block.zero));
+    }
+  }
+};
+
 // Q3_K, and Q2_K, whose codes take the upper half of its range.
 struct TileQ3_K {
   uint4 low[kLanes];  // for each side, two words of 16 codes
@@ -378,7 +427,7 @@ struct TileTable {
   }
 };
 
-// For floats, and for the 8-bit types that have no tile: a product would round them to this anyway.
+// For all three types of float: a product would round them to this anyway.
 struct TileF16 {
   uint4 numbers[2][kQuarters][kLanes];
 
@@ -421,8 +470,8 @@ void with_tile(ElementType type, const Visit& visit) {
     case ElementType::kIQ4_NL: return visit.template operator()<TileTable, BlockIQ4_NL>();
     case ElementType::kIQ4_XS: return visit.template operator()<TileTable, BlockIQ4_XS>();
     case ElementType::kMXFP4: return visit.template operator()<TileTable, BlockMXFP4>();
-    case ElementType::kU8_G32: return visit.template operator()<TileF16, BlockU8>();
-    case ElementType::kF8_G64: return visit.template operator()<TileF16, BlockF8>();
+    case ElementType::kU8_G32: return visit.template operator()<TileBytes<false>, BlockU8>();
+    case ElementType::kF8_G64: return visit.template operator()<TileBytes<true>, BlockF8>();
   }
 }
 

@@ -8,15 +8,6 @@ namespace {
 
 constexpr int kThreads = 128;
 
-template <class Stored>
-__device__ float number_in(const Stored* stored, int i) {
-  if constexpr (std::is_class_v<Stored>) {
-    return number_at(*stored, i);
-  } else {
-    return number_at(stored[i], 0);
-  }
-}
-
 // A thread for each 32 columns of a row, here and below.
 template <class Tile, class Stored>
 __global__ void repack_kernel(Tiles tiles, const Stored* stored, int first_row, int columns, int block_size,
@@ -30,7 +21,7 @@ __global__ void repack_kernel(Tiles tiles, const Stored* stored, int first_row, 
 
   if constexpr (std::is_same_v<Tile, TileF16>) {
     const auto at = [&](int i) {
-      const float value = column + i < columns ? number_in(stored, column % block_size + i) : 0;
+      const float value = column + i < columns ? number_at(stored[i], 0) : 0;
       if (fabsf(value) > kMaxHalf) *overflow = 1;
       return value;
     };
@@ -39,7 +30,8 @@ __global__ void repack_kernel(Tiles tiles, const Stored* stored, int first_row, 
       tile.numbers[side][quarter][lane] = {pair(0), pair(2), pair(4), pair(6)};
     }
   } else {
-    if (fabsf(stored->step(column % block_size)) > kMaxHalf) *overflow = 1;
+    constexpr float kMaxStep = std::is_same_v<Stored, BlockF8> ? kMaxHalf / 256 : kMaxHalf;
+    if (fabsf(stored->step(column % block_size)) > kMaxStep) *overflow = 1;
     tile.pack(lane, side, *stored, column % block_size);
   }
 }
