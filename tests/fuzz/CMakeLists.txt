@@ -16,6 +16,7 @@ endfunction()
 
 turing_fuzzer(gguf turing_models)
 turing_fuzzer(safetensors turing_models)
+turing_fuzzer(tgate turing_models turing_tokenizer)
 turing_fuzzer(tokenizer turing_tokenizer)
 turing_fuzzer(vocabulary turing_tokenizer)
 turing_fuzzer(jinja turing_jinja)

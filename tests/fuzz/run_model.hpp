@@ -7,11 +7,12 @@
 namespace turing::fuzz {
 
 // Whatever opens and loads must also run.
-inline void run_model(const std::filesystem::path& path) {
-  const auto checkpoint = open_checkpoint(path);
+inline std::unique_ptr<Checkpoint> run_model(const std::filesystem::path& path) {
+  auto checkpoint = open_checkpoint(path);
   checkpoint->describe();
   const auto backend = make_reference_backend();
   run_prompts(*load_model(*checkpoint, *backend), *backend, {{0, 0}}, 2);
+  return checkpoint;
 }
 
 }  // namespace turing::fuzz

@@ -82,40 +82,99 @@ def gguf():
 
 
 def safetensors_header(shapes):
+    """A shape may start with its type, which is otherwise F16."""
     header, end = {"__metadata__": {"format": "pt"}}, 0
     for name, shape in shapes.items():
-        begin, end = end, end + 2 * math.prod(shape)
-        header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [begin, end]}
+        dtype, *shape = shape if isinstance(shape[0], str) else ["F16", *shape]
+        begin, end = end, end + {"F8_E4M3": 1, "F16": 2, "I32": 4}[dtype] * math.prod(shape)
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
     return header, end
 
 
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": 4,
+    "hidden_size": 64,
+    "intermediate_size": 2,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 1,
+    "head_dim": 4,
+    "max_position_embeddings": 64,
+    "rms_norm_eps": 1e-5,
+    "tie_word_embeddings": True,
+}
+LLAMA_LAYER = {
+    "input_layernorm.weight": [64],
+    "post_attention_layernorm.weight": [64],
+    "self_attn.q_proj.weight": [8, 64],
+    "self_attn.k_proj.weight": [4, 64],
+    "self_attn.v_proj.weight": [4, 64],
+    "self_attn.o_proj.weight": [64, 8],
+    "mlp.gate_proj.weight": [2, 64],
+    "mlp.up_proj.weight": [2, 64],
+    "mlp.down_proj.weight": [64, 2],
+}
+
+
+def llama_shapes(more=(), without=()):
+    layer = {name: shape for name, shape in LLAMA_LAYER.items() if not any(part in name for part in without)}
+    shapes = {"model.embed_tokens.weight": [4, 64], "model.norm.weight": [64]}
+    return shapes | {f"model.layers.0.{name}": shape for name, shape in (layer | dict(more)).items()}
+
+
+def llama_variant(settings, more=(), without=()):
+    return parts(LLAMA | settings, "", "", safetensors_header(llama_shapes(more, without))[0])
+
+
+def families():
+    norms = {f"{place}_feedforward_layernorm.weight": [64] for place in ["pre", "post"]}
+    yield llama_variant({"model_type": "gemma2", "sliding_window": 3, "attn_logit_softcapping": 50.0}, norms)
+    norms |= {f"self_attn.{name}_norm.weight": [4] for name in "qk"}
+    gemma3 = {"model_type": "gemma3_text", "layer_types": ["sliding_attention"], "rope_local_base_freq": 1e4}
+    yield llama_variant(gemma3, norms)
+    yield llama_variant({"model_type": "granite", "residual_multiplier": 0.2, "logits_scaling": 8.0})
+    yield llama_variant({"model_type": "smollm3", "no_rope_layers": [0]})
+    long_rope = {"type": "longrope", "short_factor": [1.0, 1.0], "long_factor": [1.0, 2.0]}
+    yield llama_variant(
+        {"model_type": "phi3", "rope_scaling": long_rope, "original_max_position_embeddings": 16},
+        {"self_attn.qkv_proj.weight": [16, 64], "mlp.gate_up_proj.weight": [4, 64]},
+        without=["q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"],
+    )
+
+
+def quantised():
+    integers = {"bits": 4, "group_size": 32}
+    groups = {"scales": [2, 8], "qzeros": ["I32", 2, 1]}
+    scheme = {"group": {"weights": {"type": "int", "num_bits": 4, "group_size": 32}}}
+    for config, tensors in [
+        (
+            {"quant_method": "fp8", "weight_block_size": [4, 64]},
+            {"weight": ["F8_E4M3", 8, 64], "weight_scale_inv": [2, 1]},
+        ),
+        ({"quant_method": "awq"} | integers, {"qweight": ["I32", 64, 1]} | groups),
+        ({"quant_method": "gptq"} | integers, {"qweight": ["I32", 8, 8]} | groups),
+        (
+            {"quant_method": "compressed-tensors", "format": "pack-quantized", "config_groups": scheme},
+            {"weight_packed": ["I32", 8, 8], "weight_scale": [8, 2]},
+        ),
+    ]:
+        module = {f"self_attn.q_proj.{name}": shape for name, shape in tensors.items()}
+        yield llama_variant({"quantization_config": config}, module, without=["q_proj"])
+
+
 def safetensors():
+    yield from families()
+    yield from quantised()
     generation = {"do_sample": True, "temperature": 0.6, "top_k": 20, "eos_token_id": [2, 3]}
-    config = {
-        "model_type": "llama",
-        "vocab_size": 4,
-        "hidden_size": 8,
-        "intermediate_size": 8,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 64,
-        "rms_norm_eps": 1e-5,
-        "tie_word_embeddings": True,
-    }
-    shapes = {"embed_tokens": [4, 8], "norm": [8]}
-    shapes |= {f"layers.0.{name}_layernorm": [8] for name in ["input", "post_attention"]}
-    shapes |= {f"layers.0.self_attn.{name}_proj": [8, 8] for name in "qkvo"}
-    shapes |= {f"layers.0.mlp.{name}_proj": [8, 8] for name in ["gate", "up", "down"]}
-    shapes = {f"model.{name}.weight": shape for name, shape in shapes.items()}
-    header, size = safetensors_header(shapes)
+    header, size = safetensors_header(llama_shapes())
     scaling = {"factor": 4.0, "original_max_position_embeddings": 16}
     llama3 = scaling | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-    yield parts(config | {"rope_scaling": llama3}, generation, "", header)
-    index = {"weight_map": dict.fromkeys(shapes, "shard")}
-    yield parts(config | {"rope_scaling": scaling | {"type": "yarn"}}, "", index, header)
+    yield parts(LLAMA | {"rope_scaling": llama3}, generation, "", header)
+    index = {"weight_map": dict.fromkeys(llama_shapes(), "shard")}
+    yield parts(LLAMA | {"rope_scaling": scaling | {"type": "yarn"}}, "", index, header)
     whole = struct.pack("<Q", len(parts(header))) + parts(header) + bytes(size)
-    yield parts(config | {"model_type": "mistral", "sliding_window": 3}, "", "", whole)
+    yield parts(LLAMA | {"model_type": "mistral", "sliding_window": 3}, "", "", whole)
 
     config = {"model_type": "gpt2", "vocab_size": 4, "n_positions": 4, "n_embd": 8, "n_layer": 1, "n_head": 2}
     modules = {"attn.c_attn": [8, 24], "attn.c_proj": [8, 8], "mlp.c_fc": [8, 32], "mlp.c_proj": [32, 8]}
@@ -124,6 +183,13 @@ def safetensors():
     for name, shape in (modules | {"ln_f": [8]}).items():
         shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
     yield parts(config | {"layer_norm_epsilon": 1e-5}, "", "", safetensors_header(shapes)[0])
+
+
+def tgate():
+    whole = (TESTS / "formats/version1.tgate").read_bytes()
+    data_start = 8 + int.from_bytes(whole[:8], "little")
+    yield whole
+    yield parts(whole[8:data_start], whole[data_start:])
 
 
 PIECES = ["<unk>", "<s>", "</s>", "[SEP]", "l", "o", "w", "ow", "low", "▁", "Ġ", "##l", "é"]
@@ -288,7 +354,9 @@ def binding():
     yield parts("grammar", GRAMMAR)
 
 
-FUZZERS = {seeds.__name__: seeds for seeds in [gguf, safetensors, tokenizer, vocabulary, jinja, binding]}
+FUZZERS = {
+    seeds.__name__: seeds for seeds in [gguf, safetensors, tgate, tokenizer, vocabulary, jinja, binding]
+}
 
 
 def write_seeds(fuzzer, folder):

@@ -1,0 +1,20 @@
+// A whole file; or two parts, its header and its data, which are joined here so that a mutation may change
+// the header's size.
+#include "formats/tgate.hpp"
+#include "fuzz/fuzz.hpp"
+#include "fuzz/run_model.hpp"
+#include "fuzz/use_tokenizer.hpp"
+
+void turing::fuzz::consume(std::string_view input) {
+  static const TemporaryFolder folder;
+  std::string bytes(take_part(input));
+  if (!input.empty()) {
+    const uint64_t length = round_up(sizeof length + bytes.size(), tgate::kPanelAlignment) - sizeof length;
+    bytes.resize(length, ' ');
+    bytes.insert(0, reinterpret_cast<const char*>(&length), sizeof length).append(input);
+  }
+  const auto checkpoint = run_model(folder.write("model.tgate", bytes));
+  const Metadata* gguf = checkpoint->gguf_metadata();
+  use_tokenizer(gguf != nullptr ? load_text_assets(*gguf) : load_text_assets(checkpoint->text_files()),
+                "Hé low");
+}
