@@ -82,7 +82,6 @@ TURING_INLINE void add_slice(F32 (&totals)[Tokens][2], const PanelF8& block, int
 
 struct Tile {
   int panel;
-  int streams;     // panels that are read side by side; one unless there is one token
   int panel_step;  // from one stream's panel to the next's
   int token;
   // What to fetch meanwhile: where it starts, from each panel's start, and how far it moves in a slice.
@@ -91,9 +90,9 @@ struct Tile {
 };
 
 // `totals` is [streams][kTilesAcross][tokens][2].
-inline __attribute__((noinline)) void write_outputs(const ProductTask& task, const Tile& tile, int tokens,
-                                                    const F32* totals) {
-  for (int pair = 0; pair < tile.streams * kTilesAcross; ++pair) {
+inline __attribute__((noinline)) void write_outputs(const ProductTask& task, const Tile& tile, int streams,
+                                                    int tokens, const F32* totals) {
+  for (int pair = 0; pair < streams * kTilesAcross; ++pair) {
     const int first =
         (tile.panel + pair / kTilesAcross * tile.panel_step) * kPanelRows + pair % kTilesAcross * kTileWidth;
     for (int i = 0; i < 2 * tokens; ++i) {
@@ -108,29 +107,27 @@ inline __attribute__((noinline)) void write_outputs(const ProductTask& task, con
   }
 }
 
-// The loops over streams and across a panel stay loops, so a format costs one copy of `add_slice` for each
-// count of tokens. Where they run more than once, the totals would not have fitted the registers anyway.
-template <class Format, int Tokens>
+// The loop across a panel stays a loop, which halves the code or better: where it runs more than once, the
+// totals would not fit the registers anyway. Streams are unrolled, or a lone token reads a quarter slower.
+template <class Format, int Streams, int Tokens>
 __attribute__((noinline)) void multiply_tile(const ProductTask& task, const Tile& tile) {
   using Block = typename Format::Block;
   using Input = typename Format::Input;
-  constexpr int kMostStreams = Tokens == 1 ? kManyStreams : 1;
-  const int streams = Tokens == 1 ? tile.streams : 1;
   const std::byte* panel = task.panels + tile.panel * task.panel_bytes;
   const size_t stream_bytes = tile.panel_step * task.panel_bytes;
   const std::byte* ahead = panel + tile.ahead;
   const auto* input = reinterpret_cast<const Input*>(task.input + tile.token * task.input_stride);
   const size_t stride = task.input_stride / sizeof(Input);
 
-  F32 totals[kMostStreams][kTilesAcross][Tokens][2] = {};
+  F32 totals[Streams][kTilesAcross][Tokens][2] = {};
   for (const std::byte* end = panel + task.panel_bytes; panel < end; panel += sizeof(Block)) {
 #pragma GCC unroll 1
     for (int slice = 0; slice < Format::kSlices; ++slice) {
-#pragma GCC unroll 1
-      for (int s = 0; s < streams; ++s) {
+      TURING_UNROLL
+      for (int s = 0; s < Streams; ++s) {
 #pragma GCC unroll 64
         for (size_t line = 0; line < sizeof(Block) / Format::kSlices; line += 64) {
-          __builtin_prefetch(ahead + s * stream_bytes + line, 0, Tokens == 1 ? 3 : 2);
+          __builtin_prefetch(ahead + s * stream_bytes + line, 0, Streams > 1 ? 3 : 2);
         }
         const auto& block = *reinterpret_cast<const Block*>(panel + s * stream_bytes);
 #pragma GCC unroll 1
@@ -145,47 +142,55 @@ __attribute__((noinline)) void multiply_tile(const ProductTask& task, const Tile
     }
   }
 
-  if constexpr (kMostStreams * kTilesAcross > 1) {
-    write_outputs(task, tile, Tokens, &totals[0][0][0][0]);
+  if constexpr (kTilesAcross > 1) {
+    write_outputs(task, tile, Streams, Tokens, &totals[0][0][0][0]);
   } else {
-    F32 results[2 * Tokens];  // a copy, so that `totals` can live in registers
+    F32 results[2 * Streams * Tokens];  // a copy, so that `totals` can live in registers
     TURING_UNROLL
-    for (int i = 0; i < 2 * Tokens; ++i) results[i] = totals[0][0][i / 2][i % 2];
-    write_outputs(task, tile, Tokens, results);
+    for (int i = 0; i < 2 * Streams * Tokens; ++i)
+      results[i] = totals[i / 2 / Tokens][0][i / 2 % Tokens][i % 2];
+    write_outputs(task, tile, Streams, Tokens, results);
   }
 }
 
-// A format's tiles, by their count of tokens less one.
+using TileFunction = void (*)(const ProductTask&, const Tile&);
+
+// A format's tiles.
 struct TileSet {
   int most_tokens;
   size_t slice_bytes;
-  void (*tiles[kFloatTile > kQuantisedTile ? kFloatTile : kQuantisedTile])(const ProductTask&, const Tile&);
+  TileFunction few_streams, many_streams;
+  TileFunction tiles[kFloatTile > kQuantisedTile ? kFloatTile : kQuantisedTile];  // by their tokens, less one
 };
 
 template <class Format, int... Count>
 constexpr TileSet tiles_of(std::integer_sequence<int, Count...>) {
   return {sizeof...(Count),
           sizeof(typename Format::Block) / Format::kSlices,
-          {multiply_tile<Format, Count + 1>...}};
+          multiply_tile<Format, kFewStreams, 1>,
+          multiply_tile<Format, kManyStreams, 1>,
+          {multiply_tile<Format, 1, Count + 1>...}};
 }
 
 inline void multiply_panels(const ProductTask& task, const TileSet& set) {
   const int panels = (task.outputs + kPanelRows - 1) / kPanelRows;
+  int panel = 0;
   if (task.tokens == 1) {
-    const int run = panels / task.streams, rest = panels % task.streams;
-    const size_t ahead = task.streams == kFewStreams ? kFewAhead : kManyAhead;
-    for (int i = 0; i < run; ++i) set.tiles[0](task, {i, task.streams, run, 0, ahead, set.slice_bytes});
-    if (rest > 0) set.tiles[0](task, {panels - rest, rest, 1, 0, kFewAhead, set.slice_bytes});
-    return;
+    const int run = panels / task.streams;
+    const bool few = task.streams == kFewStreams;
+    const TileFunction multiply_streams = few ? set.few_streams : set.many_streams;
+    for (int i = 0; i < run; ++i)
+      multiply_streams(task, {i, run, 0, few ? kFewAhead : kManyAhead, set.slice_bytes});
+    panel = run * task.streams;
   }
 
   // With several passes over a panel, each fetches its share of the next, so memory never idles.
   const int passes = (task.tokens + set.most_tokens - 1) / set.most_tokens;
-  for (int panel = 0; panel < panels; ++panel) {
+  for (; panel < panels; ++panel) {
     for (int pass = 0, token = 0; pass < passes; ++pass) {
       const int count = (task.tokens - token) / (passes - pass);
       const size_t ahead = passes == 1 ? kLoneAhead : task.panel_bytes + task.panel_bytes * pass / passes;
-      set.tiles[count - 1](task, {panel, 1, 0, token, ahead, set.slice_bytes / passes});
+      set.tiles[count - 1](task, {panel, 0, token, ahead, set.slice_bytes / passes});
       token += count;
     }
   }
