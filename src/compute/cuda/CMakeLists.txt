@@ -46,7 +46,11 @@ target_link_options(turing_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-un
 
 set(cuda_flags --expt-relaxed-constexpr)
 if(TURING_WERROR)
-  list(APPEND cuda_flags --Werror=all-warnings -Xptxas=--warn-on-spills)
+  list(APPEND cuda_flags --Werror=all-warnings)
+  # Attention is let off, because a head of 256 cannot fit in a warp's registers.
+  list(FILTER sources INCLUDE REGEX "\\.cu$")
+  list(FILTER sources EXCLUDE REGEX "_attention\\.cu$")
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 endif()
 target_compile_options(turing_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 add_dependencies(turing_cuda_loader turing_cuda)
