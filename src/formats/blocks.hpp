@@ -168,8 +168,9 @@ struct BlockQ6_K {
   constexpr int code(int i) const {
     return (nibbles[i / 128 * 64 + i % 64] >> (i / 64 % 2 * 4) & 15) | bit_pair_at(high_bits, i) << 4;
   }
+  constexpr int part_scale(int j) const { return part_scales[j]; }
   constexpr int level(int i) const { return code(i) - 32; }
-  constexpr float step(int i) const { return to_float(scale) * part_scales[i / 16]; }
+  constexpr float step(int i) const { return to_float(scale) * part_scale(i / 16); }
 };
 
 struct BlockIQ4_NL {

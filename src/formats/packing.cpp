@@ -102,7 +102,7 @@ void carry_scales(Block& block, Scales& scales, int row) {
 #pragma GCC unroll 16
     for (size_t i = 0; i < sizeof stored; ++i) carry<Packs>(&stored[i], packed[i][row]);
   };
-  if constexpr (requires { scales.scale; }) carry<Packs>(&block.scale, scales.scale[row]);
+  if constexpr (requires { scales.scale; }) carry<Packs>(static_cast<void*>(&block.scale), scales.scale[row]);
   if constexpr (requires { scales.min_scale; }) carry<Packs>(&block.min_scale, scales.min_scale[row]);
   if constexpr (requires { scales.offset; }) carry<Packs>(&block.offset, scales.offset[row]);
   if constexpr (requires { scales.zero; }) carry<Packs>(&block.zero, scales.zero[row]);
@@ -119,7 +119,7 @@ void carry_scales(Block& block, Scales& scales, int row) {
     scales.min_nibbles[row] = min_nibbles;
   } else if constexpr (std::is_base_of_v<EightParts, Block>) {
     for (int j = 0; j < 8; ++j) {
-      const int both = scales.part_bytes[j][row];
+      const auto both = static_cast<uint8_t>(scales.part_bytes[j][row]);
       block.set_part(j, both & 63, (scales.min_nibbles[row] >> 4 * j & 15) | (both >> 2 & 48));
     }
   }
