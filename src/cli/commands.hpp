@@ -70,6 +70,13 @@ struct PlanFlags {
   bool serves = false;
 };
 
+struct ConvertFlags {
+  ModelFlags model;
+  std::string output;
+  std::optional<std::string> calibration;  // its file
+  int chunks = 64;
+};
+
 void run(const RunFlags& flags);
 void serve(server::ServerOptions options);
 void pull(const std::string& name);
@@ -77,6 +84,7 @@ void list();
 void remove(const std::vector<std::string>& names);
 void show(const ModelFlags& flags);
 void plan(const PlanFlags& flags);
+void convert(const ConvertFlags& flags);
 void bench(const BenchFlags& flags);
 void eval_perplexity(const PerplexityFlags& flags);
 

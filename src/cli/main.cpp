@@ -242,6 +242,26 @@ void add_serve(CLI::App& app, server::ServerOptions& options) {
   command.callback([&options] { serve(options); });
 }
 
+void add_convert(CLI::App& app, ConvertFlags& flags) {
+  CLI::App& command = *app.add_subcommand("convert", "Write a model as one file, quantised or not");
+  add_model(command, flags.model);
+  CLI::Option* quant =
+      command.get_option("--quant")->description("Such as Q4_K_M or Q8_0 (default: as stored)");
+  command.add_option("-o,--output", flags.output, "Its ending chooses the format: .gguf or .tgate")
+      ->required()
+      ->type_name("FILE");
+  CLI::Option* calibration =
+      add_text(command, "--calibration", flags.calibration, "Quantise to suit text like this")
+          ->type_name("FILE")
+          ->needs(quant);
+  add_count(command, "--chunks", flags.chunks, 1, kMaxTokens,
+            "Of 512 tokens, to take from that text (default: 64)");
+  command.get_option("--chunks")->needs(calibration);
+  add_count(command, "--threads", flags.model.runtime.threads, 1, kMaxThreads,
+            "CPU threads (default: one per core)");
+  command.callback([&flags] { convert(flags); });
+}
+
 void add_bench(CLI::App& app, BenchFlags& flags) {
   CLI::App& command = *app.add_subcommand("bench", "Measure speed and memory");
   add_model(command, flags.model);
@@ -300,6 +320,7 @@ void print_help(const CLI::App& app, const std::vector<std::string>& words) {
 struct Flags {
   RunFlags run;
   server::ServerOptions serve;
+  ConvertFlags convert;
   BenchFlags bench;
   PerplexityFlags perplexity;
   ModelFlags show;
@@ -325,6 +346,7 @@ void add_commands(CLI::App& app, Flags& flags) {
   add_model(*app.add_subcommand("show", "Describe a model")->callback([&flags] { show(flags.show); }),
             flags.show);
   add_plan(app, flags.plan);
+  add_convert(app, flags.convert);
   add_bench(app, flags.bench);
   add_eval(app, flags.perplexity);
   app.add_subcommand("help", "Describe a command and its flags")

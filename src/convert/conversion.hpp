@@ -16,6 +16,7 @@ struct Conversion {
   const TextAssets& text;
   int threads;
   FunctionRef<void(double share_done)> on_progress;  // called on the writer's own thread
+  std::string name;                                  // the model's, for people
 };
 
 }  // namespace turing

@@ -16,8 +16,6 @@ namespace turing {
 namespace tokenizer {
 namespace {
 
-enum TokenType : int64_t { kNormal = 1, kUnknown, kControl, kUserDefined, kUnused, kByte };
-
 // Many files name one end token although the model ends its turns with another.
 constexpr std::string_view kTurnEnds[] = {"<|im_end|>",
                                           "<|eot_id|>",
@@ -121,10 +119,7 @@ class GgufReader {
 
   std::map<std::string, std::string> special_tokens() const {
     std::map<std::string, std::string> spellings;
-    for (const auto& [name, variable] : {std::pair{"bos", "bos_token"},
-                                         {"eos", "eos_token"},
-                                         {"unknown", "unk_token"},
-                                         {"padding", "pad_token"}})
+    for (const auto& [name, variable] : kNamedTokens)
       if (const Token token = named_token(name); token != kNoToken) spellings[variable] = spellings_[token];
     return spellings;
   }
@@ -203,10 +198,7 @@ class GgufReader {
       rules.merges.push_back(merge_of(recipe.vocabulary, line, static_cast<int32_t>(rules.merges.size())));
     recipe.rules = std::move(rules);
 
-    if (preset.nfc) recipe.normalizer.add_unicode_form(UnicodeForm::kNfc);
-    for (const std::string_view pattern : preset.patterns)
-      recipe.pre_tokenizer.add_split(Pattern::regex(pattern));
-    recipe.pre_tokenizer.add_byte_alphabet();
+    preset.add_steps(recipe.normalizer, recipe.pre_tokenizer);
     recipe.framing = framing(preset.adds_bos);
     recipe.decoder.byte_alphabet = true;
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "text/tokenizer/pre_tokenizer.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::tokenizer {
@@ -32,7 +31,13 @@ constexpr std::string_view kDeepSeekV3 =
 
 }  // namespace
 
-const GgufPreset& find_gguf_preset(std::string_view name) {
+void GgufPreset::add_steps(Normalizer& normalizer, PreTokenizer& pre_tokenizer) const {
+  if (nfc) normalizer.add_unicode_form(UnicodeForm::kNfc);
+  for (const std::string_view pattern : patterns) pre_tokenizer.add_split(Pattern::regex(pattern));
+  pre_tokenizer.add_byte_alphabet();
+}
+
+std::span<const GgufPreset> gguf_presets() {
   static const std::vector<GgufPreset> presets = {
       {.names = {"gpt-2", "phi-2", "granite-docling", "exaone4", "roberta-bpe"}, .patterns = {kGpt2Words}},
       {.names = {"olmo", "mpt"}, .patterns = {kGpt2Words}, .nfc = true},
@@ -54,7 +59,11 @@ const GgufPreset& find_gguf_preset(std::string_view name) {
       {.names = {"deepseek-v3"},
        .patterns = {R"(\p{N}{1,3})", R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)", kDeepSeekV3}},
   };
-  for (const GgufPreset& preset : presets)
+  return presets;
+}
+
+const GgufPreset& find_gguf_preset(std::string_view name) {
+  for (const GgufPreset& preset : gguf_presets())
     if (std::ranges::count(preset.names, name) > 0) return preset;
   fail("GGUF field tokenizer.ggml.pre is {}, which is not supported", excerpt(name));
 }

@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <set>
+
+#include "base/error.hpp"
+#include "cli/commands.hpp"
+#include "cli/input.hpp"
+#include "cli/terminal.hpp"
+#include "convert/gguf_export.hpp"
+#include "convert/tgate_writer.hpp"
+#include "fit/calibration.hpp"
+
+namespace turing::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kChunkTokens = 512;
+constexpr int kLeastTokens = 256;  // with fewer, the statistics are mostly chance
+
+std::vector<fs::path> inputs_of(const ModelFiles& files, const ConvertFlags& flags) {
+  std::set<fs::path> paths{files.path, flags.calibration.value_or("")};
+  for (const auto& [name, tensor] : files.checkpoint->tensors()) paths.insert(tensor.stored.file->path());
+  return {paths.begin(), paths.end()};
+}
+
+// The last part of a path or of a hub id.
+std::string short_name(const std::string& model) {
+  return printable((absolute(fs::path(model)) / "").lexically_normal().parent_path().filename().string());
+}
+
+// At most `flags.chunks`, spread evenly over the text.
+std::vector<Chunk> read_chunks(const ModelFiles& files, const ConvertFlags& flags) {
+  MarkedText text{read_text_file(*flags.calibration)};
+  if (!text.text.empty()) text.quoted = {{0, text.text.size()}};
+  const Tokenizer& tokenizer = *files.text.tokenizer;
+  const std::vector<Token> tokens = tokenizer.encode(text);
+  if (std::ssize(tokens) < kLeastTokens)
+    fail("{} has {} tokens, but calibration needs at least {}", *flags.calibration, tokens.size(),
+         kLeastTokens);
+  std::vector<Chunk> all =
+      cut_chunks(tokens, tokenizer.encode_prompt(""), std::min(kChunkTokens, files.info.context), INT32_MAX);
+  std::vector<Chunk> chunks(std::min<size_t>(all.size(), flags.chunks));
+  for (size_t i = 0; i < chunks.size(); ++i) chunks[i] = std::move(all[i * all.size() / chunks.size()]);
+  if (chunks.size() < all.size())
+    tell(fmt::format("calibrating on {} of the text's {} chunks; --chunks takes more", chunks.size(),
+                     all.size()));
+  return chunks;
+}
+
+void calibrate(ModelFiles& files, const ConvertFlags& flags, int threads) {
+  if (files.info.task != Task::kGenerate) fail("only models that write text can be calibrated");
+  const auto is_searched = [&](const MatrixUse& use) {
+    return is_quantised(use.type) && use.type != ElementType::kQ8_0 &&
+           use.type != files.checkpoint->tensors().at(use.tensor).type();
+  };
+  if (std::ranges::none_of(files.info.matrices, is_searched))
+    fail("--quant {} rounds nothing in this model to under 8 bits, so there is nothing to calibrate",
+         flags.model.quant);
+
+  const std::vector<Chunk> chunks = read_chunks(files, flags);
+  const auto on_chunk = [&](int done) {
+    show_status(fmt::format("calibrating: {} of {} chunks", done, chunks.size()));
+  };
+  on_chunk(0);
+  // In 8 bits the model's inputs are all but the same, in half the memory and less time.
+  const std::unique_ptr<Checkpoint> runnable = open_checkpoint(files.path, "Q8_0");
+  for (auto& [tensor, importance] :
+       measure_importance(*runnable, *files.text.tokenizer, chunks, threads, on_chunk))
+    files.checkpoint->set_importance(tensor, std::move(importance));
+}
+
+}  // namespace
+
+void convert(const ConvertFlags& flags) {
+  const std::string ending = lower(fs::path(flags.output).extension().string());
+  const bool is_gguf = ending == ".gguf";
+  if (!is_gguf && ending != ".tgate")
+    fail("cannot tell the format of {}: it must end in .gguf or .tgate", flags.output);
+
+  ModelFiles files = open_model(flags.model.name, flags.model.quant, download_progress());
+  AtomicFile file(flags.output, inputs_of(files, flags));
+  file.reserve(files.info.weight_bytes);
+
+  int shown = -1;
+  const auto on_progress = [&](double share) {
+    const int percent = static_cast<int>(100 * share);
+    if (std::exchange(shown, percent) != percent)
+      show_status(fmt::format("{:3}% of {}", percent, flags.output));
+  };
+  const int threads = flags.model.runtime.threads > 0 ? flags.model.runtime.threads : usable_cores();
+  const Conversion conversion{files.path, *files.checkpoint, files.text,
+                              threads,    on_progress,       short_name(flags.model.name)};
+  if (flags.calibration) {
+    if (is_gguf) check_gguf_export(conversion);
+    calibrate(files, flags, threads);
+  }
+  (is_gguf ? export_gguf : write_tgate)(conversion, file);
+  file.commit();
+  const auto bytes = static_cast<int64_t>(fs::file_size(flags.output));
+  print(fmt::format("wrote {}: {}, {}\n", flags.output, format_bytes(bytes),
+                    open_checkpoint(flags.output)->describe()));
+}
+
+}  // namespace turing::cli
