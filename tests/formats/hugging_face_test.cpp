@@ -109,9 +109,11 @@ TEST_F(HuggingFaceFolder, RefusesConfigsByCause) {
   EXPECT_FAILS(open_with("config.json", "{\"model_type\":"), "config.json is not valid JSON");
   EXPECT_FAILS(open_with("config.json", "[]"), "not a JSON object");
   EXPECT_FAILS(open_with("config.json", "{}"), "model_type is missing");
-  EXPECT_FAILS(open_with("config.json", R"({"quantization_config":{"quant_method":"hqq"}})"),
-               "\"hqq\", which is not");
-  EXPECT_FAILS(open_with("config.json", R"({"rope_scaling":"linear"})"), "rope_scaling is \"linear\"");
+  EXPECT_FAILS(
+      open_with("config.json", R"({"model_type":"llama","quantization_config":{"quant_method":"hqq"}})"),
+      "\"hqq\", which is not");
+  EXPECT_FAILS(open_with("config.json", R"({"model_type":"llama","rope_scaling":"linear"})"),
+               "rope_scaling is \"linear\"");
   std::string deep;
   for (int i = 0; i < 50'000; ++i) deep += "{\"a\":";
   EXPECT_FAILS(open_with("config.json", deep + "1" + std::string(50'000, '}')), "longer than");
