@@ -85,9 +85,12 @@ std::vector<Entry> list_entries(const Conversion& conversion, const Checkpoint& 
 // With its length before it, and spaces after it up to an aligned byte.
 std::string header_of(const std::vector<Entry>& entries, const Checkpoint& checkpoint,
                       const GenerationSettings& generation) {
+  Json settings = parse_json(checkpoint.settings().to_json(), "the model's settings");
+  settings.erase("_name_or_path");  // often a folder on its maker's machine
   Json::object_t metadata{{"format", "tgate"},
                           {"version", std::to_string(tgate::kVersion)},
-                          {"settings", checkpoint.settings().to_json()},
+                          {"writer", "turing " TURING_VERSION},
+                          {"settings", settings.dump()},
                           {"generation", tgate::record_of(generation).to_json()}};
   if (checkpoint.readout()) metadata["readout"] = tgate::record_of(*checkpoint.readout()).to_json();
 

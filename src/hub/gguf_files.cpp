@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
@@ -12,50 +13,51 @@
 namespace turing::hub {
 namespace {
 
-// File types that the loader may be able to read, the best default first. The file's header decides.
-constexpr std::string_view kRunnableTypes[] = {kDefaultGgufType,
-                                               "Q4_K",
-                                               "Q4_K_L",
-                                               "Q4_0",
-                                               "Q8_0",
-                                               "Q6_K",
-                                               "Q6_K_L",
-                                               "Q6_K_XL",
-                                               "Q8_K_XL",
-                                               "Q5_0",
-                                               "Q4_K_S",
-                                               "Q4_K_XL",
-                                               "Q5_K_M",
-                                               "Q5_K",
-                                               "Q5_K_L",
-                                               "Q5_K_XL",
-                                               "Q5_K_S",
-                                               "Q5_1",
-                                               "Q4_1",
-                                               "IQ4_NL",
-                                               "IQ4_XS",
-                                               "MXFP4",
-                                               "BF16",
-                                               "F16",
-                                               "FP16",
-                                               "F32",
-                                               "FP32",
-                                               "Q3_K_L",
-                                               "Q3_K_XL",
-                                               "Q3_K_M",
-                                               "Q3_K",
-                                               "Q3_K_S",
-                                               "Q2_K_L",
-                                               "Q2_K_XL",
-                                               "Q2_K",
-                                               "Q2_K_S",
-                                               "Q4",
-                                               "Q8",
-                                               "Q6",
-                                               "Q5",
-                                               "Q3",
-                                               "Q2",
-                                               ""};
+// File types that the loader may be able to read, in the order in which they are the default. The file's
+// header decides. New ones go last, so that a name goes on meaning the file that people already have.
+constexpr std::array<std::string_view, 43> kRunnableTypes{kDefaultGgufType,
+                                                          "Q4_K",
+                                                          "Q4_K_L",
+                                                          "Q4_0",
+                                                          "Q8_0",
+                                                          "Q6_K",
+                                                          "Q6_K_L",
+                                                          "Q6_K_XL",
+                                                          "Q8_K_XL",
+                                                          "Q5_0",
+                                                          "Q4_K_S",
+                                                          "BF16",
+                                                          "F16",
+                                                          "FP16",
+                                                          "F32",
+                                                          "FP32",
+                                                          "Q4",
+                                                          "Q8",
+                                                          "Q6",
+                                                          "",
+                                                          "Q4_K_XL",
+                                                          "Q5_K_M",
+                                                          "Q5_K",
+                                                          "Q5_K_L",
+                                                          "Q5_K_XL",
+                                                          "Q5_K_S",
+                                                          "Q5_1",
+                                                          "Q4_1",
+                                                          "IQ4_NL",
+                                                          "IQ4_XS",
+                                                          "MXFP4",
+                                                          "Q3_K_L",
+                                                          "Q3_K_XL",
+                                                          "Q3_K_M",
+                                                          "Q3_K",
+                                                          "Q3_K_S",
+                                                          "Q2_K_L",
+                                                          "Q2_K_XL",
+                                                          "Q2_K",
+                                                          "Q2_K_S",
+                                                          "Q5",
+                                                          "Q3",
+                                                          "Q2"};
 
 constexpr std::string_view kExtension = ".GGUF";
 constexpr std::string_view kPartPattern = "-#####-OF-#####";

@@ -23,7 +23,7 @@ constexpr uint64_t kMostHeaderBytes = 64 << 20;
 
 class TemporaryFolder {
  public:
-  TemporaryFolder() : path_(fs::temp_directory_path() / "turing-headers-XXXXXX") {
+  explicit TemporaryFolder(const fs::path& parent) : path_(parent / "turing-headers-XXXXXX") {
     if (mkdtemp(path_.data()) == nullptr) fail("cannot create {}: {}", path_, std::strerror(errno));
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
@@ -70,8 +70,8 @@ class Stretch final : public Receiver {
 // A repository's files at their full sizes, with holes wherever nothing has been fetched.
 class SparseCopy {
  public:
-  SparseCopy(Remote& remote, const Listing& listing)
-      : remote_(remote), snapshot_{folder_.path(), listing, true} {}
+  SparseCopy(Remote& remote, const Listing& listing, const fs::path& scratch)
+      : remote_(remote), folder_(scratch), snapshot_{folder_.path(), listing, true} {}
 
   const Snapshot& snapshot() const { return snapshot_; }
 
@@ -158,8 +158,8 @@ class SparseCopy {
 }  // namespace
 
 std::unique_ptr<Checkpoint> read_headers(Remote& remote, const Listing& listing, const ModelName& name,
-                                         std::string_view quant) {
-  SparseCopy copy(remote, listing);
+                                         const fs::path& scratch, std::string_view quant) {
+  SparseCopy copy(remote, listing, scratch);
   try {
     const Selection selection =
         select_files(copy.snapshot(), name, [&](const Paths& paths) { copy.add(paths); });

@@ -9,8 +9,9 @@
 namespace turing::hub {
 
 // Opens a model that is still on the hub, and fails as loading it would unless it can run. Only settings and
-// headers are fetched, into sparse files that are gone on return, so every weight reads as zero.
+// headers are fetched, into sparse files below `scratch` that are gone on return, so every weight reads as
+// zero.
 std::unique_ptr<Checkpoint> read_headers(Remote& remote, const Listing& listing, const ModelName& name,
-                                         std::string_view quant = "");
+                                         const std::filesystem::path& scratch, std::string_view quant = "");
 
 }  // namespace turing::hub

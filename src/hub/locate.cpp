@@ -69,7 +69,7 @@ fs::path download(const RepositoryCache& cache, const ModelName& name, const OnP
   const Selection selection = select_files(snapshot, name, [&](const Paths& paths) {
     cache.record(snapshot);
     if (expect_room(cache, snapshot, paths) >= kLongDownloadBytes && !std::exchange(is_checked, true))
-      read_headers(remote, snapshot.listing, name);
+      read_headers(remote, snapshot.listing, name, cache.folder());
     download_files(remote, cache, snapshot, paths, on_progress);
   });
   move_ref(cache, name.revision_or_main(), snapshot);
@@ -111,7 +111,8 @@ std::unique_ptr<Checkpoint> preview(std::string_view model, std::string_view qua
   if (const std::optional<fs::path> held = find(model)) return open_checkpoint(weights_of(*held), quant);
   const ModelName name = parse_name(model);
   Remote remote(name);
-  return in_cache([&] { return read_headers(remote, remote.list_files(), name, quant); });
+  return in_cache(
+      [&] { return read_headers(remote, remote.list_files(), name, fs::temp_directory_path(), quant); });
 }
 
 std::optional<fs::path> find(std::string_view id) {

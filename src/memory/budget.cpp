@@ -37,10 +37,12 @@ int largest_up_to(int most, FunctionRef<bool(int)> fits) {
 
 }  // namespace
 
-// Twice a window's reach lets the prefix cache keep a place to resume from beside the one in use.
+// A few windows' reach lets a long context leave room for other sequences, and the prefix cache keep a place
+// to resume from beside those in use.
 PageCounts pages_for_context(const MemoryDemand& demand, int context) {
   const int pages = pages_for(context);
-  return {pages, pages > demand.window_reach ? std::min(pages, 2 * demand.window_reach) : 0};
+  const int reaches = std::min(demand.sequences, 4) + 1;
+  return {pages, pages > demand.window_reach ? std::min(pages, reaches * demand.window_reach) : 0};
 }
 
 int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages) {

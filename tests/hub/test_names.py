@@ -113,7 +113,8 @@ def test_tags(hub, client, tag, files):
     [
         ["m-Q8_0.gguf", "m-F16.gguf", "m-Q2_K.gguf", "m-Q4_K_S.gguf", "mmproj-Q4_K_M.gguf"],
         ["m-Q4_K_S.gguf", "m-F16.gguf", "m-Q5_K_M.gguf"],
-        ["m-Q5_K_M.gguf", "m-F16.gguf", "m-Q2_K.gguf"],
+        ["m-F16.gguf", "m-Q5_K_M.gguf"],
+        ["m-Q5_K_M.gguf", "m-Q2_K.gguf"],
         ["model.gguf", "imatrix.gguf"],
         ["m_q4_k_m_imat.gguf", "m_q8_0.gguf"],
         ["m-q4_0.gguf", "m-q4_0-00001-of-00002.gguf", "m-q4_0-00002-of-00002.gguf"],

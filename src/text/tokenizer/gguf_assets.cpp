@@ -161,13 +161,19 @@ class GgufReader {
   }
 
   std::vector<AddedToken> added_tokens() const {
+    // GGUF has no field for this. Phi-3's own tokenizer lets its marks take the white space after them.
+    const bool is_phi3 = model_ == "llama" && value_or<std::string>("general.architecture", "") == "phi3";
     std::vector<AddedToken> tokens;
     for (Token token = 0; token < size(); ++token) {
       const int64_t type = types_[token];
       if (type < 0 || type > kByte)
         fail("GGUF field tokenizer.ggml.token_type holds the unknown type {}", type);
-      if (type == kUnknown || type == kControl || type == kUserDefined)
-        tokens.push_back({.id = token, .content = spellings_[token], .special = type != kUserDefined});
+      if (type != kUnknown && type != kControl && type != kUserDefined) continue;
+      const std::string& content = spellings_[token];
+      const bool takes_space =
+          is_phi3 && content != "<unk>" && content != "<s>" && content != "<|endoftext|>";
+      tokens.push_back(
+          {.id = token, .content = content, .special = type != kUserDefined, .rstrip = takes_space});
     }
     return tokens;
   }
