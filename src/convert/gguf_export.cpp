@@ -57,8 +57,10 @@ std::map<std::string, std::string> module_names(const gguf_names::Architecture& 
 
 // The matrices, each once. Some tied models store their head too, which counts only if it differs.
 std::vector<MatrixUse> list_matrices(const Checkpoint& checkpoint, const ModelInfo& info) {
-  std::vector<MatrixUse> matrices = info.matrices;
-  matrices.erase(std::ranges::unique(matrices, {}, &MatrixUse::tensor).begin(), matrices.end());
+  std::vector<MatrixUse> matrices;
+  for (const MatrixUse& use : info.matrices) {
+    if (matrices.empty() || matrices.back().tensor != use.tensor) matrices.push_back(use);
+  }
   const auto head = checkpoint.tensors().find("lm_head.weight");
   if (head == checkpoint.tensors().end() || std::ranges::count(matrices, head->first, &MatrixUse::tensor) > 0)
     return matrices;

@@ -20,6 +20,7 @@ std::vector<float> importance_of(const std::vector<double>& squares) {
   const auto median = sorted.begin() + std::ssize(sorted) / 2;
   std::ranges::nth_element(sorted, median);
   std::vector<float> importance;
+  importance.reserve(squares.size());
   for (const double square : squares)
     importance.push_back(kFloor + (square > 0 ? std::min(square / *median, kCeiling) : 0));
   return importance;
