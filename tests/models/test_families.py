@@ -126,6 +126,8 @@ def test_quantising_on_load_loses_less_with_more_bits(build, tmp_path, variant, 
     model.save_pretrained(tmp_path)
     expected = reference_logits(model, TOKENS)
     quants = ["f16", "BF16", "q8_0", "Q6_K", "Q5_0", "Q4_K_M", "Q4_K", "Q4_0"]
+    if variant == "gpt2":
+        quants.remove("Q4_K")  # which differs from Q4_K_M in one matrix here, by less than chance does
     losses = [mean_kl(expected, our_logits(build, tmp_path, TOKENS, quant=quant)) for quant in quants]
     assert losses == sorted(set(losses))
     assert losses[0] < MAX_KL and losses[-1] < 0.25
