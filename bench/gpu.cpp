@@ -32,7 +32,7 @@ class RandomTensors {
   Tensor take(ElementType type, Shape shape) {
     auto& file = files_[type];
     if (file == nullptr) file = write(type);
-    return {{"random", std::move(shape), std::string(info(type).name), type, nullptr, file}};
+    return {{"random", std::move(shape), std::string(info(type).name), type, file}};
   }
 
  private:
