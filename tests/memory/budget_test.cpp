@@ -58,15 +58,15 @@ TEST(Budget, CountsOnlyTheWindowOfLayersThatHaveOne) {
   MemoryDemand gemma{.weight_bytes = 1000 * kMegabyte,
                      .page_bytes = 6 * kMegabyte,
                      .model_context = 131072,
-                     .sequences = 4,
                      .window_page_bytes = 5 * kMegabyte,
                      .window_reach = reach};
+  EXPECT_LT(cache_bytes(gemma, pages_for_context(gemma, 131072)), 4096 * gemma.page_bytes / 5);
+  gemma.sequences = 8;
   const int64_t one = cache_bytes(gemma, pages_for_context(gemma, 131072));
-  EXPECT_LT(one, 4096 * gemma.page_bytes / 5);
   const CachePlan plan = plan_cache(gemma, bytes_with(gemma, 0) + one + 60 * kMegabyte);
   EXPECT_EQ(plan.context, 131072);
   EXPECT_EQ(plan.pages.full, 4096 + 10);
-  EXPECT_EQ(plan.pages.windowed, 2 * reach + 10);
+  EXPECT_EQ(plan.pages.windowed, 5 * reach + 10);
   EXPECT_EQ(plan_cache(gemma, bytes_with(gemma, 0) + one - kMegabyte).context, 131072 - kPageTokens);
 
   gemma.context = 1024;
@@ -75,7 +75,7 @@ TEST(Budget, CountsOnlyTheWindowOfLayersThatHaveOne) {
   MemoryDemand mistral = gemma;
   mistral.context = 0;
   mistral.window_page_bytes = mistral.page_bytes;
-  EXPECT_EQ(plan_cache(mistral, bytes_with(mistral, {0, 2 * reach})).context, 131072);
+  EXPECT_EQ(plan_cache(mistral, bytes_with(mistral, {0, 5 * reach})).context, 131072);
 }
 
 TEST(Budget, RefusesWeightsThatDoNotFit) {
