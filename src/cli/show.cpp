@@ -24,7 +24,8 @@ void show_generation(const ModelFiles& files) {
 void show_preset(const ModelFiles& files) {
   const Preset& preset = files.preset;
   if (!preset.system.empty()) print_field("system", preset.system);
-  for (const auto& [role, content] : preset.messages) print_field("message", role + ": " + content);
+  for (const auto& [role, content] : preset.messages)
+    print_field("message", fmt::format("{}: {}", role, content));
   for (const std::string& stop : files.defaults.stop) print_field("stop", stop);
   if (files.defaults.max_tokens) print_field("max tokens", std::to_string(*files.defaults.max_tokens));
 }

@@ -122,12 +122,10 @@ Request Prompter::chat(const Conversation& conversation, const Demands& demands)
 
   const Json variables = with_thinking(conversation.variables, demands.thinking);
   const std::string instruction = instruction_for(demands.format);
-  // A model that was never taught to hold back calls whatever it is shown.
-  const bool hides_tools = demands.tools.mode == ToolChoice::Mode::kNone && !layout.syntax().knows_tools;
   const Json with_preset = preset_.applied_to(conversation.messages);
   const MarkedText prompt =
       layout.render({.messages = with_preset.is_null() ? conversation.messages : with_preset,
-                     .tools = hides_tools ? nullptr : conversation.tools,
+                     .tools = conversation.tools,
                      .variables = &variables,
                      .add_generation_prompt = conversation.add_generation_prompt,
                      .continue_final_message = conversation.continue_final_message,

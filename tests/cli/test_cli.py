@@ -290,7 +290,7 @@ def test_pull_list_and_rm(turing, tmp_path):
         assert "org/absent" in turing("pull", "org/absent", status=1, **places)[1]
     assert Path(path.strip(), "model.safetensors").read_bytes() == folder_model()["model.safetensors"]
     assert "downloading model.safetensors (49 KiB)" in progress
-    assert turing("list", **places)[0].split()[:3] == ["org/repo", "50", "kB"]
+    assert turing("list", **places)[0].split()[:3] == ["org/repo", "49", "KiB"]
     assert turing("rm", "org/repo", **places)[0] == "removed org/repo and freed 49 KiB\n"
     assert turing("list", **places)[0] == ""
     assert "org/repo" in turing("rm", "org/repo", "org/other", status=1, **places)[1]

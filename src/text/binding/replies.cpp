@@ -54,6 +54,10 @@ class Composer {
 
   Language answer(bool follows_thought) {
     Language answer = contents_.answer ? bound_answer() : free_answer();
+    // A model that knows its tools only from the prompt, and may not call, would start on the tag anyway and
+    // then make up another.
+    if (!contents_.answer && contents_.calls.empty() && !form_.syntax->knows_tools)
+      answer = not_opening_with(answer, grammar_.literal("<"));
     if (form_.answer == ReplyForm::Answer::kJson) answer = grammar_.sequence({gap_, answer});
     answer = grammar_.sequence({follows_thought ? gap_ : kEmpty, of(marks_.answer_open), answer});
     return syntax_.may_start_bare ? not_opening_with(answer, bare_call_start()) : answer;

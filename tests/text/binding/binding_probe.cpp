@@ -1,5 +1,6 @@
 // Binds a reply for each line of JSON on standard input, and answers with a line.
-//   in:  a format ("schema", "regex" or "grammar"); "template", "tools", "required", "start", "controls";
+//   in:  a format ("schema", "regex" or "grammar"); "template", "tools", "required", "forbidden", "prompt",
+//   "controls";
 //        "texts" to hold against the binding, and a number of random "walks" through it
 //   out: "error"; or "accepts", by text, and "walks", each as the parser reads it
 #include <iostream>
@@ -95,8 +96,9 @@ Json answer(const Json& job) {
     form.syntax = std::make_shared<const ReplySyntax>(spell(syntax, tokenizer));
     form.start = start_after(syntax, job.value("prompt", ""));
   }
-  const ToolChoice choice{job.value("required", false) ? ToolChoice::Mode::kRequired
-                                                       : ToolChoice::Mode::kAuto};
+  ToolChoice choice;
+  if (job.value("required", false)) choice.mode = ToolChoice::Mode::kRequired;
+  if (job.value("forbidden", false)) choice.mode = ToolChoice::Mode::kNone;
   const binding::BoundReply bound = binding::Binder(tokenizer).bind(
       form, format_of(job), job.contains("tools") ? &job["tools"] : nullptr, choice, false);
 

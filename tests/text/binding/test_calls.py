@@ -156,3 +156,8 @@ def test_an_answer_after_a_thought_cannot_start_with_space(bind):
     assert "white space" in bind(template="</think>", regex=" yes")["error"]
     texts = ["<think>a</think>\n\nno", " yes"]
     assert bind(template="</think>", regex=" yes|no", texts=texts)["accepts"] == [1, 0]
+
+
+def test_a_forbidden_call_is_not_begun_under_another_tag(bind):
+    texts = [" <tool_use>", "It is <b>so</b>.", "So <tool_call>"]
+    assert bind(template="", tools=TOOLS, forbidden=True, texts=texts)["accepts"] == [0, 1, 0]
