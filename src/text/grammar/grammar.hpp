@@ -129,7 +129,7 @@ class Grammar {
     Language to;
     int characters;  // 0 for a byte that continues one
 
-    auto operator<=>(const Move&) const = default;
+    auto operator<=>(const Move&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   class Nesting;
