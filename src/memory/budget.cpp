@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
 
+#include "base/bisection.hpp"
 #include "base/error.hpp"
-#include "base/function_ref.hpp"
 #include "memory/page_pool.hpp"
 
 namespace turing {
@@ -23,16 +22,6 @@ int64_t working_bytes(int64_t weight_bytes) { return 100'000'000 + weight_bytes 
 
 int least_context(const MemoryDemand& demand) {
   return demand.context > 0 ? demand.context : std::min(demand.model_context, kLeastContext);
-}
-
-// The last number from 1 on that `fits`, or 0.
-int largest_up_to(int most, FunctionRef<bool(int)> fits) {
-  int fitting = 0;
-  for (int beyond = most + 1; beyond - fitting > 1;) {
-    const int middle = std::midpoint(fitting, beyond);
-    (fits(middle) ? fitting : beyond) = middle;
-  }
-  return fitting;
 }
 
 }  // namespace

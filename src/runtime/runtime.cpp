@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <numeric>
 #include <utility>
 
+#include "base/bisection.hpp"
 #include "base/error.hpp"
 #include "compute/cpu/cpu_backend.hpp"
 #include "compute/cuda/cuda_backend.hpp"
@@ -77,12 +77,10 @@ int64_t least_bytes(const ModelInfo& info, const RuntimeOptions& options) {
 }
 
 int longest_context(const ModelInfo& info, RuntimeOptions options, int64_t free_bytes) {
-  int fitting = 0;
-  for (int too_long = info.context + 1; too_long - fitting > 1;) {
-    options.context = std::midpoint(fitting, too_long);
-    (least_bytes(info, options) <= free_bytes ? fitting : too_long) = options.context;
-  }
-  return fitting;
+  return largest_up_to(info.context, [&](int context) {
+    options.context = context;
+    return least_bytes(info, options) <= free_bytes;
+  });
 }
 
 void validate(const RuntimeOptions& options) {
