@@ -147,7 +147,7 @@ void run(const std::string& size, const std::string& quant) {
     std::vector<double> times(step.batch().rows() > kSequences ? 7 : 31);
     for (double& time : times) {
       time = milliseconds([&] {
-        const Rows rows = model->forward(step.batch());
+        const Rows rows = model->forward(step.batch(), {});
         backend->download(std::span(logits).first(fetch ? rows.size() : 1), rows.data);
       });
     }
@@ -157,7 +157,8 @@ void run(const std::string& size, const std::string& quant) {
   };
   const auto fill = [&](int sequences, int context) {
     const int count = kChunk / sequences;
-    for (int end = count; end <= context; end += count) model->forward(Step(sequences, count, end).batch());
+    for (int end = count; end <= context; end += count)
+      model->forward(Step(sequences, count, end).batch(), {});
   };
 
   for (const int tokens : {128, 512, kChunk}) time(fmt::format("prefill_{}", tokens), {1, tokens, tokens});

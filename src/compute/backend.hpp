@@ -49,9 +49,8 @@ class Backend {
   // Enqueued between steps. The two pages differ.
   virtual void copy_page(KvPages& cache, int from, int to) = 0;
 
-  // Calls `forward` with a copy of `batch` whose arrays are in the back end's memory. The operations
-  // that `forward` enqueues must depend only on the numbers of rows, sequences and outputs, because a
-  // back end may replay those of an earlier step instead of calling it.
+  // Calls `forward` with a copy of `batch` whose arrays are in the back end's memory. For a routine step, a
+  // back end may replay the operations of an earlier one instead.
   virtual void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) { forward(batch); }
 
   // output[i] = table[indices[i]]

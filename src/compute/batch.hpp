@@ -8,6 +8,7 @@
 namespace turing {
 
 inline constexpr int kPageTokens = 32;
+inline constexpr int kAxes = 3;  // time, rows and columns
 
 // One sequence's share of a step: consecutive rows, at consecutive positions.
 struct SequenceRows {
@@ -29,8 +30,16 @@ struct Batch {
   // behind the window of its sequence's first row names no page.
   std::span<const int32_t> window_slots;
   std::span<const int32_t> window_pages;
+  // [rows] the last position that each row sees, never descending within a sequence; empty when that is its
+  // own.
+  std::span<const int32_t> horizons;
+  // [rows, kAxes] for heads that are turned along several axes; empty when each is the row's position.
+  std::span<const int32_t> coordinates;
+  // The step's operations depend only on its numbers of rows, sequences and outputs.
+  bool is_routine = true;
 
   int rows() const { return static_cast<int>(tokens.size()); }
+  std::span<const int32_t> last_seen() const { return horizons.empty() ? positions : horizons; }
 };
 
 // A number of pages of each kind. Where the cache has no windowed pages, every layer uses the full ones.

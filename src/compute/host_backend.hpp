@@ -16,6 +16,16 @@ class HostBuffer final : public Buffer {
   VirtualMemory memory_;
 };
 
+inline float angle_of(const Rotary& rotary, int pair, const Batch& batch, int row) {
+  float angle = 0;
+  for (int axis = 0; axis < (rotary.is_spatial ? kAxes : 1); ++axis) {
+    const bool has_own = rotary.is_spatial && !batch.coordinates.empty();
+    const int position = has_own ? batch.coordinates[row * kAxes + axis] : batch.positions[row];
+    angle += static_cast<float>(position) * rotary.frequencies[axis * rotary.pairs + pair];
+  }
+  return angle;
+}
+
 // What the back ends that compute in the host's own memory have in common.
 class HostBackend : public Backend {
  public:

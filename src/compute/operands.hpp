@@ -74,11 +74,13 @@ struct Linear {
 enum class Activation : uint8_t { kSilu, kGeluTanh, kGelu, kTanh, kRelu };
 
 // Turns (x[i], x[i + pairs]) of each head by position * frequencies[i], a float product, and multiplies
-// it by `scale`. Features past 2 * pairs stay as they are.
+// it by `scale`. Features past 2 * pairs stay as they are. A spatial one has frequencies for each axis, all
+// but one of a pair's being 0, and takes a row's coordinates for its position.
 struct Rotary {
-  const float* frequencies = nullptr;  // [pairs]
+  const float* frequencies = nullptr;  // [pairs], or [axes, pairs]
   int pairs = 0;
   float scale = 1;
+  bool is_spatial = false;
 };
 
 // x * factor; with a soft cap, cap * tanh(x * factor / cap).
@@ -97,10 +99,8 @@ struct AttendArgs {
   Rows queries;  // the same shape
   const KvPages& cache;
   float scale;
-  int window = 0;  // positions that a query sees, its own included; 0 for all
-  // When false, a query sees its whole sequence, all of which is in this step, and there is no window.
-  bool causal = true;
-  float cap = 0;  // of the scaled scores, as in `Scaling`
+  int window = 0;  // how far back a query sees, its own position included; 0 for all
+  float cap = 0;   // of the scaled scores, as in `Scaling`
 };
 
 // A norm whose result is only ever multiplied, so a fused operation need not store it.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/arithmetic.hpp"
 #include "base/error.hpp"
 
 namespace turing {
@@ -23,7 +24,9 @@ RowRules row_rules(const ModelInfo& info) {
   return {.whole = info.task != Task::kGenerate,
           .row = std::max<Work>(info.prefill_weights / position, 1),
           .output = int64_t{info.output_width} * info.width / position,
-          .window = info.window};
+          .window = info.window,
+          .whole_tiles = info.vision && info.vision->sees_both_ways,
+          .coordinates = info.vision && info.vision->spatial_positions};
 }
 
 }  // namespace
@@ -35,7 +38,7 @@ double steady_seconds() {
 Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
                PageCounts pages, const SchedulerOptions& options, std::function<double()> clock)
     : tokenizer_(tokenizer),
-      vocabulary_(model.info().vocabulary),
+      info_(model.info()),
       rules_(row_rules(model.info())),
       limits_(limits),
       options_(options),
@@ -43,17 +46,29 @@ Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const
       clock_(std::move(clock)),
       scheduler_(limits, pages, rules_, options),
       pacer_(options.inter_token_seconds, rules_.row),
-      runner_(model, backend, limits, pages) {}
+      runner_(model, backend, limits, pages),
+      tiles_(model) {
+  invariant(
+      !info_.vision || !rules_.whole_tiles || info_.vision->most_tokens + limits.sequences - 1 <= limits.rows,
+      "a step holds a whole tile beside every other sequence's row");
+}
+
+EngineLoad Engine::load() const {
+  EngineLoad load = scheduler_.load();
+  load.encoded_tiles = tiles_.encoded_tiles();
+  return load;
+}
 
 void Engine::validate(const Request& request) const {
-  validate_prompt(request, vocabulary_, limits_.context);
-  validate_settings(request, vocabulary_);
+  validate_prompt(request, info_.vocabulary, limits_.context);
+  validate_tiles(request, info_.vision ? &*info_.vision : nullptr);
+  validate_settings(request, info_.vocabulary);
 }
 
 RequestId Engine::submit(Request request) {
   validate(request);
   const RequestId id = next_id_++;
-  scheduler_.add(id, request);
+  scheduler_.add(id, request, tiles_.add(id, request));
   replies_.emplace(id, Reply(std::move(request), tokenizer_, limits_.context, masks_));
   return id;
 }
@@ -68,18 +83,22 @@ std::vector<Event> Engine::step() {
   }
   shed(scheduler_.stranded(), "memory");
   const double start = clock_();
-  const StepPlan plan = scheduler_.plan([&](int streams) { return pacer_.allowance(streams); });
+  const StepPlan plan = scheduler_.plan([&](int streams) { return pacer_.allowance(streams); },
+                                        [&](Token key) { return tiles_.is_encoded(key); });
   if (!plan.empty()) {
-    run(plan);
-    if (pacer_.observe(plan.mix, clock_() - start)) shed(scheduler_.first_to_shed(), "time");
+    const StepMix mix = run(plan);
+    if (pacer_.observe(mix, clock_() - start)) shed(scheduler_.first_to_shed(), "time");
   } else {
     resume_parked(mask_deadline());
   }
   return std::exchange(events_, {});
 }
 
-void Engine::run(const StepPlan& plan) {
-  runner_.submit(plan);
+// Returns the work that was done, which for the encoder may differ from the plan's.
+StepMix Engine::run(const StepPlan& plan) {
+  runner_.submit(plan, tiles_.read(plan.tiles));
+  StepMix mix = plan.mix;
+  if (plan.encoding.rows > 0) mix.extra += encode(plan.encoding) - plan.encoding.rows * rules_.row;
   const Rows outputs = runner_.collect();
   const Deadline deadline = mask_deadline();
   for (int row = 0; row < outputs.count; ++row) {
@@ -87,6 +106,12 @@ void Engine::run(const StepPlan& plan) {
     if (!replies_.contains(prediction.request)) continue;  // it failed at an earlier row
     try_to_deliver(prediction, {outputs.row(row), static_cast<size_t>(outputs.width)}, deadline);
   }
+  return mix;
+}
+
+Work Engine::encode(StepPlan::Encoding encoding) {
+  const int64_t made = tiles_.encode(encoding.key, encoding.rows * info_.prefill_weights);
+  return divide_up(made, divide_up(info_.prefill_weights, rules_.row));
 }
 
 void Engine::resume_parked(Deadline deadline) {
@@ -143,6 +168,7 @@ void Engine::finish(RequestId id, FinishReason reason) {
 
 void Engine::close(Event last) {
   scheduler_.remove(last.request);
+  tiles_.remove(last.request);
   replies_.erase(last.request);
   parked_.erase(last.request);
   events_.push_back(std::move(last));

@@ -11,6 +11,7 @@
 #include "engine/runner.hpp"
 #include "engine/scheduling/pacer.hpp"
 #include "engine/scheduling/scheduler.hpp"
+#include "engine/tile_cache.hpp"
 
 namespace turing {
 
@@ -40,7 +41,7 @@ class Engine {
   const StepLimits& limits() const { return limits_; }
   const SchedulerOptions& options() const { return options_; }
   const std::string& device() const { return device_; }
-  EngineLoad load() const { return scheduler_.load(); }
+  EngineLoad load() const;
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
@@ -52,7 +53,8 @@ class Engine {
     std::vector<float> row;
   };
 
-  void run(const StepPlan& plan);
+  StepMix run(const StepPlan& plan);
+  Work encode(StepPlan::Encoding encoding);
   void resume_parked(Deadline deadline);
   void try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline);
   void deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline);
@@ -61,7 +63,7 @@ class Engine {
   void close(Event last);
 
   const Tokenizer& tokenizer_;
-  int vocabulary_;
+  const ModelInfo& info_;
   RowRules rules_;
   StepLimits limits_;
   SchedulerOptions options_;
@@ -70,6 +72,7 @@ class Engine {
   Scheduler scheduler_;
   Pacer pacer_;
   Runner runner_;
+  TileCache tiles_;
   Logits scratch_;
   RequestId next_id_ = 0;
   MaskWorkers masks_;

@@ -21,6 +21,7 @@ struct EngineLoad {
   int held_pages = 0;    // by requests
   int cached_pages = 0;  // by the prefix cache alone, which gives them up when they are needed
   int64_t preemptions = 0;
+  int64_t encoded_tiles = 0;
 };
 
 }  // namespace turing

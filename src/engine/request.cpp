@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "base/error.hpp"
+#include "models/vision/image_encoder.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing {
@@ -47,6 +49,17 @@ void check_stops(const std::vector<std::string>& stops) {
     fail("stop has {} bytes in all; the limit is {}", bytes, kMaxBytesOfAllStops);
 }
 
+void check_tile(const Bitmap& tile, const VisionInfo& vision) {
+  const auto fits = [&](int side) {
+    return vision.tile_pixels > 0 ? side == vision.tile_pixels : side > 0 && side % vision.token_pixels == 0;
+  };
+  const int64_t pixels = int64_t{tile.width} * tile.height;
+  if (!fits(tile.width) || !fits(tile.height) || std::ssize(tile.rgb) != 3 * pixels)
+    fail("a tile of {} by {} pixels is not of a size that the model reads", tile.width, tile.height);
+  if (const int64_t tokens = pixels / vision.token_pixels / vision.token_pixels; tokens > vision.most_tokens)
+    fail("a tile has {} tokens; the limit is {}", tokens, vision.most_tokens);
+}
+
 }  // namespace
 
 void check_token(std::string_view field, int64_t token, int vocabulary) {
@@ -66,6 +79,19 @@ void validate_prompt(const Request& request, int vocabulary, int context) {
   check("second_text", request.second_text,
         request.second_text >= 0 && request.second_text <= std::ssize(request.prompt),
         "a position in the prompt");
+}
+
+void validate_tiles(const Request& request, const VisionInfo* vision) {
+  if (request.tiles.empty()) return;
+  if (vision == nullptr) fail("the model does not read images");
+  if (request.score_prompt) fail("a prompt with images cannot be scored");
+  int64_t end = 0;
+  for (const auto& [position, tile] : request.tiles) {
+    check_tile(tile->pixels, *vision);
+    const int64_t previous = std::exchange(end, int64_t{position} + vision->tokens_in(tile->pixels));
+    if (position < previous || end > std::ssize(request.prompt))
+      fail("the tile at position {} overlaps another, or the end of the prompt", position);
+  }
 }
 
 void validate_settings(const Request& request, int vocabulary) {

@@ -10,10 +10,13 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/tile.hpp"
 #include "base/token.hpp"
 #include "text/reply/form.hpp"
 
 namespace turing {
+
+struct VisionInfo;
 
 namespace grammar {
 class Binding;
@@ -43,9 +46,16 @@ struct ThoughtBudget {
 enum class Lane : uint8_t { kInteractive, kBatch, kBackground };
 inline constexpr std::array kLaneNames{"interactive", "batch", "background"};
 
+// A tile's tokens take the places of the prompt's, from `position` on.
+struct PlacedTile {
+  int position;
+  std::shared_ptr<const Tile> tile;
+};
+
 struct Request {
   std::vector<Token> prompt;
-  int second_text = 0;  // for a model that ranks: the position where the pair's second text starts
+  std::vector<PlacedTile> tiles;  // ascending
+  int second_text = 0;            // for a model that ranks: the position where the pair's second text starts
   Sampling sampling;
   std::optional<int> max_tokens;  // absent to go on until the context is full
   int min_tokens = 0;             // no end token is chosen, and no stop string counts, before this many
@@ -82,6 +92,7 @@ inline constexpr int kMaxScopeBytes = 4096;
 // All fail, naming the field, on what a model with this vocabulary and context cannot serve.
 void check_token(std::string_view field, int64_t token, int vocabulary);
 void validate_prompt(const Request& request, int vocabulary, int context);
+void validate_tiles(const Request& request, const VisionInfo* vision);  // null for a model of text alone
 void validate_settings(const Request& request, int vocabulary);
 
 }  // namespace turing

@@ -14,9 +14,9 @@ class Runner {
     model.reserve(limits, pages);
   }
 
-  void submit(const StepPlan& plan) {
+  void submit(const StepPlan& plan, std::span<const ImageRows> images) {
     for (const auto [kind, from, to] : plan.copies) model_.copy_page(kind, from, to);
-    outputs_ = model_.forward(plan.batch());
+    outputs_ = plan.tokens.empty() ? Rows{} : model_.forward(plan.batch(), images);
   }
 
   // [outputs, output_width] in host memory, valid until the next call.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "formats/hugging_face_vision.hpp"
 #include "formats/quantised_modules.hpp"
 #include "formats/readers.hpp"
 #include "formats/safetensors.hpp"
@@ -44,18 +45,11 @@ void gather_rope_parameters(Settings& config) {
   config.rename("original_max_position_embeddings", "rope_parameters.original_max_position_embeddings");
 }
 
-// A model that also reads images is run as its language model alone.
-void keep_text_settings(Settings& config) {
-  config.rename("eos_token_id", "text_config.eos_token_id");
-  config.rename_all("text_config.", "");
-  config.set("model_type", std::string("gemma3_text"));
-}
-
 Settings read_config(const std::filesystem::path& folder) {
   if (!is_present(folder / "config.json"))
     fail("{} has no config.json; for a GGUF model, name the file", folder.string());
   Settings config = read_json_settings(folder, "config.json");
-  if (config.text("model_type") == "gemma3") keep_text_settings(config);
+  read_vision_settings(config, folder);
   gather_rope_parameters(config);
   if (config.text("model_type") == "gpt2") {
     for (const auto& [stored, common] : kGpt2Settings) config.rename(stored, std::string(common));
@@ -73,14 +67,10 @@ TensorTable read_weights(const std::filesystem::path& folder) {
 
 // A model that was saved without its head lacks the name of its body.
 std::string decoder_name(std::string stored, const std::string& body) {
-  for (const std::string_view wrapper : {"language_model.", "model.language_model."}) {
+  for (const std::string_view wrapper : {"language_model.", "model.language_model.", "model.text_model."}) {
     if (stored.starts_with(wrapper)) stored.erase(0, wrapper.size());
   }
   return stored.starts_with(body) || stored.starts_with("lm_head.") ? stored : body + stored;
-}
-
-bool reads_images(std::string_view name) {
-  return name.starts_with("model.vision_tower.") || name.starts_with("model.multi_modal_projector.");
 }
 
 std::string encoder_name(std::string name) {
@@ -105,14 +95,23 @@ void add(CheckpointContents& contents, const std::string& name, Tensor tensor) {
 void add_model_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {
   const bool is_encoder = sentence_transformers::is_encoder(contents.settings);
   const bool is_gpt2 = contents.settings.text("model_type") == "gpt2";
+  bool has_vision = false;
   for (auto& [stored_name, stored] : read_weights(folder)) {
+    if (ends_with_any(stored_name, kBuffers)) continue;
+    if (contents.settings.has("vision_family") && is_vision_tensor(stored_name)) {
+      if (auto named = vision_tensor(std::move(stored)))
+        add(contents, named->first, std::move(named->second));
+      has_vision = true;
+      continue;
+    }
     const std::string name = is_encoder ? encoder_name(stored_name)
                                         : decoder_name(stored_name, is_gpt2 ? "transformer." : "model.");
-    if (ends_with_any(name, kBuffers) || reads_images(name) ||
-        (contents.readout && is_leftover(name, *contents.readout)))
-      continue;
+    if (contents.readout && is_leftover(name, *contents.readout)) continue;
     add(contents, name, {std::move(stored), is_gpt2 && ends_with_any(name, kConv1dWeights)});
   }
+  // Fine-tunes of the language model alone often keep the whole config.json.
+  if (!has_vision && contents.settings.has("vision_family"))
+    contents.settings.set("vision_family", std::nullopt);
 }
 
 void add_module_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {

@@ -58,6 +58,7 @@ ElementType QuantMix::type_for(Sensitivity sensitivity, ElementType stored, int 
   ElementType type = sensitivity == Sensitivity::kHead   ? head
                      : sensitivity == Sensitivity::kHigh ? high
                                                          : ordinary;
+  if (sensitivity == Sensitivity::kVision && is_quantised(type)) type = kQ8_0;
   const auto fits = [&] { return columns % info(type).block_size == 0; };
   if (!fits()) type = in_small_blocks(type);
   if (!fits()) return stored;

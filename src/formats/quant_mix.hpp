@@ -11,6 +11,7 @@ enum class Sensitivity : uint8_t {
   kOrdinary,
   kHigh,      // attention's values and the MLP's way down, in some of the layers
   kHead,      // the output head, and an embedding that is tied to it
+  kVision,    // an image encoder, which is a small part of a model and suffers below 8 bits
   kAsStored,  // too small to be worth any loss
 };
 

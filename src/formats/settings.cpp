@@ -45,6 +45,11 @@ void Settings::rename_all(const std::string& from_prefix, const std::string& to_
     entries_[to_prefix + entry.key().substr(from_prefix.size())] = std::move(entry.mapped());
 }
 
+void Settings::adopt(const Settings& other, const std::string& prefix) {
+  for (const auto& [key, entry] : other.entries_)
+    entries_[prefix + key] = {entry.value, fmt::format("{} (in {})", entry.spelling, other.origin_)};
+}
+
 std::vector<std::string> Settings::keys_under(std::string_view prefix) const {
   std::vector<std::string> keys;
   for (auto at = entries_.lower_bound(prefix); at != entries_.end() && at->first.starts_with(prefix); ++at) {

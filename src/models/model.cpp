@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/hugging_face_vision.hpp"
 #include "models/families/families.hpp"
 
 namespace turing {
@@ -37,6 +38,16 @@ void bind_readout(const Readout& readout, Weights& weights, Transformer& transfo
   }
 }
 
+void bind_vision(const Settings& settings, Weights& weights, Transformer& transformer, ModelInfo& info) {
+  const auto* family =
+      std::ranges::find(kVisionFamilies, settings.text("vision_family"), &VisionFamily::name);
+  if (family == std::end(kVisionFamilies)) settings.refuse("vision_family");
+  weights.end_of_step();
+  transformer.vision = family->build(settings, weights, transformer.geometry);
+  transformer.vision->info.family = family->name;
+  info.vision = describe_tower(*transformer.vision);
+}
+
 Built build(const Checkpoint& checkpoint, Backend* backend) {
   const Settings& settings = checkpoint.settings();
   const Family& family = find_family(settings);
@@ -55,6 +66,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend) {
                  .key_heads = geometry.key_heads,
                  .head_width = geometry.head_width};
   if (checkpoint.readout()) bind_readout(*checkpoint.readout(), weights, transformer, info);
+  if (settings.has("vision_family")) bind_vision(settings, weights, transformer, info);
   for (const auto& block : transformer.blocks) {
     info.page_bytes += block->page_bytes();
     if (block->window() > 0) info.window_page_bytes += block->page_bytes();
@@ -68,7 +80,8 @@ Built build(const Checkpoint& checkpoint, Backend* backend) {
 }  // namespace
 
 bool is_known_architecture(std::string_view model_type) {
-  return std::ranges::count(kFamilies, model_type, &Family::model_type) > 0;
+  return wraps_language_model(model_type) ||
+         std::ranges::count(kFamilies, model_type, &Family::model_type) > 0;
 }
 
 ModelInfo describe_model(const Checkpoint& checkpoint) { return build(checkpoint, nullptr).info; }

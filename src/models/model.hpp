@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "compute/backend.hpp"
+#include "models/vision/image_encoder.hpp"
 
 namespace turing {
 
@@ -43,6 +45,7 @@ struct ModelInfo {
   int64_t window_page_bytes = 0;  // of those, in the layers that have a window
   int window = 0;                 // the longest of their windows
   std::vector<MatrixUse> matrices;
+  std::optional<VisionInfo> vision;  // absent for a model of text alone
 };
 
 // Weights and state on one back end, which must outlive it.
@@ -57,7 +60,11 @@ class Model {
 
   // Enqueues one step, given in host memory. The result is [outputs, output_width] in the back end's
   // memory, valid until the next step. Unless the model generates, the outputs are each sequence's last row.
-  virtual Rows forward(const Batch& batch) = 0;
+  // The rows of `images` take their values from there, whatever their tokens.
+  virtual Rows forward(const Batch& batch, std::span<const ImageRows> images) = 0;
+
+  // Null for a model of text alone, and until it has reserved.
+  virtual ImageEncoder* image_encoder() = 0;
 
   // Enqueues, between steps, a copy of one page onto another in every layer that uses that kind.
   virtual void copy_page(PageKind kind, int from, int to) = 0;

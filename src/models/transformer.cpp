@@ -29,14 +29,25 @@ class TransformerModel final : public Model {
     scratch_floats_ = limits.rows * (width + block_width) + limits.outputs * head_width;
     scratch_ = backend_.allocate(scratch_floats_);
     output_ = backend_.allocate(static_cast<size_t>(std::max(limits.outputs, 1)) * info_.output_width);
-    backend_.reserve(limits);
+    StepLimits with_pieces = limits;
+    if (transformer_.vision) {
+      const VisionTower& tower = *transformer_.vision;
+      encoder_ = make_image_encoder(tower, backend_, std::min(tower.info.most_tokens, limits.context));
+      planes_ = backend_.allocate(tower.projectors.size() * limits.rows * info_.width);
+      with_pieces.rows = std::max(limits.rows, kPieceRows);
+    }
+    backend_.reserve(with_pieces);
   }
 
-  Rows forward(const Batch& batch) override {
+  ImageEncoder* image_encoder() override { return encoder_.get(); }
+
+  Rows forward(const Batch& batch, std::span<const ImageRows> images) override {
     check(batch);
+    upload(images);
     const Rows output{output_->data(), static_cast<int>(batch.outputs.size()), info_.output_width};
-    backend_.step(transformer_.pooling ? for_pooling(batch) : batch,
-                  [&](const Batch& on_device) { enqueue(on_device, output); });
+    Batch whole = transformer_.pooling ? for_pooling(batch) : batch;
+    whole.is_routine = images.empty();
+    backend_.step(whole, [&](const Batch& on_device) { enqueue(on_device, images, output); });
     return output;
   }
 
@@ -45,7 +56,8 @@ class TransformerModel final : public Model {
   }
 
  private:
-  // The batch with the rows that are pooled as its outputs, and only segments that the model has.
+  // The batch with the rows that are pooled as its outputs, only segments that the model has, and all that it
+  // sees.
   Batch for_pooling(Batch batch) {
     invariant(batch.outputs.size() == batch.sequences.size(),
               "a step that pools has an output for each sequence");
@@ -58,10 +70,40 @@ class TransformerModel final : public Model {
       zeros_.resize(batch.rows());
       batch.segments = zeros_;
     }
+    if (!transformer_.is_causal) {
+      horizons_.clear();
+      for (const auto [first_row, row_count, first_page] : batch.sequences)
+        horizons_.insert(horizons_.end(), row_count, batch.positions[first_row + row_count - 1]);
+      batch.horizons = horizons_;
+    }
     return batch;
   }
 
-  void enqueue(const Batch& batch, Rows output) {
+  int planes() const { return info_.vision ? info_.vision->planes : 0; }
+
+  Rows plane_of(const ImageRows& image, int plane) const {
+    const size_t row = static_cast<size_t>(plane) * limits_.rows + image.first_row;
+    return {planes_->data() + row * info_.width, image.count, info_.width};
+  }
+
+  void upload(std::span<const ImageRows> images) {
+    for (const ImageRows& image : images) {
+      for (int plane = 0; plane < planes(); ++plane) {
+        const Rows rows = plane_of(image, plane);
+        backend_.upload(rows.data, {image.values + plane * image.plane_stride, rows.size()});
+      }
+    }
+  }
+
+  void insert(Rows x, std::span<const ImageRows> images, int plane) {
+    if (plane >= planes()) return;
+    for (const ImageRows& image : images) {
+      backend_.scale({x.row(image.first_row), image.count, x.width}, plane_of(image, plane), {},
+                     plane == 0 ? Write::kReplace : Write::kAdd);
+    }
+  }
+
+  void enqueue(const Batch& batch, std::span<const ImageRows> images, Rows output) {
     Scratch scratch(scratch_->data(), scratch_floats_);
     const Rows x = scratch.take(batch.rows(), info_.width);
     backend_.embed(x, *transformer_.vocabulary.embedding, batch.tokens, Write::kReplace);
@@ -71,7 +113,11 @@ class TransformerModel final : public Model {
     if (transformer_.positions != nullptr)
       backend_.embed(x, *transformer_.positions, batch.positions, Write::kAdd);
 
-    for (const auto& block : transformer_.blocks_for_every_row()) block->add_to(x, backend_, batch, scratch);
+    // A layer opens with the block that looks across tokens.
+    for (int layer = 0; const auto& block : transformer_.blocks_for_every_row()) {
+      if (block->mixes_tokens()) insert(x, images, layer++);
+      block->add_to(x, backend_, batch, scratch);
+    }
     if (output.count == 0) return;
     if (transformer_.pooling) return read_out(output, x, batch, scratch);
 
@@ -140,6 +186,9 @@ class TransformerModel final : public Model {
   std::unique_ptr<Buffer> output_;
   std::vector<int32_t> first_rows_;
   std::vector<int32_t> zeros_;
+  std::vector<int32_t> horizons_;
+  std::unique_ptr<ImageEncoder> encoder_;
+  std::unique_ptr<Buffer> planes_;  // [planes, rows, width], where a step has images
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "models/blocks/block.hpp"
 #include "models/geometry.hpp"
+#include "models/vision/tower.hpp"
 #include "models/weights.hpp"
 
 namespace turing {
@@ -28,6 +29,7 @@ struct Transformer {
   Scaling logit_scaling;
   std::optional<Pooling> pooling;
   std::vector<Dense> readout;
+  std::optional<VisionTower> vision;
 
   // The blocks up to the last that looks across tokens. After it, only the rows that are read out matter.
   std::span<const std::unique_ptr<Block>> blocks_for_every_row() const;

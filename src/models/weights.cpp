@@ -64,6 +64,12 @@ Weights::Vocabulary Weights::vocabulary(const std::string& embedding_module, con
   return {both, both};
 }
 
+std::vector<float> Weights::host_vector(const std::string& module, int64_t size) {
+  if (size > INT32_MAX)
+    fail("tensor {}.weight would have {} numbers; the limit is {}", module, size, INT32_MAX);
+  return read_vector(module + ".weight", size);
+}
+
 const float* Weights::constant(std::span<const float> values) {
   if (backend_ == nullptr) return nullptr;
   float* data = store_.vectors.emplace_back(backend_->allocate(values.size()))->data();
@@ -80,7 +86,7 @@ WeightStore Weights::finish(ModelInfo& info) {
   info.matrices = std::move(uses_);
   info.parameters = parameters_;
   info.weight_bytes = bytes_;
-  info.step_bytes = bytes_ - lookup_bytes_;
+  info.step_bytes = step_bytes_.value_or(bytes_ - lookup_bytes_);
   return std::move(store_);
 }
 
@@ -97,12 +103,15 @@ const Tensor& Weights::claim(const std::string& name, const Shape& shape) {
   return tensor;
 }
 
-const float* Weights::vector(const std::string& name, int size, float offset) {
+std::vector<float> Weights::read_vector(const std::string& name, int64_t size) {
   const Tensor& tensor = claim(name, {size});
   parameters_ += tensor.matrix().rows;  // checks its type too
   bytes_ += stored_bytes(ElementType::kF32, size);
-  if (backend_ == nullptr) return nullptr;
-  std::vector<float> values = tensor.floats();
+  return backend_ == nullptr ? std::vector<float>() : tensor.floats();
+}
+
+const float* Weights::vector(const std::string& name, int size, float offset) {
+  std::vector<float> values = read_vector(name, size);
   for (float& value : values) value += offset;
   return constant(values);
 }

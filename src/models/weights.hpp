@@ -47,6 +47,12 @@ class Weights {
   Vocabulary vocabulary(const std::string& embedding_module, const std::string& head_module, int tokens,
                         int width, bool tied);
 
+  // A module's weights as one run of numbers, which the host keeps; empty without a back end.
+  std::vector<float> host_vector(const std::string& module, int64_t size);
+
+  // What is bound from here on is no part of a decoding step.
+  void end_of_step() { step_bytes_ = bytes_ - lookup_bytes_; }
+
   // Numbers that the model computed for itself, in the back end's memory.
   const float* constant(std::span<const float> values);
 
@@ -55,6 +61,7 @@ class Weights {
 
  private:
   const Tensor& claim(const std::string& name, const Shape& shape);
+  std::vector<float> read_vector(const std::string& name, int64_t size);
   const float* vector(const std::string& name, int size, float offset = 0);
   const Matrix* load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity);
 
@@ -66,6 +73,7 @@ class Weights {
   int64_t parameters_ = 0;
   int64_t bytes_ = 0;
   int64_t lookup_bytes_ = 0;  // of tables, from which a step reads only a row for each token
+  std::optional<int64_t> step_bytes_;
 };
 
 }  // namespace turing

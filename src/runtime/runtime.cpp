@@ -37,8 +37,16 @@ StepLimits step_limits(const ModelInfo& info, int sequences, int context) {
           .context = context};
 }
 
+int64_t vision_bytes(const ModelInfo& info, int context) {
+  if (!info.vision) return 0;
+  const VisionInfo& vision = *info.vision;
+  return vision.fixed_bytes + std::min(vision.most_tokens, context) * vision.token_bytes +
+         tile_cache_bytes(info);
+}
+
 MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
-  const int64_t more_rows = step_rows(info, options.context > 0 ? options.context : info.context) - kStepRows;
+  const int context = options.context > 0 ? options.context : info.context;
+  const int64_t more_rows = step_rows(info, context) - kStepRows;
   // Logits lie on the device and on the host, and once more for each sequence whose mask is late.
   const int64_t logit_rows = 2 * step_limits(info, options.sequences, 0).outputs + options.sequences;
   return {.weight_bytes = info.weight_bytes,
@@ -48,7 +56,7 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
           .sequences = options.sequences,
           .cache_share = options.cache_share,
           .scratch_bytes = more_rows * info.width * kScratchBytesPerFeature +
-                           logit_rows * info.output_width * int{sizeof(float)},
+                           logit_rows * info.output_width * int{sizeof(float)} + vision_bytes(info, context),
           .window_page_bytes = info.window_page_bytes,
           .window_reach =
               info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0};
@@ -112,6 +120,20 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
     options.on_notice(fmt::format("free memory holds a context of {} tokens, not the model's {}",
                                   placement_.cache.context, info().context));
   }
+}
+
+std::vector<float> Runtime::encode(const std::shared_ptr<const Tile>& tile) {
+  const VisionInfo* vision = info().vision ? &*info().vision : nullptr;
+  Request alone{.prompt = std::vector<Token>(vision != nullptr ? vision->tokens_in(tile->pixels) : 1),
+                .tiles = {{0, tile}}};
+  engine_.validate(alone);
+  invariant(engine_.idle(), "no request is using the encoder");
+  ImageEncoder& encoder = *model_->image_encoder();
+  encoder.begin(tile->pixels);
+  encoder.advance(INT64_MAX);
+  std::vector<float> tokens = encoder.take();
+  tokens.resize(alone.prompt.size() * info().width);
+  return tokens;
 }
 
 Placement place(const ModelInfo& info, const RuntimeOptions& options) {

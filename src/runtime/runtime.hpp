@@ -73,6 +73,8 @@ class Runtime {
 
   const Prompter& prompter() const { return prompter_; }
   Engine& engine() { return engine_; }
+  // The [tokens, width] embeddings that the language model is given for a tile. The engine must be idle.
+  std::vector<float> encode(const std::shared_ptr<const Tile>& tile);
   const ModelInfo& info() const { return model_->info(); }
   Backend& backend() const { return *placement_.backend; }
   // Never `kAuto`.

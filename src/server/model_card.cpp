@@ -58,7 +58,8 @@ ModelHeader header_of(const ListedModel& model, Clock::time_point deadline) {
   const auto read = [&] {
     return Clock::now() < deadline ? std::optional(read_header(model.path)) : std::nullopt;
   };
-  return headers.get(model, read).value_or(ModelHeader());
+  if (std::optional<ModelHeader> header = headers.get(model, read)) return *std::move(header);
+  return {};
 }
 
 ModelCard card_of(const ListedModel& model) {

@@ -221,6 +221,17 @@ TEST_P(Operations, Rotate) {
   }
 }
 
+TEST_P(Operations, RotateAlongAxes) {
+  expect_as_reference(kExact, [&](Rig& rig) {
+    const Rows rows = rig.random_rows(8, 3 * 16, 1);
+    const Rows frequencies = rig.rows({1, 0, 0, 0.1F, 0, 0.7F, 0, 0, 0, 0, 0.3F, 0}, 4);
+    rig.step({{0, 0, 3}, {1, 630, 5}}, [&](const Batch& batch) {
+      rig->rotate(rows, 16, {frequencies.data, 4, 1, true}, batch);
+    });
+    return rig.read(rows);
+  });
+}
+
 TEST_P(Operations, Project) {
   for (const int tokens : {1, 5, 40}) {
     for (const bool centred : {false, true}) {
@@ -271,7 +282,6 @@ struct Heads {
   int key_heads;
   int width;
   int window;
-  bool causal = true;
   float cap = 0;
 };
 
@@ -296,7 +306,7 @@ Floats attend_in_steps(Rig& rig, const Heads& heads, const std::vector<std::vect
   int rows = 0;
   for (const std::vector<Piece>& pieces : steps) {
     rows = 0;
-    for (const auto& [sequence, first, count] : pieces) {
+    for (const auto& [sequence, first, count, horizon] : pieces) {
       for (int i = 0; i < 3; ++i) {
         const size_t width = operands[i].width;
         rig->upload(operands[i].row(rows),
@@ -307,16 +317,15 @@ Floats attend_in_steps(Rig& rig, const Heads& heads, const std::vector<std::vect
     rig.step(pieces, [&](const Batch& batch) {
       rig->store(cache, rows_from(operands[1], 0, rows), rows_from(operands[2], 0, rows), batch);
       if (rows > 100) return;  // such steps only fill the cache
-      rig->attend({rows_from(output, 0, rows), rows_from(operands[0], 0, rows), cache, 0.3F, heads.window,
-                   heads.causal, heads.cap},
-                  batch);
+      rig->attend(
+          {rows_from(output, 0, rows), rows_from(operands[0], 0, rows), cache, 0.3F, heads.window, heads.cap},
+          batch);
     });
   }
   return rig.read(rows_from(output, 0, rows));
 }
 
-constexpr Heads kHeads[] = {
-    {4, 1, 64, 0}, {2, 2, 128, 0}, {6, 2, 16, 270}, {7, 1, 80, 5}, {2, 1, 32, 40, true, 2}};
+constexpr Heads kHeads[] = {{4, 1, 64, 0}, {2, 2, 128, 0}, {6, 2, 16, 270}, {7, 1, 80, 5}, {2, 1, 32, 40, 2}};
 
 TEST_P(Operations, Attend) {
   const std::vector<std::vector<Piece>> cases[] = {
@@ -335,11 +344,15 @@ TEST_P(Operations, Attend) {
 }
 
 TEST_P(Operations, AttendBothWays) {
-  const std::vector<Piece> cases[] = {{{0, 0, 5}, {1, 0, 20}}, {{0, 0, 3}, {1, 0, 90}}};
-  for (const Heads& heads : {Heads{3, 3, 32, 0, false}, Heads{4, 2, 64, 0, false}}) {
-    for (const auto& pieces : cases) {
+  const std::vector<std::vector<Piece>> cases[] = {
+      {{{0, 0, 5, 4}, {1, 0, 20, 19}}},
+      {{{0, 0, 3, 2}, {1, 0, 90, 60}}},
+      {{{0, 0, 300}}, {{0, 30, 40, 299}}},  // some of the queries, after all the keys
+  };
+  for (const Heads& heads : {Heads{3, 3, 32, 0}, Heads{4, 2, 72, 11}}) {
+    for (const auto& steps : cases) {
       expect_as_reference(GetParam().attention_tolerance,
-                          [&](Rig& rig) { return attend_in_steps(rig, heads, {pieces}); });
+                          [&](Rig& rig) { return attend_in_steps(rig, heads, steps); });
     }
   }
 }

@@ -41,23 +41,27 @@ void Rig::step(const std::vector<Piece>& pieces, FunctionRef<void(const Batch&)>
   if (!reserved_) backend_->reserve(kLimits);
   reserved_ = true;
 
-  std::vector<int32_t> tokens, positions, slots, pages, outputs, segments;
+  std::vector<int32_t> tokens, positions, slots, pages, outputs, segments, horizons, coordinates;
   std::vector<SequenceRows> sequences;
-  for (const auto& [sequence, first, count] : pieces) {
+  for (const auto& [sequence, first, count, horizon] : pieces) {
     const auto first_page = static_cast<int32_t>(pages.size());
     sequences.push_back({static_cast<int32_t>(tokens.size()), count, first_page});
-    for (int page = 0; page * kPageTokens < first + count; ++page) {
+    for (int page = 0; page * kPageTokens < std::max(first + count, horizon + 1); ++page) {
       pages.push_back(page_of(sequence, page));
     }
     for (int position = first; position < first + count; ++position) {
       if (tokens.size() % 3 == 0) outputs.push_back(static_cast<int32_t>(tokens.size()));
       tokens.push_back(7 * position % 50);
       positions.push_back(position);
+      horizons.push_back(std::max(position, horizon));
+      coordinates.insert(coordinates.end(), {position, position / 5, position % 5});
       segments.push_back(position >= 20);
       slots.push_back(pages[first_page + position / kPageTokens] * kPageTokens + position % kPageTokens);
     }
   }
-  backend_->step({tokens, positions, slots, sequences, pages, outputs, segments}, forward);
+  backend_->step(
+      {tokens, positions, slots, sequences, pages, outputs, segments, {}, {}, horizons, coordinates},
+      forward);
 }
 
 std::vector<float> Rig::read(Rows rows) {

@@ -12,6 +12,7 @@ struct Piece {
   int sequence;
   int first_position;
   int count;
+  int horizon = 0;  // its rows see at least this far
 };
 
 // A back end with the buffers, weights and pages of one test. Load first: the first step reserves.
@@ -33,6 +34,7 @@ class Rig {
   static int page_of(int sequence, int index);
 
   // A row's token is 7 * position % 50, segment 1 starts at position 20, and every third row is an output.
+  // Its coordinates are its position, a fifth of that, and the remainder.
   // Back ends may replay a step, so a rig that enqueues different operations must not repeat a shape.
   void step(const std::vector<Piece>& pieces, FunctionRef<void(const Batch&)> forward);
 

@@ -45,6 +45,38 @@ class FakeTokenizer final : public Tokenizer {
   std::vector<std::string> pieces_;
 };
 
+// Makes each pixel a token of one number, from its first byte and its place. A tile takes as long as 1,280
+// rows.
+class FakeEncoder final : public ImageEncoder {
+ public:
+  static constexpr int64_t kMultiplications = 1280 * 12000;
+  static constexpr double kSeconds = 20;
+
+  explicit FakeEncoder(double& now) : now_(now) {}
+
+  void begin(const Bitmap& tile) override {
+    tile_ = &tile;
+    left_ = kMultiplications;
+  }
+  int64_t advance(int64_t multiplications) override {
+    const int64_t made = std::min(multiplications, left_);
+    left_ -= made;
+    now_ += kSeconds * static_cast<double>(made) / kMultiplications;
+    return made;
+  }
+  bool done() const override { return left_ == 0; }
+  std::vector<float> take() override {
+    std::vector<float> tokens(tile_->rgb.size() / 3);
+    std::iota(tokens.begin(), tokens.end(), 1000.0F * static_cast<float>(1 + tile_->rgb[0]));
+    return tokens;
+  }
+
+ private:
+  double& now_;
+  const Bitmap* tile_ = nullptr;
+  int64_t left_ = 0;
+};
+
 // Caches tokens where a real model caches keys and values, and reads them back through the page tables,
 // so a wrong slot, page or position changes its logits.
 class FakeModel final : public Model {
@@ -52,8 +84,9 @@ class FakeModel final : public Model {
   // Fills the zeroed logits that follow `history`.
   using Predict = std::function<void(std::span<const Token> history, std::span<float> logits)>;
 
-  explicit FakeModel(Task task = Task::kGenerate) {
+  explicit FakeModel(Task task = Task::kGenerate, std::optional<VisionInfo> vision = {}) {
     info_.task = task;
+    info_.vision = std::move(vision);
     info_.output_width = task == Task::kGenerate ? info_.vocabulary : 1;
   }
 
@@ -66,11 +99,17 @@ class FakeModel final : public Model {
     std::copy_n(&cache_.at(from * kPageTokens), kPageTokens, &cache_.at(to * kPageTokens));
   }
 
-  Rows forward(const Batch& batch) override {
+  ImageEncoder* image_encoder() override { return &encoder_; }
+
+  Rows forward(const Batch& batch, std::span<const ImageRows> images) override {
     step_rows.push_back(batch.rows());
     second_text_rows += std::reduce(batch.segments.begin(), batch.segments.end());
     now += seconds(batch);
     for (int row = 0; row < batch.rows(); ++row) cache_.at(batch.slots[row]) = batch.tokens[row];
+    for (const ImageRows& image : images) {
+      for (int i = 0; i < image.count; ++i)
+        cache_.at(batch.slots[image.first_row + i]) = static_cast<Token>(image.values[i]);
+    }
     logits_.assign(batch.outputs.size() * info_.output_width, 0);
     const Rows logits{logits_.data(), static_cast<int>(batch.outputs.size()), info_.output_width};
     auto sequence = batch.sequences.begin();
@@ -106,9 +145,11 @@ class FakeModel final : public Model {
  private:
   ModelInfo info_{.vocabulary = FakeTokenizer::kSize,
                   .layers = 1,
+                  .width = 1,
                   .query_heads = 1,
                   .head_width = 1,
                   .prefill_weights = 12000};
+  FakeEncoder encoder_{now};
   std::vector<Token> cache_;
   std::vector<float> logits_;
 };
@@ -148,8 +189,9 @@ struct Outcome {
 
 struct FakeEngine {
   explicit FakeEngine(const StepLimits& limits = {.rows = 16, .sequences = 4, .outputs = 8, .context = 128},
-                      int pages = 16, const SchedulerOptions& options = {}, Task task = Task::kGenerate)
-      : model(task),
+                      int pages = 16, const SchedulerOptions& options = {}, Task task = Task::kGenerate,
+                      std::optional<VisionInfo> vision = {})
+      : model(task, std::move(vision)),
         engine(model, *backend, tokenizer, limits, pages, options, [this] { return model.now; }) {}
 
   void step() {

@@ -39,7 +39,7 @@ inline std::vector<std::vector<float>> run_prompts(Model& model, Backend& backen
         slots.push_back(page(prompt, position) * kPageTokens + position % kPageTokens);
       }
     }
-    const Rows rows = model.forward({tokens, positions, slots, sequences, pages, outputs});
+    const Rows rows = model.forward({tokens, positions, slots, sequences, pages, outputs}, {});
     for (int row = 0; row < rows.count; ++row) {
       std::vector<float>& all = logits[owners[row]];
       all.resize(all.size() + rows.width);

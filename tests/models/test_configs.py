@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 from models.logits import Refused, mean_kl, our_logits, reference_logits
-from models.tiny_checkpoints import LLAMA3, YARN, build_model, edit_json, random_tokens, randomise, write_gguf
+from models.tiny_checkpoints import LLAMA3, YARN, build_model, edit_json, random_tokens, write_gguf
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, Gemma3Config, Gemma3ForConditionalGeneration
+from transformers import AutoModelForCausalLM
 
 TOKENS = random_tokens(80)
 
@@ -138,15 +138,6 @@ def test_gemma3_as_it_was_published(folder):
 def test_what_a_config_leaves_out_has_its_default(folder, variant, keys):
     saved = folder(variant)
     saved.assert_agrees_with_transformers(saved.logits(keys))
-
-
-@pytest.mark.parametrize("original_names", [True, False])
-def test_the_text_part_of_a_multimodal_gemma3(build, tmp_path, original_names):
-    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = Gemma3Config(text_config=build_model("gemma3_text").config.to_dict(), vision_config=vision)
-    model = randomise(Gemma3ForConditionalGeneration(config).eval())
-    model.save_pretrained(tmp_path, save_original_format=original_names)
-    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, tmp_path, TOKENS)) < 1e-4
 
 
 @pytest.mark.parametrize("count", [64, 65])

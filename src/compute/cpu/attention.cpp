@@ -53,8 +53,9 @@ class Bundle {
     const int last_row = sequence.first_row + sequence.row_count - 1;
     count_ = std::min(kBundleQueries, (last_row + 1) * group_ - first_);
     for (int i = 0; i < count_; ++i) {
-      const int end = batch.positions[args.causal ? (first_ + i) / group_ : last_row] + 1;
-      visible_[i] = {args.window > 0 ? std::max(0, end - args.window) : 0, end};
+      const int row = (first_ + i) / group_;
+      visible_[i] = {args.window > 0 ? std::max(0, batch.positions[row] + 1 - args.window) : 0,
+                     batch.last_seen()[row] + 1};
     }
   }
 
@@ -168,8 +169,8 @@ void Attention::attend(const AttendArgs& args, const Batch& batch) {
     const int queries = sequence.row_count * Bundle::group_size(args);
     first_bundles_.push_back(first_bundles_.back() + divide_up(queries, kBundleQueries));
     most_queries = std::max(most_queries, std::min(queries, kBundleQueries));
-    segments =
-        std::max(segments, batch.positions[sequence.first_row + sequence.row_count - 1] / kSegmentTokens + 1);
+    segments = std::max(segments,
+                        batch.last_seen()[sequence.first_row + sequence.row_count - 1] / kSegmentTokens + 1);
   }
   const int tasks = first_bundles_.back() * args.cache.shape.heads;
 

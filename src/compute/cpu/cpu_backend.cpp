@@ -98,7 +98,7 @@ class CpuBackend final : public HostBackend {
     workers_.for_each_row(rows.count, rows.width, [&](int row, int) {
       float cosines[kMaxHeadWidth / 2], sines[kMaxHeadWidth / 2];
       for (int i = 0; i < rotary.pairs; ++i) {
-        const float angle = static_cast<float>(batch.positions[row]) * rotary.frequencies[i];
+        const float angle = angle_of(rotary, i, batch, row);
         cosines[i] = std::cos(angle) * rotary.scale;
         sines[i] = std::sin(angle) * rotary.scale;
       }

@@ -1,7 +1,5 @@
 #include "compute/cuda/gpu_backend.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <limits>
 #include <optional>
@@ -25,11 +23,12 @@ struct DeviceBuffer final : Buffer {
 struct DevicePages final : KvPages {
   using KvPages::KvPages;
   DeviceMemory memory;
+  int stored_width = 0;
 };
 
 Pages pages_of(const KvPages& cache) {
-  return {static_cast<const DevicePages&>(cache).memory.as<uint16_t>().data(), cache.shape.heads,
-          cache.shape.head_width};
+  const auto& pages = static_cast<const DevicePages&>(cache);
+  return {pages.memory.as<uint16_t>().data(), cache.shape.heads, cache.shape.head_width, pages.stored_width};
 }
 
 const Tiles& tiles_of(const Matrix& matrix) { return static_cast<const TiledMatrix&>(matrix).tiles; }
@@ -73,13 +72,13 @@ class GpuBackend final : public Backend {
   }
 
   std::unique_ptr<KvPages> allocate_pages(KvShape shape) override {
-    if (std::ranges::count(kHeadWidths, shape.head_width) == 0) {
-      fail("the CUDA back end has no attention for heads of width {}, only for {}", shape.head_width,
-           fmt::join(kHeadWidths, ", "));
-    }
+    const int* stored_width = std::ranges::lower_bound(kHeadWidths, shape.head_width);
+    if (stored_width == std::end(kHeadWidths))
+      fail("heads are {} wide; the CUDA back end's limit is {}", shape.head_width, stored_width[-1]);
     auto pages = std::make_unique<DevicePages>(shape);
+    pages->stored_width = *stored_width;
     pages->memory =
-        device_.allocate(2 * sizeof(uint16_t) * kPageTokens * shape.head_width * shape.heads * shape.pages);
+        device_.allocate(2 * sizeof(uint16_t) * kPageTokens * *stored_width * shape.heads * shape.pages);
     return pages;
   }
 
@@ -187,9 +186,10 @@ class GpuBackend final : public Backend {
 
   void attend(const AttendArgs& args, const Batch& batch) override {
     const AttentionPlan& plan = stepper_.plan();
-    const std::span seen = args.causal ? batch.positions : plan.last_positions;
-    const Attention attention{args.output, args.queries, pages_of(args.cache), args.scale,
-                              args.window, seen.data(),  batch.pages.data(),   args.cap};
+    const Attention attention{
+        args.output, args.queries,           pages_of(args.cache),     args.scale,
+        args.window, batch.positions.data(), batch.last_seen().data(), batch.pages.data(),
+        args.cap};
     // A product comes next, and is spared a kernel if its input is ready.
     const int width = args.output.width;
     const bool converts =
@@ -229,6 +229,7 @@ class GpuBackend final : public Backend {
 
   void run(Placement placement, const Batch& batch) {
     placement.positions = batch.positions.data();
+    placement.coordinates = batch.coordinates.empty() ? nullptr : batch.coordinates.data();
     placement.slots = batch.slots.data();
     cuda::place(writer(), placement, std::max(placement.queries.count, placement.keys.count));
   }

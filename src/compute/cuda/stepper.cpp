@@ -14,7 +14,7 @@ constexpr int kMaxLoneRows = 4;
 
 void Stepper::step(const Batch& batch, FunctionRef<void(const Batch&)> forward) {
   const Batch staged = stage(batch);
-  if (!plan_.runs.empty()) return forward(staged);
+  if (!plan_.runs.empty() || !batch.is_routine) return forward(staged);
 
   const Shape shape{batch.tokens.size(), batch.sequences.size(), batch.outputs.size(),
                     static_cast<size_t>(plan_.splits)};
@@ -28,7 +28,6 @@ void Stepper::step(const Batch& batch, FunctionRef<void(const Batch&)> forward) 
 Batch Stepper::stage(const Batch& batch) {
   lone_rows_.clear();
   runs_.clear();
-  last_positions_.clear();
   int furthest = 0;
   for (const auto& [first_row, row_count, first_page] : batch.sequences) {
     const bool lone = batch.rows() <= kNarrowTokens || row_count <= kMaxLoneRows;
@@ -37,16 +36,14 @@ Batch Stepper::stage(const Batch& batch) {
       (lone ? lone_rows_ : runs_)
           .push_back({first_row + done, std::min(length, row_count - done), first_page});
     }
-    const int last_position = batch.positions[first_row + row_count - 1];
-    last_positions_.insert(last_positions_.end(), row_count, last_position);
-    if (lone) furthest = std::max(furthest, last_position);
+    if (lone) furthest = std::max(furthest, batch.last_seen()[first_row + row_count - 1]);
   }
   plan_.splits = std::min<int>(std::bit_ceil<unsigned>(furthest / kSpanTokens + 1), kMaxSplits);
 
-  // Each row has six integers, and at most an output, a sequence and a run. Each table of pages has
+  // Each row has nine integers, and at most an output, a sequence and a run. Each table of pages has
   // `table_room_`.
   const auto most = [&] {
-    return batch.rows() * (7 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_;
+    return batch.rows() * (10 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_;
   };
   if (batch.pages.size_bytes() > table_room_ || most() > staged_.as<std::byte>().size()) {
     device_.wait();
@@ -69,8 +66,9 @@ Batch Stepper::stage(const Batch& batch) {
                .sequences = append(batch.sequences),
                .outputs = append(batch.outputs),
                .segments = append(batch.segments),
-               .window_slots = append(batch.window_slots)};
-  plan_.last_positions = append(std::span<const int32_t>(last_positions_));
+               .window_slots = append(batch.window_slots),
+               .horizons = append(batch.horizons),
+               .coordinates = append(batch.coordinates)};
   plan_.lone_rows = append(std::span<const SequenceRows>(lone_rows_));
   plan_.runs = append(std::span<const SequenceRows>(runs_));
   staged.pages = append(batch.pages);

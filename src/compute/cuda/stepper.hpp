@@ -13,11 +13,10 @@ namespace turing::cuda {
 struct AttentionPlan {
   std::span<const SequenceRows> lone_rows;
   std::span<const SequenceRows> runs;
-  std::span<const int32_t> last_positions;  // [rows] of each row's sequence
   int splits = 0;
 };
 
-// Sends a step's integers to the device in one copy. A step of lone rows whose shape has come before
+// Sends a step's integers to the device in one copy. A routine step of lone rows whose shape has come before
 // is captured as a graph, and from then on replayed.
 class Stepper {
  public:
@@ -37,7 +36,6 @@ class Stepper {
   const Device& device_;
   std::vector<SequenceRows> lone_rows_;
   std::vector<SequenceRows> runs_;
-  std::vector<int32_t> last_positions_;
   std::vector<std::byte> bytes_;
   DeviceMemory staged_;
   size_t table_room_ = 1 << 12;  // bytes

@@ -53,17 +53,17 @@ double apply(Scaling scaling, double x) {
 
 float as_cached(float value) { return to_float(to_half(std::clamp(value, -kMaxHalf, kMaxHalf))); }
 
-void attend_head(const AttendArgs& args, int row, int head, int position, const int32_t* pages) {
+void attend_head(const AttendArgs& args, const Batch& batch, int row, int head, const int32_t* pages) {
   const auto& cache = static_cast<const FloatPages&>(args.cache);
   const int width = cache.shape.head_width;
   const int key_head = head / (args.queries.width / width / cache.shape.heads);
-  const int first = args.window > 0 ? std::max(0, position + 1 - args.window) : 0;
+  const int first = args.window > 0 ? std::max(0, batch.positions[row] + 1 - args.window) : 0;
   const auto offset = [&](int at) {
     return (pages[at / kPageTokens] * kPageTokens + at % kPageTokens) * cache.slot_width + key_head * width;
   };
 
   std::vector<double> weights;
-  for (int at = first; at <= position; ++at) {
+  for (int at = first; at <= batch.last_seen()[row]; ++at) {
     const double score = dot(args.queries.row(row) + head * width, cache.keys.data() + offset(at), width);
     weights.push_back(apply(Scaling{args.scale, args.cap}, score));
   }
@@ -73,7 +73,7 @@ void attend_head(const AttendArgs& args, int row, int head, int position, const 
 
   for (int i = 0; i < width; ++i) {
     double sum = 0;
-    for (int at = first; at <= position; ++at)
+    for (int at = first; at <= batch.last_seen()[row]; ++at)
       sum += weights[at - first] * cache.values.data()[offset(at) + i];
     args.output.row(row)[head * width + i] = sum / total;
   }
@@ -160,7 +160,7 @@ class ReferenceBackend final : public HostBackend {
     for (int row = 0; row < rows.count; ++row) {
       for (float* head = rows.row(row); head < rows.row(row + 1); head += head_width) {
         for (int i = 0; i < rotary.pairs; ++i) {
-          const double angle = static_cast<float>(batch.positions[row]) * rotary.frequencies[i];
+          const double angle = angle_of(rotary, i, batch, row);
           const double x = head[i], y = head[i + rotary.pairs];
           head[i] = (x * std::cos(angle) - y * std::sin(angle)) * rotary.scale;
           head[i + rotary.pairs] = (y * std::cos(angle) + x * std::sin(angle)) * rotary.scale;
@@ -180,11 +180,9 @@ class ReferenceBackend final : public HostBackend {
 
   void attend(const AttendArgs& args, const Batch& batch) override {
     for (const SequenceRows& sequence : batch.sequences) {
-      const int last_row = sequence.first_row + sequence.row_count - 1;
-      for (int row = sequence.first_row; row <= last_row; ++row) {
-        const int last_seen = batch.positions[args.causal ? row : last_row];
+      for (int row = sequence.first_row; row < sequence.first_row + sequence.row_count; ++row) {
         for (int head = 0; head < args.queries.width / args.cache.shape.head_width; ++head) {
-          attend_head(args, row, head, last_seen, &batch.pages[sequence.first_page]);
+          attend_head(args, batch, row, head, &batch.pages[sequence.first_page]);
         }
       }
     }

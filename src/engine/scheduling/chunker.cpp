@@ -16,14 +16,17 @@ constexpr int kLeastChunk = 4;
 // One step's rows, while they are being shared out.
 class Chunker::Step {
  public:
-  Step(const Chunker& chunker, StepPlan& plan)
+  Step(const Chunker& chunker, StepPlan& plan, IsEncoded is_encoded)
       : rules_(chunker.rules_),
         number_(chunker.steps_),
         plan_(plan),
+        is_encoded_(is_encoded),
         rows_(chunker.limits_.rows),
         outputs_(chunker.limits_.outputs) {}
 
-  bool decodes(const Sequence& sequence) const { return !rules_.whole && sequence.remaining() == 1; }
+  bool decodes(const Sequence& sequence) const {
+    return !rules_.whole && sequence.remaining() == 1 && sequence.tokens.back() >= 0;
+  }
 
   void add_stream(Sequence& sequence) {
     ++plan_.mix.streams;
@@ -65,6 +68,12 @@ class Chunker::Step {
     int begin;
   };
 
+  // The least that a sequence can be given next; no rows if the step has no room for it.
+  struct Share {
+    int rows = 0;
+    Work work = 0;
+  };
+
   // The oldest is sure of half, and the rest goes to those with least left: a short prompt does not wait
   // for a long one, and prompts of one length go in order.
   bool read_prompts(std::vector<Sequence*>& prompts, int chunk) {
@@ -82,21 +91,41 @@ class Chunker::Step {
     if (rules_.whole && (sequence.remaining() > std::min(most, rows_) || outputs_ == 0)) return 0;
     const int least = plan_.mix.extra == 0 ? kLeastChunk : 0;
     int granted = 0;
-    for (; granted < most && sequence.remaining() > 0 && rows_ > 0; ++granted) {
-      const bool output = sequence.computed >= sequence.next_output;
-      const Work work = rules_.row + sequence.computed + (output ? rules_.output : 0);
-      if (output && outputs_ == 0) break;
-      if (granted >= least && (plan_.mix.extra + work > limit || extra_rows_ >= paced_rows_)) {
+    while (granted < most && sequence.remaining() > 0) {
+      const TileSpan* tile = sequence.tile_at(sequence.computed);
+      const bool encodes = tile != nullptr && !is_encoded_(tile->key);
+      const Share share = encodes ? encoding_share(*tile) : next_rows(sequence, tile);
+      if (share.rows == 0) break;
+      // A whole tile may be more than any allowance.
+      const bool is_owed = share.rows > 1 ? !std::exchange(has_whole_tile_, true) : granted < least;
+      if (!is_owed && (plan_.mix.extra + share.work > limit || extra_rows_ >= paced_rows_)) {
         used_its_allowance_ |= limit == allowance_;
         break;
       }
-      ++extra_rows_;
-      plan_.mix.extra += work;
+      granted += share.rows;
+      extra_rows_ += share.rows;
+      plan_.mix.extra += share.work;
       plan_.mix.overdrawn = plan_.mix.extra > allowance_;
       plan_.mix.lower_lanes |= sequence.lane != Lane::kInteractive;
-      take_row(sequence);
+      if (encodes) {
+        plan_.encoding = {tile->key, plan_.encoding.rows + 1};
+      } else {
+        for (int row = 0; row < share.rows; ++row) take_row(sequence);
+      }
     }
     return granted;
+  }
+
+  // The encoder has one tile at a time.
+  Share encoding_share(const TileSpan& tile) const {
+    return plan_.encoding.rows == 0 || plan_.encoding.key == tile.key ? Share{1, rules_.row} : Share{};
+  }
+
+  Share next_rows(const Sequence& sequence, const TileSpan* tile) const {
+    const int rows = tile != nullptr && rules_.whole_tiles ? tile->end() - sequence.computed : 1;
+    const bool output = sequence.computed + rows > sequence.next_output;
+    if (rows > rows_ || (output && outputs_ == 0)) return {};
+    return {rows, rows * (rules_.row + sequence.computed) + (output ? rules_.output : 0)};
   }
 
   void take_row(Sequence& sequence) {
@@ -124,7 +153,8 @@ class Chunker::Step {
         plan_.outputs.push_back(static_cast<int32_t>(plan_.tokens.size()));
         plan_.predictions.push_back({sequence.id, position + 1});
       }
-      plan_.tokens.push_back(sequence.tokens[position]);
+      write_vision(sequence, position, position == begin);
+      plan_.tokens.push_back(std::max(sequence.tokens[position], 0));
       plan_.positions.push_back(position);
       if (rules_.whole)
         plan_.segments.push_back(sequence.second_text > 0 && position >= sequence.second_text ? 1 : 0);
@@ -132,9 +162,21 @@ class Chunker::Step {
     sequence.next_output = std::max(sequence.next_output, end);
   }
 
+  void write_vision(const Sequence& sequence, int position, bool opens_chunk) const {
+    const TileSpan* tile = sequence.tile_at(position);
+    if (rules_.whole_tiles) plan_.horizons.push_back(tile != nullptr ? tile->end() - 1 : position);
+    if (rules_.coordinates)
+      std::ranges::copy(sequence.coordinates_of(position), std::back_inserter(plan_.coordinates));
+    if (tile == nullptr) return;
+    if (opens_chunk || position == tile->first)
+      plan_.tiles.push_back({tile->key, position - tile->first, static_cast<int>(plan_.tokens.size()), 0});
+    ++plan_.tiles.back().count;
+  }
+
   const RowRules& rules_;
   int64_t number_;
   StepPlan& plan_;
+  IsEncoded is_encoded_;
   int rows_;  // these two are what is left
   int outputs_;
   Work allowance_ = kUnlimitedWork;
@@ -142,12 +184,14 @@ class Chunker::Step {
   int extra_rows_ = 0;
   bool used_its_allowance_ = false;
   bool has_prompt_ = false;
+  bool has_whole_tile_ = false;
   std::vector<Chunk> chunks_;
 };
 
-void Chunker::fill(StepPlan& plan, std::array<Sequences, 3>& running, Allowance allowance) {
+void Chunker::fill(StepPlan& plan, std::array<Sequences, 3>& running, Allowance allowance,
+                   IsEncoded is_encoded) {
   ++steps_;
-  Step step(*this, plan);
+  Step step(*this, plan, is_encoded);
   for (auto& [id, sequence] : running[static_cast<int>(Lane::kInteractive)]) {
     if (step.decodes(sequence)) step.add_stream(sequence);
   }

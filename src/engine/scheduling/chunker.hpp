@@ -15,14 +15,18 @@ inline constexpr Work kUnlimitedWork = std::numeric_limits<Work>::max();
 
 // How a model takes its rows.
 struct RowRules {
-  bool whole = false;  // every sequence in one step
-  Work row = 1;        // the matrix products of a row, before its attention
-  Work output = 0;     // and those of its logits
-  int window = 0;      // of the layers that use windowed pages
+  bool whole = false;        // every sequence in one step
+  Work row = 1;              // the matrix products of a row, before its attention
+  Work output = 0;           // and those of its logits
+  int window = 0;            // of the layers that use windowed pages
+  bool whole_tiles = false;  // a tile's rows share a step, and see each other
+  bool coordinates = false;  // rows have them, beside their positions
 };
 
 // How much work may join this many interactive streams in a step. 0 leaves them alone.
 using Allowance = FunctionRef<Work(int streams)>;
+
+using IsEncoded = FunctionRef<bool(Token key)>;
 
 // Shares a step's rows among the running sequences. Interactive streams always have theirs. The rest go to
 // the lanes in order of priority, except that a lane which was passed over too often goes first.
@@ -30,8 +34,9 @@ class Chunker {
  public:
   Chunker(const StepLimits& limits, const RowRules& rules) : limits_(limits), rules_(rules) {}
 
-  // Gives `plan` at least one row, if anything runs, and counts its rows as computed.
-  void fill(StepPlan& plan, std::array<Sequences, 3>& running, Allowance allowance);
+  // Gives `plan` some work, if anything runs, and counts its rows as computed. A prompt that has come to a
+  // tile which is not encoded has its share spent on the encoder.
+  void fill(StepPlan& plan, std::array<Sequences, 3>& running, Allowance allowance, IsEncoded is_encoded);
 
  private:
   class Step;

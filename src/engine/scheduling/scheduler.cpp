@@ -42,20 +42,22 @@ Scheduler::Scheduler(const StepLimits& limits, PageCounts pages, const RowRules&
   invariant(!whole_ || limits.rows >= limits.context, "a step holds a sequence that is read whole");
 }
 
-void Scheduler::add(RequestId id, const Request& request) {
+void Scheduler::add(RequestId id, const Request& request, std::span<const TileSpan> tiles) {
   const auto prompt = static_cast<int>(request.prompt.size());
   // A reply's last token is never computed.
   const int growth =
       whole_ ? 0
              : std::clamp(request.max_tokens.value_or(limits_.context + 1) - 1, 0, limits_.context - prompt);
-  waiting_[index_of(request.lane)][id] = {.id = id,
-                                          .lane = request.lane,
-                                          .use_cache = request.use_cache && !whole_,
-                                          .tokens = request.prompt,
-                                          .second_text = request.second_text,
-                                          .longest = prompt + growth,
-                                          .next_output = request.score_prompt && !whole_ ? 0 : prompt - 1,
-                                          .lease = {.scope = request.cache_scope, .forks = {prompt - 1}}};
+  Sequence& sequence = waiting_[index_of(request.lane)][id];
+  sequence = {.id = id,
+              .lane = request.lane,
+              .use_cache = request.use_cache && !whole_,
+              .tokens = request.prompt,
+              .second_text = request.second_text,
+              .longest = prompt + growth,
+              .next_output = request.score_prompt && !whole_ ? 0 : prompt - 1,
+              .lease = {.scope = request.cache_scope, .forks = {prompt - 1}}};
+  for (const TileSpan& tile : tiles) sequence.add_tile(tile);
 }
 
 void Scheduler::extend(RequestId id, Token token) { find(id).tokens.push_back(token); }
@@ -85,12 +87,12 @@ std::optional<RequestId> Scheduler::stranded() const {
   return std::nullopt;
 }
 
-StepPlan Scheduler::plan(Allowance allowance) {
+StepPlan Scheduler::plan(Allowance allowance, IsEncoded is_encoded) {
   StepPlan plan;
   claim_pages();
   shelter_overdue();
   admit(plan);
-  chunker_.fill(plan, running_, allowance);
+  chunker_.fill(plan, running_, allowance, is_encoded);
   for (const StepPlan::Prediction& prediction : plan.predictions) {
     Sequence& sequence = find(prediction.request);
     sequence.steps_waited = 0;

@@ -18,7 +18,7 @@ class Scheduler {
             const SchedulerOptions& options = {});
 
   // Ids rise with the order of arrival.
-  void add(RequestId id, const Request& request);
+  void add(RequestId id, const Request& request, std::span<const TileSpan> tiles = {});
   // A sequence whose last row was planned gets no more until it is extended.
   void extend(RequestId id, Token token);
   void remove(RequestId id);
@@ -32,7 +32,8 @@ class Scheduler {
   std::optional<RequestId> stranded() const;
 
   // The next step, which counts as computed from here on. Empty only when none can advance.
-  StepPlan plan(Allowance allowance);
+  StepPlan plan(
+      Allowance allowance, IsEncoded is_encoded = [](Token) { return true; });
 
   bool has_started(RequestId id) const { return find(id).started; }
   int cached_tokens(RequestId id) const { return find(id).cached; }

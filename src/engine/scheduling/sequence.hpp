@@ -6,6 +6,7 @@
 
 #include "engine/event.hpp"
 #include "engine/request.hpp"
+#include "engine/scheduling/step_plan.hpp"
 #include "memory/prefix_cache.hpp"
 
 namespace turing {
@@ -18,10 +19,18 @@ struct Sequence {
     return std::span(tokens).first(use_cache ? std::min<size_t>(next_output, tokens.size() - 1) : 0);
   }
 
+  // The tile that a position lies in, or null.
+  const TileSpan* tile_at(int position) const;
+  // A tile's tokens spread over its rows and columns, and the text after it goes on from the furthest of
+  // them.
+  std::array<int32_t, kAxes> coordinates_of(int position) const;
+  void add_tile(TileSpan tile);
+
   RequestId id;
   Lane lane;
   bool use_cache;
-  std::vector<Token> tokens;
+  std::vector<Token> tokens;  // with each tile's key in its places
+  std::vector<TileSpan> tiles;
   int second_text;
   int longest;      // the most tokens that it can come to hold
   int next_output;  // logits are wanted from this row on, once each

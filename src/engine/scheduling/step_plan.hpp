@@ -19,6 +19,17 @@ struct StepMix {
   bool lower_lanes = false;  // have rows
 };
 
+// A tile's tokens in a sequence, in reading order.
+struct TileSpan {
+  int end() const { return first + rows * columns; }
+
+  Token key;  // negative, and the same for equal tiles
+  int first;
+  int rows;
+  int columns;
+  int origin = 0;  // the coordinate of its first token on every axis
+};
+
 // All that one step computes, as host integers. The arrays are those of `Batch`.
 struct StepPlan {
   // Whose logits a row of the result holds: they predict the token at `position`.
@@ -33,6 +44,19 @@ struct StepPlan {
     int32_t to;
   };
 
+  struct TileRows {
+    Token key;
+    int first_token;  // in the tile
+    int first_row;
+    int count;
+  };
+
+  // The encoder may do as much for this tile as the matrix products of that many rows would take.
+  struct Encoding {
+    Token key = 0;
+    int rows = 0;
+  };
+
   std::vector<PageCopy> copies;  // made first, in this order
   std::vector<Token> tokens;
   std::vector<int32_t> positions;
@@ -43,12 +67,17 @@ struct StepPlan {
   std::vector<int32_t> segments;
   std::vector<int32_t> window_slots;
   std::vector<int32_t> window_pages;
+  std::vector<int32_t> horizons;
+  std::vector<int32_t> coordinates;
+  std::vector<TileRows> tiles;
+  Encoding encoding;
   std::vector<Prediction> predictions;  // [outputs]
   StepMix mix;
 
-  bool empty() const { return tokens.empty(); }
+  bool empty() const { return tokens.empty() && encoding.rows == 0; }
   Batch batch() const {
-    return {tokens, positions, slots, sequences, pages, outputs, segments, window_slots, window_pages};
+    return {tokens,   positions,    slots,        sequences, pages,      outputs,
+            segments, window_slots, window_pages, horizons,  coordinates};
   }
 };
 

@@ -3,14 +3,6 @@
 #include "base/half.hpp"
 
 namespace turing {
-namespace {
-
-template <class T>
-const T* or_null(const std::optional<T>& part) {
-  return part ? &*part : nullptr;
-}
-
-}  // namespace
 
 void Attention::add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
@@ -30,7 +22,7 @@ void Attention::add_to(Rows x, Backend& backend, const Batch& batch, Scratch scr
   backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm),
                  or_null(rotary_)},
                 paged);
-  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.causal, parts_.cap}, paged);
+  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.cap}, paged);
   add_branch(backend, x, attended, parts_.output, parts_.end, input.scratch);
 }
 

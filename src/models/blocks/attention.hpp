@@ -21,8 +21,7 @@ class Attention final : public Block {
     Linear output;
     int head_width;
     float scale;
-    int window = 0;  // these three as in AttendArgs
-    bool causal = true;
+    int window = 0;  // these two as in AttendArgs
     float cap = 0;
     std::optional<Rotaries> rotaries;
     std::optional<Norm> query_norm;  // over each head

@@ -15,11 +15,8 @@ struct Rope {
   std::vector<float> frequencies;  // radians a position, for each pair of a head
   float scale = 1;                 // of both queries and keys
   int context = 0;
+  std::span<const int> axes;
 };
-
-Rotary rotary_of(Weights& weights, const Rope& rope) {
-  return {weights.constant(rope.frequencies), static_cast<int>(rope.frequencies.size()), rope.scale};
-}
 
 std::string key(std::string_view name) { return "rope_parameters." + std::string(name); }
 
@@ -94,14 +91,24 @@ Rotaries scale_as_longrope(const Settings& settings, Weights& weights, const Rop
   const float scale =
       ratio(settings, "attention_factor", std::sqrt(1 + std::log(std::max(factor, 1.0)) / std::log(trained)));
   const auto slowed_by = [&](std::string_view list) {
-    return rotary_of(weights, {divided(settings, key(list), rope.frequencies), scale});
+    return make_rotary(weights, divided(settings, key(list), rope.frequencies), rope.axes, scale);
   };
   return {slowed_by("short_factor"), slowed_by("long_factor"), trained, rope.context};
 }
 
 }  // namespace
 
-Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry, int turned_width) {
+Rotary make_rotary(Weights& weights, std::span<const float> frequencies, std::span<const int> axes,
+                   float scale) {
+  const int pairs = static_cast<int>(frequencies.size());
+  if (axes.empty()) return {weights.constant(frequencies), pairs, scale};
+  std::vector<float> by_axis(kAxes * frequencies.size());
+  for (int pair = 0; pair < pairs; ++pair) by_axis[axes[pair] * pairs + pair] = frequencies[pair];
+  return {weights.constant(by_axis), pairs, scale, true};
+}
+
+Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry, int turned_width,
+                   std::span<const int> axes) {
   if (turned_width % 2 != 0) fail("heads of odd width {} cannot be rotated in pairs", turned_width);
   settings.require("rope_interleaved", false);
   // transformers and llama.cpp ignore attn_factor, which DeepSeek-R1-0528-Qwen3-8B has.
@@ -112,7 +119,7 @@ Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& g
 
   const double theta = settings.number(key("rope_theta"), 1 + kLeast, 1e15, 10000);
   const int pairs = turned_width / 2;
-  Rope rope{.context = geometry.context};
+  Rope rope{.context = geometry.context, .axes = axes};
   for (int i = 0; i < pairs; ++i)
     rope.frequencies.push_back(std::pow(theta, -static_cast<double>(i) / pairs));
 
@@ -132,12 +139,14 @@ Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& g
   }
   if (settings.has("rope_frequency_divisors"))
     rope.frequencies = divided(settings, "rope_frequency_divisors", rope.frequencies);
-  return {.within_trained = rotary_of(weights, rope), .context = rope.context};
+  return {.within_trained = make_rotary(weights, rope.frequencies, axes, rope.scale),
+          .context = rope.context};
 }
 
-Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry) {
+Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry,
+                   std::span<const int> axes) {
   settings.require(key("partial_rotary_factor"), 1.0);
-  return read_rope(settings, weights, geometry, geometry.head_width);
+  return read_rope(settings, weights, geometry, geometry.head_width, axes);
 }
 
 }  // namespace turing

@@ -17,10 +17,16 @@ struct Rotaries {
   int context = 0;  // the model's, which YaRN may extend
 };
 
+// Here and below, `axes` has each pair's axis, or is empty for heads that are turned by position alone.
+Rotary make_rotary(Weights& weights, std::span<const float> frequencies, std::span<const int> axes,
+                   float scale = 1);
+
 // Turns the first `turned_width` features of each head.
-Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry, int turned_width);
+Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry, int turned_width,
+                   std::span<const int> axes = {});
 
 // Turns whole heads.
-Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry);
+Rotaries read_rope(const Settings& settings, Weights& weights, const Geometry& geometry,
+                   std::span<const int> axes = {});
 
 }  // namespace turing

@@ -43,7 +43,6 @@ Transformer build_encoder(const Settings& settings, Weights& weights, int unused
         .output = weights.linear(at + "attention.output.dense", {width, width, true}),
         .head_width = head_width,
         .scale = 1 / std::sqrt(static_cast<float>(head_width)),
-        .causal = false,
     });
     transformer.add<Mlp>({
         .norm = weights.layer_norm(at + "attention.output.LayerNorm", width, epsilon),

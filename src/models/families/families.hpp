@@ -10,7 +10,7 @@ namespace turing {
 using BuildFamily = Transformer(const Settings& settings, Weights& weights);
 
 BuildFamily build_bert, build_gemma2, build_gemma3, build_gpt2, build_granite, build_llama, build_mistral,
-    build_opt, build_phi3, build_qwen2, build_qwen3, build_roberta, build_smollm3;
+    build_opt, build_phi3, build_qwen2, build_qwen3, build_qwen3_vl, build_roberta, build_smollm3;
 
 struct Family {
   std::string_view model_type;
@@ -18,11 +18,27 @@ struct Family {
 };
 
 inline constexpr Family kFamilies[] = {
-    {"bert", build_bert},          {"gemma2", build_gemma2},   {"gemma3", build_gemma3},
-    {"gemma3_text", build_gemma3}, {"gpt2", build_gpt2},       {"granite", build_granite},
-    {"llama", build_llama},        {"mistral", build_mistral}, {"opt", build_opt},
-    {"phi3", build_phi3},          {"qwen2", build_qwen2},     {"qwen3", build_qwen3},
-    {"roberta", build_roberta},    {"smollm3", build_smollm3}, {"xlm-roberta", build_roberta},
+    {"bert", build_bert},       {"gemma2", build_gemma2},   {"gemma3_text", build_gemma3},
+    {"gpt2", build_gpt2},       {"granite", build_granite}, {"llama", build_llama},
+    {"mistral", build_mistral}, {"opt", build_opt},         {"phi3", build_phi3},
+    {"qwen2", build_qwen2},     {"qwen3", build_qwen3},     {"qwen3_vl_text", build_qwen3_vl},
+    {"roberta", build_roberta}, {"smollm3", build_smollm3}, {"xlm-roberta", build_roberta},
+};
+
+// What is put before a language model of the sizes `text`.
+using BuildVision = VisionTower(const Settings& settings, Weights& weights, const Geometry& text);
+
+BuildVision build_gemma3_vision, build_idefics3_vision, build_qwen3_vl_vision;
+
+struct VisionFamily {
+  std::string_view name;
+  BuildVision* build;
+};
+
+inline constexpr VisionFamily kVisionFamilies[] = {
+    {"gemma3", build_gemma3_vision},
+    {"idefics3", build_idefics3_vision},
+    {"qwen3_vl", build_qwen3_vl_vision},
 };
 
 }  // namespace turing

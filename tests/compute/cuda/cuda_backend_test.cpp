@@ -133,6 +133,10 @@ TEST_P(Kernels, AttendAtEveryHeadWidth) {
   }
 }
 
+TEST_P(Kernels, AttendPadsOtherHeadWidths) {
+  expect_as_reference(2 * kHalves, [](Rig& rig) { return attend_and_multiply(rig, 16, 72, false); });
+}
+
 TEST_P(Kernels, MultiplySeesAChangeAfterAttention) {
   expect_as_reference(2 * kHalves, [](Rig& rig) { return attend_and_multiply(rig, 2, 64, true); });
 }
@@ -187,7 +191,7 @@ TEST_P(Kernels, ReplayFindsTheWindowedPages) {
 
 TEST_P(Kernels, RefusesWhatItCannotRun) {
   const auto backend = GetParam().make();
-  EXPECT_FAILS(backend->allocate_pages({2, 72, 1}), "heads of width 72");
+  EXPECT_FAILS(backend->allocate_pages({2, 260, 1}), "heads are 260 wide");
   EXPECT_FAILS(backend->allocate(size_t{1} << 40), "no room for another");
   const float large = 1e5F;
   const auto read = [&](int, int, std::byte* out) { std::memcpy(out, &large, sizeof large); };

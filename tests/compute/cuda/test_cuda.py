@@ -9,6 +9,7 @@ import pytest
 from models.logits import Refused, mean_kl, our_logits, reference_logits
 from models.test_embeddings import assert_close, save_tiny, save_tiny_embedder
 from models.tiny_checkpoints import VARIANTS, build_model, random_tokens
+from models.tiny_vision import error_of, our_answer, prompt_with_tiles, save_vision_model
 from sentence_transformers.sentence_transformer.modules import Pooling
 from transformers import AutoModelForSequenceClassification
 
@@ -23,7 +24,7 @@ def llama(tmp_path_factory):
 
 
 def copy_probes(build, folder):
-    for name in ("logits_probe", "pooled_probe"):
+    for name in ("logits_probe", "pooled_probe", "vision_probe"):
         shutil.copy(build / name, folder)
     return folder
 
@@ -61,8 +62,8 @@ def test_a_missing_or_broken_module_is_named(bare, llama):
 
 
 def test_an_unsupported_head_width_is_named(emulated, tmp_path):
-    build_model("llama", head_dim=24).save_pretrained(tmp_path)
-    with pytest.raises(Refused, match="heads of width 24"):
+    build_model("llama", head_dim=288).save_pretrained(tmp_path)
+    with pytest.raises(Refused, match="heads are 288 wide"):
         our_logits(emulated, tmp_path, [1], "cuda")
 
 
@@ -111,3 +112,12 @@ def test_bert_matches_the_processor(request, bare, tmp_path, device, ranks):
         values = pooled(programs, folder, inputs, sequences)
         assert not np.array_equal(values, expected), "the probe chose the processor"
         assert_close(values.reshape(1, -1), expected.reshape(1, -1))
+
+
+@pytest.mark.parametrize("device", ["emulated", "gpu"])
+@pytest.mark.parametrize("family", ["gemma3", "qwen3_vl"])
+def test_images(request, tmp_path, device, family):
+    model = save_vision_model(family, tmp_path)
+    prompt = prompt_with_tiles(family, [(48, 48)])
+    answer = our_answer(request.getfixturevalue(device), tmp_path, prompt, tmp_path, "cuda")
+    assert error_of(answer, model, prompt) < 0.05

@@ -11,8 +11,8 @@ namespace turing::cuda {
 inline constexpr float kNoPeak = -1e30F;
 inline constexpr float kLog2E = 1.4426950409F;
 
-__device__ inline int first_visible(const Attention& attention, int position) {
-  return attention.window > 0 ? max(0, position + 1 - attention.window) : 0;
+__device__ inline int first_visible(const Attention& attention, int row) {
+  return attention.window > 0 ? max(0, attention.positions[row] + 1 - attention.window) : 0;
 }
 
 // A warp's running softmax of sixteen queries. Lane 4 * r + c works for queries r (side 0) and r + 8
@@ -20,20 +20,26 @@ __device__ inline int first_visible(const Attention& attention, int position) {
 template <int Width, int Sides>
 struct QueryTile {
   uint4 queries[Width / 16];
-  int positions[Sides];
+  int firsts[Sides];  // of the positions that the query sees
+  int lasts[Sides];
   float peaks[Sides];
   float totals[Sides];            // of this lane's keys only
   float sums[Width / 8][4] = {};  // [n][2 * side + i] is feature 8 * n + 2 * c + i
 
-  __device__ void set_query(int side, const float* query, int position) {
-    positions[side] = position;
+  __device__ void set_query(int side, const Attention& attention, int row, int head) {
+    const int width = attention.pages.head_width;
+    const float* query = row_of(attention.queries, row) + head * width;
+    firsts[side] = first_visible(attention, row);
+    lasts[side] = attention.horizons[row];
     peaks[side] = kNoPeak;
     totals[side] = 0;
 #pragma unroll
     for (int part = 0; part < Width / 16; ++part) {
-      const float* x = query + 16 * part + lane_index() % 4 * 4;
-      const Pair first = to_pair(clamp_to_half(x[0]), clamp_to_half(x[1]));
-      const Pair second = to_pair(clamp_to_half(x[2]), clamp_to_half(x[3]));
+      const auto x = [&](int i) {
+        const int feature = 16 * part + lane_index() % 4 * 4 + i;
+        return feature < width ? clamp_to_half(query[feature]) : 0;
+      };
+      const Pair first = to_pair(x(0), x(1)), second = to_pair(x(2), x(3));
       queries[part] =
           side == 0 ? uint4{first, 0, second, 0} : uint4{queries[part].x, first, queries[part].z, second};
     }
@@ -75,7 +81,7 @@ struct QueryTile {
                         Pair (&weights)[4]) {
     const float scale = attention.scale * kLog2E, cap = attention.cap * kLog2E;
     const int own = first_position + lane_index() % 4 * 2;
-    const int first = first_visible(attention, positions[side]) - own, last = positions[side] - own;
+    const int first = firsts[side] - own, last = lasts[side] - own;
     float masked[8], peak = peaks[side];
 #pragma unroll
     for (int i = 0; i < 8; ++i) {

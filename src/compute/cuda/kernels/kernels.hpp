@@ -81,11 +81,12 @@ inline constexpr int kNarrowTokens = 32;
 void multiply_narrow(const Device& device, const Product& product);
 void multiply_wide(const Device& device, const Product& product);
 
-// [page][head][keys, values][kPageTokens * head_width] 16-bit floats, always finite; see pages.cuh.
+// [page][head][keys, values][kPageTokens * stored_width] 16-bit floats, always finite; see pages.cuh.
 struct Pages {
   uint16_t* data;
   int heads;
   int head_width;
+  int stored_width;  // one of `kHeadWidths`; zeros pad a head
 };
 
 // Each stage is optional: rows of no width, norms without weights, no pairs, pages without data.
@@ -99,6 +100,7 @@ struct Placement {
   Rotary rotary;
   Pages pages;
   const int32_t* positions;
+  const int32_t* coordinates;  // or null
   const int32_t* slots;
 };
 
@@ -110,7 +112,8 @@ struct Attention {
   Pages pages;
   float scale;
   int window;
-  const int32_t* positions;  // the last that each row sees
+  const int32_t* positions;
+  const int32_t* horizons;
   const int32_t* page_tables;
   float cap;
 };

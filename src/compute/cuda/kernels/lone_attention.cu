@@ -51,15 +51,17 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
                  Partial<Width>* partials) {
   start_next_kernel();
   const SequenceRows row = rows[blockIdx.x];
-  const int position = attention.positions[row.first_row], split = blockIdx.z, lane = lane_index();
+  const int position = attention.horizons[row.first_row], split = blockIdx.z, lane = lane_index();
   if (split * kSpanTokens > position) return;
-  const int heads = attention.queries.width / Width, group = heads / attention.pages.heads;
+  const int heads = attention.queries.width / attention.pages.head_width,
+            group = heads / attention.pages.heads;
   const int key_head = blockIdx.y % attention.pages.heads;
   const int skipped = blockIdx.y / attention.pages.heads * kBlockHeads;
   const int first_head = key_head * group + skipped, head_count = min(group - skipped, kBlockHeads);
 
   constexpr int kStride = kMaxSplits * kWarps;
-  const int first_page = first_visible(attention, position) / kPageTokens, last_page = position / kPageTokens;
+  const int first_page = first_visible(attention, row.first_row) / kPageTokens,
+            last_page = position / kPageTokens;
   int index = split * kWarps + warp_index();
   index += round_up(max(first_page - index, 0), kStride);
   const auto fetch = [&](int at) -> const uint16_t* {
@@ -73,7 +75,7 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
 
   QueryTile<Width, 1> tile;
   const int head = first_head + min(lane / 4, head_count - 1);
-  tile.set_query(0, row_of(attention.queries, row.first_row) + head * Width, position);
+  tile.set_query(0, attention, row.first_row, head);
   for (; page != nullptr; index += kStride) {
     const uint16_t* next = fetch(index + kStride);
     tile.visit(attention, page, index * kPageTokens);
@@ -108,9 +110,11 @@ __global__ void __launch_bounds__(Width)
     merge_kernel(const __grid_constant__ Attention attention, const SequenceRows* rows,
                  const Partial<Width>* partials, int splits, Fragments fragments) {
   start_next_kernel();
-  const int row = rows[blockIdx.x].first_row, column = blockIdx.y * Width + threadIdx.x;
-  const int count = min(attention.positions[row] / kSpanTokens + 1, kMaxSplits);
+  const int row = rows[blockIdx.x].first_row, width = attention.pages.head_width;
+  const int column = blockIdx.y * width + threadIdx.x;
+  const int count = min(attention.horizons[row] / kSpanTokens + 1, kMaxSplits);
   await_inputs();
+  if (static_cast<int>(threadIdx.x) >= width) return;
   partials += (blockIdx.x * gridDim.y + blockIdx.y) * splits;
   const Merged merged =
       count <= 8 ? merge<8>(partials, count, threadIdx.x) : merge<kMaxSplits>(partials, count, threadIdx.x);
@@ -125,8 +129,8 @@ __global__ void __launch_bounds__(Width)
 }  // namespace
 
 void attend_lone(const Device& device, const Attention& attention, const LoneRows& lone) {
-  with_head_width(attention.pages.head_width, [&]<int Width>() {
-    const int heads = attention.queries.width / Width, key_heads = attention.pages.heads;
+  with_head_width(attention.pages.stored_width, [&]<int Width>() {
+    const int heads = attention.queries.width / attention.pages.head_width, key_heads = attention.pages.heads;
     const int head_blocks = key_heads * divide_up(heads / key_heads, kBlockHeads);
     auto* partials = reinterpret_cast<Partial<Width>*>(lone.workspace.data());
     const size_t room = lone.workspace.size_bytes() / sizeof(Partial<Width>) / heads / lone.splits;

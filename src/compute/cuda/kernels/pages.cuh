@@ -8,7 +8,7 @@ namespace turing::cuda {
 
 // The head's keys; its values follow them.
 __device__ inline uint16_t* page_of(const Pages& pages, int page, int head) {
-  return pages.data + (static_cast<size_t>(page) * pages.heads + head) * 2 * kPageTokens * pages.head_width;
+  return pages.data + (static_cast<size_t>(page) * pages.heads + head) * 2 * kPageTokens * pages.stored_width;
 }
 
 // [feature / 16][token / 16][lane]: four features of two tokens that are 8 apart.

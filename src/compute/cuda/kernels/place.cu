@@ -41,6 +41,15 @@ __device__ float2 cosine_and_sine(float angle) {
   return {__cosf(rest), __sinf(rest)};
 }
 
+__device__ float angle_of(const Rotary& rotary, int pair, const float (&places)[kAxes]) {
+  float angle = __fmul_rn(places[0], rotary.frequencies[pair]);
+  if (!rotary.is_spatial) return angle;
+#pragma unroll
+  for (int axis = 1; axis < kAxes; ++axis)
+    angle += __fmul_rn(places[axis], rotary.frequencies[axis * rotary.pairs + pair]);
+  return angle;
+}
+
 __device__ uint16_t as_cached(float value) { return to_pair(clamp_to_half(value), 0); }
 
 __global__ void __launch_bounds__(kWarps* kLanes) place_kernel(const __grid_constant__ Placement args) {
@@ -54,7 +63,12 @@ __global__ void __launch_bounds__(kWarps* kLanes) place_kernel(const __grid_cons
   if (is_value) column -= args.keys.width;
   if (is_value && column >= args.values.width) return;
 
-  const auto position = static_cast<float>(args.positions[row]);
+  float places[kAxes];
+#pragma unroll
+  for (int axis = 0; axis < kAxes; ++axis) {
+    const bool has_own = args.rotary.is_spatial && args.coordinates != nullptr;
+    places[axis] = static_cast<float>(has_own ? args.coordinates[row * kAxes + axis] : args.positions[row]);
+  }
   const int slot = is_query ? 0 : args.slots[row], pairs = is_value ? 0 : args.rotary.pairs;
   if (lane < pairs) prefetch(args.rotary.frequencies + lane * pairs / kLanes);
   await_inputs();
@@ -66,26 +80,27 @@ __global__ void __launch_bounds__(kWarps* kLanes) place_kernel(const __grid_cons
     if (is_query) {
       x[i] = value;
     } else {
-      page[is_value ? kPageTokens * width + value_offset(token, i) : key_offset(token, i)] = as_cached(value);
+      page[is_value ? kPageTokens * args.pages.stored_width + value_offset(token, i) : key_offset(token, i)] =
+          as_cached(value);
     }
   };
 
   const HeadNorm normed(is_query ? args.query_norm : is_value ? Norm{} : args.key_norm, x, width);
   // Loads come before stores, in rounds: the compiler cannot tell that they never meet.
   for (int start = lane; start < width - pairs; start += kRound * kLanes) {
-    float firsts[kRound], seconds[kRound], frequencies[kRound];
+    float firsts[kRound], seconds[kRound], angles[kRound];
 #pragma unroll
     for (int k = 0; k < kRound; ++k) {
       const int i = start + k * kLanes;
       firsts[k] = i < pairs ? normed[i] : 0;
-      frequencies[k] = i < pairs ? args.rotary.frequencies[i] : 0;
+      angles[k] = i < pairs ? angle_of(args.rotary, i, places) : 0;
       seconds[k] = i + pairs < width ? normed[i + pairs] : 0;
     }
 #pragma unroll
     for (int k = 0; k < kRound; ++k) {
       const int i = start + k * kLanes;
       if (i < pairs) {
-        const float2 turn = cosine_and_sine(__fmul_rn(position, frequencies[k]));
+        const float2 turn = cosine_and_sine(angles[k]);
         write(i, (firsts[k] * turn.x - seconds[k] * turn.y) * args.rotary.scale);
         write(i + pairs, (seconds[k] * turn.x + firsts[k] * turn.y) * args.rotary.scale);
       } else if (i + pairs < width) {

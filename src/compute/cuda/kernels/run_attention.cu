@@ -19,17 +19,16 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
   const int first_row = run.first_row + task / group * kWarpRows;
   const int last_row = min(first_row + kWarpRows, run.first_row + run.row_count) - 1;
   if (first_row > last_row) return;
-  const int column = (key_head * group + task % group) * Width, own_row = first_row + lane_index() / 4;
+  const int head = key_head * group + task % group, width = attention.pages.head_width;
+  const int own_row = first_row + lane_index() / 4;
 
   QueryTile<Width, 2> tile;
 #pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const int row = min(own_row + 8 * side, last_row);
-    tile.set_query(side, row_of(attention.queries, row) + column, attention.positions[row]);
-  }
-  const int last_page = attention.positions[last_row] / kPageTokens;
+  for (int side = 0; side < 2; ++side)
+    tile.set_query(side, attention, min(own_row + 8 * side, last_row), head);
+  const int last_page = attention.horizons[last_row] / kPageTokens;
   const int32_t* table = attention.page_tables + run.first_page;
-  int index = first_visible(attention, attention.positions[first_row]) / kPageTokens;
+  int index = first_visible(attention, first_row) / kPageTokens;
   for (int page = table[index]; index <= last_page; ++index) {
     const int next = table[min(index + 1, last_page)];
     tile.visit(attention, page_of(attention.pages, page, key_head), index * kPageTokens);
@@ -40,9 +39,12 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
   for (int side = 0; side < 2; ++side) {
     const float gain = 1 / lanes_sum<4>(tile.totals[side]);
     if (own_row + 8 * side > last_row) continue;
-    float* output = row_of(attention.output, own_row + 8 * side) + column + lane_index() % 4 * 2;
+    float* output = row_of(attention.output, own_row + 8 * side) + head * width;
 #pragma unroll
-    for (int i = 0; i < Width / 4; ++i) output[i / 2 * 8 + i % 2] = tile.sums[i / 2][2 * side + i % 2] * gain;
+    for (int i = 0; i < Width / 4; ++i) {
+      const int feature = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+      if (feature < width) output[feature] = tile.sums[i / 2][2 * side + i % 2] * gain;
+    }
   }
 }
 
@@ -50,8 +52,9 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
 
 void attend_runs(const Device& device, const Attention& attention, std::span<const SequenceRows> runs) {
   if (runs.empty()) return;
-  with_head_width(attention.pages.head_width, [&]<int Width>() {
-    const int key_heads = attention.pages.heads, group = attention.queries.width / Width / key_heads;
+  with_head_width(attention.pages.stored_width, [&]<int Width>() {
+    const int key_heads = attention.pages.heads,
+              group = attention.queries.width / attention.pages.head_width / key_heads;
     launch<run_kernel<Width>>(device, {dim3(group, key_heads, runs.size()), kWarps * kLanes}, attention,
                               runs.data());
   });
