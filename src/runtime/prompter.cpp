@@ -73,18 +73,24 @@ void shorten(std::vector<Token>& tokens, int64_t most) {
   tokens.resize(std::clamp<int64_t>(most, 0, std::ssize(tokens)));
 }
 
+void refuse_images(std::span<const ImageFile> images) {
+  if (!images.empty()) fail("{}: the model does not read images", images[0].name);
+}
+
 }  // namespace
 
 void validate(const Format& format) { binding::check(format); }
 
-Prompter::Prompter(TextAssets text, Request defaults, int context, Preset preset)
+Prompter::Prompter(TextAssets text, Request defaults, int context, Preset preset,
+                   std::shared_ptr<const image::Processor> processor)
     : text_(std::move(text)),
       defaults_(std::move(defaults)),
       context_(context),
       preset_(std::move(preset)),
       template_(parse(text_.chat_template)),
       tool_template_(text_.tool_chat_template.empty() ? template_ : parse(text_.tool_chat_template)),
-      binder_(std::make_shared<binding::Binder>(tokenizer())) {}
+      binder_(std::make_shared<binding::Binder>(tokenizer())),
+      processor_(std::move(processor)) {}
 
 Prompter::Parsed Prompter::parse(const std::string& source) const {
   if (!preset_.chat_obstacle.empty()) return Error(preset_.chat_obstacle);
@@ -102,7 +108,13 @@ bool Prompter::reasons() const {
   return chat != nullptr && chat->spelled->thought;
 }
 
-Request Prompter::complete(std::string_view text) const {
+std::vector<std::shared_ptr<const Tile>> Prompter::tiles_of(const ImageFile& file) const {
+  refuse_images({&file, 1});
+  return {};
+}
+
+Request Prompter::complete(std::string_view text, std::span<const ImageFile> images) const {
+  refuse_images(images);
   Request request = defaults_;
   request.prompt = tokenizer().encode_prompt(text);
   return request;
@@ -115,6 +127,7 @@ void Prompter::bind(Request& request, const Format& format) const {
 }
 
 Request Prompter::chat(const Conversation& conversation, const Demands& demands) const {
+  refuse_images(conversation.images);
   const Parsed& parsed = conversation.tools != nullptr ? tool_template_ : template_;
   if (const auto* error = std::get_if<Error>(&parsed)) throw *error;
   const auto& [layout, spelled] = std::get<Chat>(parsed);

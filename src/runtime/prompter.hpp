@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -17,15 +18,21 @@ namespace binding {
 class Binder;
 }
 
+namespace image {
+class Processor;
+}
+
 // For a program that has yet to load its model: throws `UnmetDemand` as any `Prompter` would.
 void validate(const Format& format);
 
-// Makes requests, with the model's own defaults, out of text. Any thread may use it while another steps
-// the engine.
+// Makes requests, with the model's own defaults, out of text and images. Any thread may use it while another
+// steps the engine.
 class Prompter {
  public:
-  // `context` is the length that `embed` and `rank` truncate to.
-  Prompter(TextAssets text, Request defaults, int context, Preset preset = {});
+  // `context` is the length that `embed` and `rank` truncate to. `processor` is null for a model of text
+  // alone.
+  Prompter(TextAssets text, Request defaults, int context, Preset preset = {},
+           std::shared_ptr<const image::Processor> processor = nullptr);
 
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
   // Without a prompt.
@@ -36,11 +43,17 @@ class Prompter {
   // Whether the model is made for chat. `chat` still fails if its template cannot be used.
   bool can_chat() const { return !text_.chat_template.empty() || !preset_.chat_obstacle.empty(); }
   bool can_infill() const { return text_.infill.has_value(); }
+  bool reads_images() const { return processor_ != nullptr; }
   // Whether a reply in a chat may open with reasoning.
   bool reasons() const;
 
-  // Asks the model to continue `text`.
-  Request complete(std::string_view text) const;
+  // With images, the next three throw `TooLong` before they decode any that the context cannot hold, and
+  // `Overloaded` while the process holds too many.
+
+  // What the encoder sees of a picture, or of each page of a document in turn.
+  std::vector<std::shared_ptr<const Tile>> tiles_of(const ImageFile& file) const;
+  // Asks the model to continue `text`, which holds the model's own marker once for each image.
+  Request complete(std::string_view text, std::span<const ImageFile> images = {}) const;
   // Asks for the assistant's next message, or for the rest of the last. This and `bind` throw `UnmetDemand`.
   Request chat(const Conversation& conversation, const Demands& demands = {}) const;
   // Binds all of the reply to a request that is no chat.
@@ -73,6 +86,7 @@ class Prompter {
   Parsed template_;
   Parsed tool_template_;
   std::shared_ptr<binding::Binder> binder_;
+  std::shared_ptr<const image::Processor> processor_;
 };
 
 }  // namespace turing

@@ -3,9 +3,11 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
 #include <string_view>
 
+#include "base/image_file.hpp"
 #include "base/json.hpp"
 #include "text/chat/replay.hpp"
 #include "text/marked_text.hpp"
@@ -26,6 +28,8 @@ struct Conversation {
   bool add_generation_prompt = true;
   bool continue_final_message = false;  // the prompt ends with its text; overrules `add_generation_prompt`
   std::string_view instruction;         // ends the system message, or the template's default one
+  // For `Prompter`. The part {"type": "image", "image": INDEX} shows one, in a message of any role.
+  std::span<const ImageFile> images;
 
   bool opens_reply() const { return add_generation_prompt && !continue_final_message; }
 };
