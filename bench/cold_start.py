@@ -2,10 +2,14 @@
 
 Turing is timed from outside, from the start of its process to its first byte of output. llama.cpp is timed
 from inside a process that has already started Python and loaded its libraries, so it is given that for free.
+A virtual machine may hand idle memory back to its host, and then pays for the next touch of each page. So that
+no program gains from the one before it, every run starts with free memory in the same state: `recycled`, just
+used and freed, which is what a physical machine always has; or `idle` for some seconds.
 Only the copies that this script makes are ever dropped from the cache.
 """
 
 import argparse
+import mmap
 import os
 import shutil
 import statistics
@@ -19,6 +23,7 @@ from pathlib import Path
 
 PROMPT = "The capital of France is"
 CONTEXT = 4096
+IDLE_SECONDS = 4
 
 
 def time_turing(turing: Path, model: Path, threads: int, prompt: str) -> float:
@@ -79,6 +84,15 @@ def drop_from_cache(path: Path) -> None:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def prepare_memory(state: str, size: int) -> None:
+    if state == "idle":
+        time.sleep(IDLE_SECONDS)
+        return
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(range(0, size, mmap.PAGESIZE)))
+
+
 def compare(arguments: argparse.Namespace, folder: Path) -> None:
     # Each program has a file of its own, which is cached as its own reads left it.
     gguf, peers_gguf, tgate = folder / "ours.gguf", folder / "theirs.gguf", folder / "ours.tgate"
@@ -99,6 +113,7 @@ def compare(arguments: argparse.Namespace, folder: Path) -> None:
         for name, (measure, path) in ways.items():
             drop_from_cache(path)
             for state in ("cold", "warm"):
+                prepare_memory(arguments.memory, 3 * path.stat().st_size)
                 times.setdefault((name, state), []).append(1000 * measure(path))
 
     print("| Milliseconds: median (least to most) | Warm | Cold |\n|---|---|---|")
@@ -116,6 +131,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("build"), help="on the disk to measure")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--memory", choices=["recycled", "idle"], default="recycled")
     parser.add_argument("--prompt", default=PROMPT)
     parser.add_argument("--as-peer", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -103,8 +103,9 @@ def main() -> None:
     results: dict[Path, list[Round]] = {file: [] for file in arguments.files}
     for number in range(arguments.rounds):
         for file, rounds in results.items():
-            print(f"round {number + 1}: {file.name}", file=sys.stderr)
             rounds.append(run_round(arguments, file, peer_first=number % 2 == 1))
+            shown = ", ".join(f"{load} {ratios(rounds, load)[-1]:.2f}" for load in loads_of(rounds[0].ours))
+            print(f"round {number + 1}, {file.name}: {shown}", file=sys.stderr)
     print_speeds(results)
     print()
     print_machine(results)

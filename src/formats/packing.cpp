@@ -174,6 +174,51 @@ void carry_block(Block& block, Panel& panel, int row) {
   }
 }
 
+// What `carry_block` does for four rows whose four-bit codes are lines already, as one transposition.
+template <class Block, class Panel>
+void pack_four_rows(const std::byte* first, size_t row_bytes, Panel& panel, int row) {
+  using Words = uint32_t __attribute__((vector_size(16)));
+  Block blocks[4];
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    std::memcpy(&blocks[i], first + i * row_bytes, sizeof(Block));
+    carry_scales<true>(blocks[i], panel.scales, row + i);
+  }
+  for (int slice = 0; slice < Panel::kSlices; ++slice) {
+    Words words[4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i)
+      std::memcpy(&words[i], first + i * row_bytes + offsetof(Block, nibbles) + 16 * slice, 16);
+#pragma GCC unroll 2
+    for (int round = 0; round < 2; ++round) {
+      const Words a = words[0], b = words[1], c = words[2], d = words[3];
+      words[0] = __builtin_shufflevector(a, c, 0, 4, 1, 5);
+      words[1] = __builtin_shufflevector(a, c, 2, 6, 3, 7);
+      words[2] = __builtin_shufflevector(b, d, 0, 4, 1, 5);
+      words[3] = __builtin_shufflevector(b, d, 2, 6, 3, 7);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) std::memcpy(&panel.codes[slice][i][row], &words[i], 16);
+  }
+}
+
+template <class Block, class Panel>
+void pack_blocks(const std::byte* rows, int count, size_t row_bytes, std::byte* out) {
+  static_assert(sizeof(Panel) == kPanelRows * sizeof(Block));
+  for (size_t b = 0; b < row_bytes / sizeof(Block); ++b, rows += sizeof(Block)) {
+    Panel& panel = reinterpret_cast<Panel*>(out)[b];
+    int row = 0;
+    if constexpr (StoresLines<Block> && !requires(Block block) { block.high_bits; }) {
+      for (; row + 4 <= count; row += 4) pack_four_rows<Block>(rows + row * row_bytes, row_bytes, panel, row);
+    }
+    for (; row < count; ++row) {
+      Block block;
+      std::memcpy(&block, rows + row * row_bytes, sizeof block);
+      carry_block<true>(block, panel, row);
+    }
+  }
+}
+
 // One panel. `pack` takes `count` rows and leaves the rest as they are; `unpack` gives one.
 struct Layout {
   void (*pack)(const std::byte* rows, int count, size_t row_bytes, std::byte* panel);
@@ -181,16 +226,7 @@ struct Layout {
 };
 
 template <class Block, class Panel>
-constexpr Layout kBlocks{[](const std::byte* rows, int count, size_t row_bytes, std::byte* panel) {
-                           static_assert(sizeof(Panel) == kPanelRows * sizeof(Block));
-                           for (size_t b = 0; b < row_bytes / sizeof(Block); ++b) {
-                             for (int row = 0; row < count; ++row) {
-                               Block block;
-                               std::memcpy(&block, rows + row * row_bytes + b * sizeof block, sizeof block);
-                               carry_block<true>(block, reinterpret_cast<Panel*>(panel)[b], row);
-                             }
-                           }
-                         },
+constexpr Layout kBlocks{pack_blocks<Block, Panel>,
                          [](const std::byte* panel, int row, size_t row_bytes, std::byte* out) {
                            for (size_t b = 0; b < row_bytes / sizeof(Block); ++b) {
                              Block block{};

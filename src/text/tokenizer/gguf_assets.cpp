@@ -131,8 +131,8 @@ class GgufReader {
     std::vector<Token> tokens;
     for (Token token = 0; token < size(); ++token) {
       const std::string& spelling = spellings_[token];
-      const bool usual =
-          std::ranges::count(kTurnEnds, spelling) > 0 && !(end_parts_messages && spelling == "<|end|>");
+      const bool usual = spelling.starts_with('<') && std::ranges::count(kTurnEnds, spelling) > 0 &&
+                         !(end_parts_messages && spelling == "<|end|>");
       if (usual || std::ranges::count(named, token) > 0) tokens.push_back(token);
     }
     return tokens;

@@ -25,7 +25,7 @@ void append_utf8(char32_t code, std::string& text) {
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;
   for (size_t found; (found = text.find(from)) != text.npos; text.remove_prefix(found + from.size()))
-    result.append(text, 0, found).append(to);
+    result.append(text.data(), found).append(to);
   return result.append(text);
 }
 

@@ -37,13 +37,15 @@ class Vocabulary {
   int size() const { return spellings_.size(); }
   std::string_view spelling(Token token) const { return spellings_[token]; }
   // kNoToken when there is none.
-  Token find(std::string_view spelling) const { return slots_[slot_of(spelling)]; }
+  Token find(std::string_view spelling) const;
 
  private:
-  size_t slot_of(std::string_view spelling) const;
+  size_t slot_of(std::string_view spelling, uint64_t hash) const;
 
   StringTable spellings_;
-  std::vector<Token> slots_;  // open addressing, at most half full
+  // Open addressing, at most half full. A slot has a token in its low bits and a tag from the hash above
+  // them, so that a probe seldom has to fetch a spelling; it is 0 while empty.
+  std::vector<uint32_t> slots_;
 };
 
 }  // namespace turing::tokenizer
