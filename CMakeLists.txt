@@ -10,7 +10,7 @@ include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
 # A folder may include only those before it.
-foreach(folder base formats compute memory models text engine fit convert hub runtime server cli)
+foreach(folder base formats compute memory models text image engine fit convert hub runtime server cli)
   add_subdirectory(src/${folder})
 endforeach()
 

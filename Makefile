@@ -19,7 +19,7 @@ ARM_CPU_TEST = qemu-aarch64 -L $(ARM_ROOT) build-arm/cpu_test --gtest_brief=1
 .NOTPARALLEL:
 
 all:
-	@scripts/install-packages build libraries
+	@scripts/install-packages build libraries images
 	@$(CONFIGURE) -B build -DTURING_TESTS=OFF
 	@cmake --build build
 
@@ -53,7 +53,7 @@ dist: all
 	@scripts/dist
 
 test-setup:
-	@scripts/install-packages build libraries test
+	@scripts/install-packages build libraries images test
 	@$(MAKE) --no-print-directory .venv/installed
 	@$(CONFIGURE) -B build -DTURING_TESTS=ON
 

@@ -8,6 +8,7 @@ namespace turing {
 struct ImageFile {
   std::string name;  // for errors: a field's path or a file's name
   std::string bytes;
+  bool is_coarse = false;  // few tokens matter more than detail
 };
 
 }  // namespace turing

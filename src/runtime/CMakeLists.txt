@@ -1,1 +1,1 @@
-turing_library(runtime PUBLIC turing_engine turing_chat turing_hub PRIVATE turing_binding turing_cpu turing_cuda_loader)
+turing_library(runtime PUBLIC turing_engine turing_chat turing_hub turing_image PRIVATE turing_binding turing_cpu turing_cuda_loader)

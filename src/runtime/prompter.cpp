@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "runtime/album.hpp"
 #include "text/binding/binder.hpp"
 #include "text/chat/tool_text.hpp"
 #include "text/reply/reply_parser.hpp"
@@ -73,10 +74,6 @@ void shorten(std::vector<Token>& tokens, int64_t most) {
   tokens.resize(std::clamp<int64_t>(most, 0, std::ssize(tokens)));
 }
 
-void refuse_images(std::span<const ImageFile> images) {
-  if (!images.empty()) fail("{}: the model does not read images", images[0].name);
-}
-
 }  // namespace
 
 void validate(const Format& format) { binding::check(format); }
@@ -108,15 +105,20 @@ bool Prompter::reasons() const {
   return chat != nullptr && chat->spelled->thought;
 }
 
+std::string_view Prompter::image_marker() const { return processor_ ? processor_->spellings().marker : ""; }
+
 std::vector<std::shared_ptr<const Tile>> Prompter::tiles_of(const ImageFile& file) const {
-  refuse_images({&file, 1});
-  return {};
+  return Album(processor_.get(), tokenizer(), {&file, 1}, context_).tiles_of(0);
 }
 
 Request Prompter::complete(std::string_view text, std::span<const ImageFile> images) const {
-  refuse_images(images);
   Request request = defaults_;
-  request.prompt = tokenizer().encode_prompt(text);
+  if (images.empty()) {
+    request.prompt = tokenizer().encode_prompt(text);
+    return request;
+  }
+  Album album(processor_.get(), tokenizer(), images, context_);
+  album.fill(request, album.mark(text), [&](const MarkedText& opening) { return encode_chat(opening); });
   return request;
 }
 
@@ -127,7 +129,6 @@ void Prompter::bind(Request& request, const Format& format) const {
 }
 
 Request Prompter::chat(const Conversation& conversation, const Demands& demands) const {
-  refuse_images(conversation.images);
   const Parsed& parsed = conversation.tools != nullptr ? tool_template_ : template_;
   if (const auto* error = std::get_if<Error>(&parsed)) throw *error;
   const auto& [layout, spelled] = std::get<Chat>(parsed);
@@ -136,23 +137,25 @@ Request Prompter::chat(const Conversation& conversation, const Demands& demands)
   const Json variables = with_thinking(conversation.variables, demands.thinking);
   const std::string instruction = instruction_for(demands.format);
   const Json with_preset = preset_.applied_to(conversation.messages);
-  const MarkedText prompt =
-      layout.render({.messages = with_preset.is_null() ? conversation.messages : with_preset,
-                     .tools = conversation.tools,
-                     .variables = &variables,
-                     .add_generation_prompt = conversation.add_generation_prompt,
-                     .continue_final_message = conversation.continue_final_message,
-                     .instruction = instruction});
+  Album album(processor_.get(), tokenizer(), conversation.images, context_);
+  const IllustratedText text =
+      album.render(layout, {.messages = with_preset.is_null() ? conversation.messages : with_preset,
+                            .tools = conversation.tools,
+                            .variables = &variables,
+                            .add_generation_prompt = conversation.add_generation_prompt,
+                            .continue_final_message = conversation.continue_final_message,
+                            .instruction = instruction,
+                            .images = conversation.images});
 
   Request request = defaults_;
   request.new_text = conversation.opens_reply();
-  Start start = start_after(layout.syntax(), prompt.text);
+  Start start = start_after(layout.syntax(), text.prompt.text);
   if (!request.new_text && start != Start::kInThought) start = Start::kInAnswer;
   auto [form, binding] = binder_->bind({spelled, start}, demands.format, conversation.tools, demands.tools,
                                        request.new_text && tokenizer().adds_leading_space());
   request.form = std::move(form);
   request.binding = std::move(binding);
-  request.prompt = encode_chat(prompt);
+  album.fill(request, text, [&](const MarkedText& opening) { return encode_chat(opening); });
   if (const std::optional<int> budget = budget_for(demands.thinking); budget && spelled->thought) {
     // Where no grammar holds the model to an answer, it is begun, or the model could think again.
     const ThoughtSyntax& thought = *layout.syntax().thought;
@@ -166,7 +169,8 @@ Request Prompter::chat(const Conversation& conversation, const Demands& demands)
 std::vector<Token> Prompter::encode_chat(const MarkedText& prompt) const {
   std::vector<Token> tokens = tokenizer().encode(prompt);
   const std::vector<Token>& opening = text_.framing.before;
-  if (text_.frames_chats && std::ranges::mismatch(opening, tokens).in1 != opening.end())
+  // The processors of transformers frame a chat, as its tokenizers do not.
+  if ((text_.frames_chats || reads_images()) && std::ranges::mismatch(opening, tokens).in1 != opening.end())
     tokens.insert(tokens.begin(), opening.begin(), opening.end());
   return tokens;
 }

@@ -24,13 +24,15 @@ class Processor;
 
 // For a program that has yet to load its model: throws `UnmetDemand` as any `Prompter` would.
 void validate(const Format& format);
+// Likewise, throws what any would on the file's header.
+void validate(const ImageFile& file);
 
 // Makes requests, with the model's own defaults, out of text and images. Any thread may use it while another
 // steps the engine.
 class Prompter {
  public:
-  // `context` is the length that `embed` and `rank` truncate to. `processor` is null for a model of text
-  // alone.
+  // `context` is the length that `embed` and `rank` truncate to, and that images must fit. `processor` is
+  // null for a model of text alone.
   Prompter(TextAssets text, Request defaults, int context, Preset preset = {},
            std::shared_ptr<const image::Processor> processor = nullptr);
 
@@ -44,6 +46,8 @@ class Prompter {
   bool can_chat() const { return !text_.chat_template.empty() || !preset_.chat_obstacle.empty(); }
   bool can_infill() const { return text_.infill.has_value(); }
   bool reads_images() const { return processor_ != nullptr; }
+  // What stands for an image in a raw prompt; empty for a model of text alone.
+  std::string_view image_marker() const;
   // Whether a reply in a chat may open with reasoning.
   bool reasons() const;
 
@@ -52,7 +56,7 @@ class Prompter {
 
   // What the encoder sees of a picture, or of each page of a document in turn.
   std::vector<std::shared_ptr<const Tile>> tiles_of(const ImageFile& file) const;
-  // Asks the model to continue `text`, which holds the model's own marker once for each image.
+  // Asks the model to continue `text`, which holds `image_marker` once for each image.
   Request complete(std::string_view text, std::span<const ImageFile> images = {}) const;
   // Asks for the assistant's next message, or for the rest of the last. This and `bind` throw `UnmetDemand`.
   Request chat(const Conversation& conversation, const Demands& demands = {}) const;

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "compute/cpu/cpu_backend.hpp"
 #include "compute/cuda/cuda_backend.hpp"
+#include "image/processor.hpp"
 #include "runtime/early_reading.hpp"
 
 namespace turing {
@@ -111,7 +112,9 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
       read_ahead_(files.read_ahead ? std::move(files.read_ahead)
                                    : read_weights_ahead(*files.checkpoint, files.info)),
       prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context,
-                std::move(files.preset)),
+                std::move(files.preset),
+                files.info.vision ? image::make_processor(files.checkpoint->settings(), *files.info.vision)
+                                  : nullptr),
       model_(load_model(*files.checkpoint, backend())),
       engine_(*model_, backend(), prompter_.tokenizer(),
               step_limits(info(), options.sequences, placement_.cache.context), placement_.cache.pages,

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/tile.hpp"
+#include "image/file_format.hpp"
+#include "image/geometry.hpp"
+
+namespace turing::image {
+
+// One picture in a file.
+struct Source {
+  FileFormat format;
+  std::string_view bytes;
+  int page = 0;      // of a PDF or a TIFF
+  double scale = 1;  // of a PDF: pixels to the point
+};
+
+struct Header {
+  Size size;           // upright
+  int pages;           // of a PDF
+  int64_t held_bytes;  // by the format's library while it decodes, beside the result
+};
+
+// What the libvips module offers. Threads may share it.
+class Decoder {
+ public:
+  virtual ~Decoder() = default;
+
+  virtual Header read_header(const Source& source) const = 0;
+  // As a person sees it: upright, in sRGB, and on white.
+  virtual Bitmap decode(const Source& source) const = 0;
+};
+
+// Loads the module at the first call that finds it.
+const Decoder& decoder();
+
+}  // namespace turing::image

@@ -1,0 +1,11 @@
+# A module, because libvips brings a hundred libraries that most runs never need.
+pkg_check_modules(vips IMPORTED_TARGET vips>=8.13)
+if(NOT vips_FOUND)
+  message(STATUS "No image module: it needs libvips")
+  return()
+endif()
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(turing_vips MODULE ${sources})
+target_link_libraries(turing_vips PRIVATE turing_base PkgConfig::vips)
+target_link_options(turing_vips PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+add_dependencies(turing_image turing_vips)

@@ -1,0 +1,54 @@
+"""Pictures and files to test with."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+
+def noise(width, height, bands=3, seed=0):
+    return np.random.default_rng(seed).integers(256, size=(height, width, bands), dtype=np.uint8)
+
+
+def encoded(picture, kind="PNG", **options):
+    if isinstance(picture, np.ndarray):
+        picture = Image.fromarray(picture)
+    file = io.BytesIO()
+    picture.save(file, kind, **({"compress_level": 0} if kind == "PNG" else {}) | options)
+    return file.getvalue()
+
+
+def plain(level, size=(40, 40)):
+    return encoded(Image.new("RGB", size, (level,) * 3))
+
+
+def pillows(data):
+    return np.array(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def distance(one, other):
+    assert one.shape == np.shape(other)
+    return np.abs(one.astype(int) - other).max()
+
+
+def pdf(pages, size=(200, 100), entries="", trailer=""):
+    """A page is its drawing commands. `entries` go into each page's dictionary."""
+    kids = " ".join(f"{3 + 2 * index} 0 R" for index in range(len(pages)))
+    font = "<< /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>"
+    objects = ["<< /Type /Catalog /Pages 2 0 R >>", f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>"]
+    for commands in pages:
+        box = f"/MediaBox [0 0 {size[0]} {size[1]}] {entries}"
+        objects.append(
+            f"<< /Type /Page /Parent 2 0 R {box} /Resources {font} /Contents {len(objects) + 2} 0 R >>"
+        )
+        objects.append(f"<< /Length {len(commands)} >>\nstream\n{commands}\nendstream")
+    body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
+    for number, text in enumerate(objects, 1):
+        table += f"{len(body):010} 00000 n \n"
+        body += f"{number} 0 obj\n{text}\nendobj\n"
+    end = f"trailer\n<< /Size {len(objects) + 1} /Root 1 0 R {trailer} >>\nstartxref\n{len(body)}\n%%EOF\n"
+    return (body + table + end).encode()
+
+
+def grey_pdf(*levels, **options):
+    return pdf([f"{level / 255:.5f} g 0 0 20000 20000 re f" for level in levels], **options)
