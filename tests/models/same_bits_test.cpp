@@ -6,6 +6,7 @@
 
 #include "compute/cpu/cpu_backend.hpp"
 #include "formats/checkpoint.hpp"
+#include "formats/random_blocks.hpp"
 #include "models/logits.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/tiny_model.hpp"
@@ -27,9 +28,18 @@ class SameBits : public testing::TestWithParam<std::tuple<ElementInfo, int>> {
  protected:
   SameBits() {
     TinyModel model = kModel;
-    model.type = std::get<0>(GetParam()).type;
     model.window = std::get<1>(GetParam());
-    checkpoint_ = open_checkpoint(folder_.write("tiny.gguf", tiny_gguf(model).bytes()));
+    const auto floats = open_checkpoint(folder_.write("tiny.gguf", tiny_gguf(model).bytes()));
+    CheckpointContents contents{.settings = floats->settings(), .tensors = floats->tensors()};
+    for (uint32_t seed = 0; auto& [name, tensor] : contents.tensors) {
+      const Shape shape = tensor.shape();
+      if (shape.size() != 2) continue;
+      const MatrixSource matrix = random_matrix(std::get<0>(GetParam()).type, static_cast<int>(shape[0]),
+                                                static_cast<int>(shape[1]), ++seed);
+      tensor.stored.type = matrix.type;
+      tensor.gather = [matrix] { return matrix; };
+    }
+    checkpoint_ = std::make_unique<Checkpoint>(std::move(contents), nullptr);
   }
 
   std::vector<std::vector<float>> run(int threads, int chunk, const std::vector<Prompt>& prompts,
@@ -78,11 +88,13 @@ std::string case_name(const testing::TestParamInfo<SameBits::ParamType>& test) {
   return fmt::format("{}_window{}", std::get<0>(test.param).name, std::get<1>(test.param));
 }
 
-// The types that we can write. The operation suite holds the products of every type to the same rule.
-INSTANTIATE_TEST_SUITE_P(Cpu, SameBits,
-                         testing::Combine(testing::ValuesIn(kElementTypes.data(),
-                                                            &turing::info(ElementType::kQ4_1)),
-                                          testing::Values(0, 75)),
+INSTANTIATE_TEST_SUITE_P(Types, SameBits,
+                         testing::Combine(testing::ValuesIn(kElementTypes), testing::Values(0)), case_name);
+// Attention does not see the weights' type.
+INSTANTIATE_TEST_SUITE_P(Windows, SameBits,
+                         testing::Combine(testing::Values(turing::info(ElementType::kF32),
+                                                          turing::info(ElementType::kQ4_K)),
+                                          testing::Values(75)),
                          case_name);
 
 }  // namespace

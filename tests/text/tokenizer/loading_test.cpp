@@ -144,6 +144,17 @@ TEST(GgufVocabulary, SentencePieceDoublesASpaceOnlyAtTheStart) {
               ElementsAre(' ', ' ', kLow, kEnd, ' ', kOw));
 }
 
+TEST(GgufVocabulary, Phi3sMarksTakeTheWhiteSpaceAfterThem) {
+  Metadata gguf = toy_gguf("llama");
+  const auto encode = [&](const std::string& text) {
+    return load_text_assets(gguf).tokenizer->encode({text});
+  };
+  EXPECT_THAT(encode("<|im_end|>\now"), ElementsAre(kEnd, ' ', '\n', kOw));
+  gguf.entries["general.architecture"] = std::string("phi3");
+  EXPECT_THAT(encode("<|im_end|>\now"), ElementsAre(kEnd, ' ', kOw));
+  EXPECT_THAT(encode("<s>\now"), ElementsAre(kBos, ' ', '\n', kOw));
+}
+
 TEST(GgufVocabulary, ByteLevelAddsNoSpace) {
   EXPECT_THAT(load_gguf_with("gpt2", "add_space_prefix", true).tokenizer->encode({"low"}), ElementsAre(kLow));
 }
