@@ -64,8 +64,12 @@ void AtomicFile::write(uint64_t offset, std::span<const std::byte> bytes) const 
   }
 }
 
-void AtomicFile::commit() {
+void AtomicFile::flush() const {
   if (fsync(descriptor_) != 0) fail_with(errno);
+}
+
+void AtomicFile::commit() {
+  flush();
   if (!is_named_) {  // a link cannot replace a file, as renaming does
     const std::string self = fmt::format("/proc/self/fd/{}", descriptor_);
     if (linkat(AT_FDCWD, self.c_str(), AT_FDCWD, partial_.c_str(), AT_SYMLINK_FOLLOW) != 0) fail_with(errno);

@@ -23,6 +23,8 @@ class AtomicFile {
   void reserve(uint64_t bytes);
   // From any number of threads.
   void write(uint64_t offset, std::span<const std::byte> bytes) const;
+  // Waits for the disk, as `commit` does. Files that belong together all do so before the first commits.
+  void flush() const;
   // Replaces whatever had the name.
   void commit();
 

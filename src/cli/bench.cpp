@@ -149,7 +149,9 @@ void bench(const BenchFlags& flags) {
     options.context = std::max(options.context, loads.back().context(kStepRows));
     options.sequences = std::max(options.sequences, sequences);
   }
-  Runtime runtime(open_generator(flags.model.name, flags.model.quant, download_progress()), options);
+  Runtime runtime(
+      open_generator(flags.model.name, flags.model.quant, download_progress(), flags.model.projector),
+      options);
   (flags.json ? print_json : print_table)(runtime, flags, measure(runtime, flags, loads));
 }
 

@@ -19,6 +19,7 @@ struct ModelFlags {
   std::string name;
   std::string quant;
   RuntimeOptions runtime;
+  std::string projector;
 };
 
 // What is absent comes from the model's own generation settings.

@@ -6,8 +6,10 @@
 #include "cli/input.hpp"
 #include "cli/terminal.hpp"
 #include "convert/gguf_export.hpp"
+#include "convert/mmproj_export.hpp"
 #include "convert/tgate_writer.hpp"
 #include "fit/calibration.hpp"
+#include "runtime/modelfile.hpp"
 
 namespace turing::cli {
 namespace {
@@ -47,7 +49,7 @@ std::vector<Chunk> read_chunks(const ModelFiles& files, const ConvertFlags& flag
   return chunks;
 }
 
-void calibrate(ModelFiles& files, const ConvertFlags& flags, int threads) {
+void calibrate(ModelFiles& files, const ConvertFlags& flags) {
   if (files.info.task != Task::kGenerate) fail("only models that write text can be calibrated");
   const auto is_searched = [&](const MatrixUse& use) {
     return is_quantised(use.type) && use.type != ElementType::kQ8_0 &&
@@ -61,13 +63,26 @@ void calibrate(ModelFiles& files, const ConvertFlags& flags, int threads) {
   const auto on_chunk = [&](int done) {
     show_status(fmt::format("calibrating: {} of {} chunks", done, chunks.size()));
   };
-  on_chunk(0);
   // In 8 bits the model's inputs are all but the same, in half the memory and less time.
-  const std::unique_ptr<Checkpoint> runnable = open_checkpoint(files.path, "Q8_0");
+  const std::unique_ptr<Checkpoint> runnable = hub::open(files.path, "Q8_0", hub::kNoProjector);
+  RuntimeOptions options = flags.model.runtime;
+  options.device = Device::kCpu;
+  options.context = std::min(kChunkTokens, files.info.context);
+  Placement placement = place(describe_model(*runnable), options);
+  on_chunk(0);
   for (auto& [tensor, importance] :
-       measure_importance(*runnable, *files.text.tokenizer, chunks, threads, on_chunk))
+       measure_importance(*runnable, *files.text.tokenizer, chunks, std::move(placement.backend), on_chunk))
     files.checkpoint->set_importance(tensor, std::move(importance));
 }
+
+void tell_of_losses(const ModelFiles& files, const ConvertFlags& flags, bool is_gguf) {
+  if (is_gguf && has_preset(files.modelfile))
+    tell("a GGUF file cannot hold the stored system prompt, messages and parameters; a .tgate keeps them");
+  if (!files.preset.image_obstacle.empty() && flags.model.projector != hub::kNoProjector)
+    tell("the file will not read images: " + files.preset.image_obstacle);
+}
+
+std::string size_of(const fs::path& file) { return format_bytes(static_cast<int64_t>(fs::file_size(file))); }
 
 }  // namespace
 
@@ -77,28 +92,39 @@ void convert(const ConvertFlags& flags) {
   if (!is_gguf && ending != ".tgate")
     fail("cannot tell the format of {}: it must end in .gguf or .tgate", flags.output);
 
-  ModelFiles files = open_model(flags.model.name, flags.model.quant, download_progress());
+  ModelFiles files =
+      open_model(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
   AtomicFile file(flags.output, inputs_of(files, flags));
-  file.reserve(files.info.weight_bytes);
+  const fs::path mmproj_path = hub::namesake_projector(flags.output);
+  std::optional<AtomicFile> mmproj;
+  if (is_gguf && files.info.vision) mmproj.emplace(mmproj_path, inputs_of(files, flags));
+  if (flags.calibration) file.reserve(files.info.weight_bytes);  // so that a full disk shows before that work
 
+  fs::path writing = flags.output;
   int shown = -1;
   const auto on_progress = [&](double share) {
     const int percent = static_cast<int>(100 * share);
     if (std::exchange(shown, percent) != percent)
-      show_status(fmt::format("{:3}% of {}", percent, flags.output));
+      show_status(fmt::format("{:3}% of {}", percent, writing.string()));
   };
   const int threads = flags.model.runtime.threads > 0 ? flags.model.runtime.threads : usable_cores();
-  const Conversion conversion{files.path, *files.checkpoint, files.text,
-                              threads,    on_progress,       short_name(flags.model.name)};
-  if (flags.calibration) {
-    if (is_gguf) check_gguf_export(conversion);
-    calibrate(files, flags, threads);
-  }
+  const Conversion conversion{files.path,  *files.checkpoint,           files.text, files.modelfile, threads,
+                              on_progress, short_name(flags.model.name)};
+  if (is_gguf && flags.calibration) check_gguf_export(conversion);
+  if (mmproj) check_mmproj_export(conversion);
+  tell_of_losses(files, flags, is_gguf);
+  if (flags.calibration) calibrate(files, flags);
   (is_gguf ? export_gguf : write_tgate)(conversion, file);
+  if (mmproj) {
+    writing = mmproj_path;
+    export_mmproj(conversion, *mmproj);
+    file.flush();
+    mmproj->commit();
+    print(fmt::format("wrote {}: {}\n", mmproj_path.string(), size_of(mmproj_path)));
+  }
   file.commit();
-  const auto bytes = static_cast<int64_t>(fs::file_size(flags.output));
-  print(fmt::format("wrote {}: {}, {}\n", flags.output, format_bytes(bytes),
-                    open_checkpoint(flags.output)->describe()));
+  print(fmt::format("wrote {}: {}, {}\n", flags.output, size_of(flags.output),
+                    hub::open(flags.output)->describe()));
 }
 
 }  // namespace turing::cli

@@ -46,7 +46,8 @@ void eval_perplexity(const PerplexityFlags& flags) {
   if (text.text.empty()) fail("{} is empty", flags.text);
   text.quoted = {{0, text.text.size()}};
 
-  ModelFiles files = open_generator(flags.model.name, flags.model.quant, download_progress());
+  ModelFiles files =
+      open_generator(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
   RuntimeOptions options = flags.model.runtime;
   if (options.context == 0) options.context = std::min(kDefaultContext, files.info.context);
   const std::vector<Chunk> chunks = tokenize(files, text, options.context, flags.chunks);

@@ -110,6 +110,10 @@ void add_model(CLI::App& command, ModelFlags& flags) {
   command.add_option("MODEL", flags.name, "A file, a Hugging Face folder, a hub id or an Ollama name")
       ->required();
   command.add_option("--quant", flags.quant, "Quantise on load, such as Q4_K_M or Q8_0");
+  command
+      .add_option("--mmproj", flags.projector,
+                  "A GGUF model's image encoder (default: found beside it), or none")
+      ->type_name("FILE");
 }
 
 void add_device(CLI::App& command, RuntimeOptions& options) {
@@ -230,6 +234,9 @@ void add_serve(CLI::App& app, server::ServerOptions& options) {
                      "The interactive lane's target, in seconds");
   add_seconds(command, "--keep-alive", options.pool.keep_alive, -1,
               "Until an idle model unloads (default: 300; -1 for never)");
+  command.add_option("--mmproj", options.projector, "The first MODEL's image encoder, or none")
+      ->type_name("FILE")
+      ->needs("MODEL");
   command.add_option("--quant", options.pool.quant, "Quantise on load, such as Q4_K_M or Q8_0");
   add_device(command, runtime);
 
@@ -257,6 +264,7 @@ void add_convert(CLI::App& app, ConvertFlags& flags) {
   add_count(command, "--chunks", flags.chunks, 1, kMaxTokens,
             "Of 512 tokens, to take from that text (default: 64)");
   command.get_option("--chunks")->needs(calibration);
+  add_bytes(command, "--memory", flags.model.runtime.memory, "To calibrate in (default: what is free)");
   add_count(command, "--threads", flags.model.runtime.threads, 1, kMaxThreads,
             "CPU threads (default: one per core)");
   command.callback([&flags] { convert(flags); });

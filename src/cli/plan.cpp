@@ -15,9 +15,12 @@ RuntimeOptions options_of(const PlanFlags& flags, const ModelInfo& info) {
 }  // namespace
 
 void plan(const PlanFlags& flags) {
-  const std::unique_ptr<Checkpoint> checkpoint = hub::preview(flags.model.name, flags.model.quant);
+  const std::unique_ptr<Checkpoint> checkpoint =
+      hub::preview(flags.model.name, flags.model.quant, flags.model.projector);
   const ModelInfo info = describe_model(*checkpoint);
-  const Placement placement = place(info, options_of(flags, info));
+  RuntimeOptions options = options_of(flags, info);
+  const Placement placement = place(info, options);
+  options.device = placement.device;
   const MemoryDemand& demand = placement.demand;
   const int64_t without_cache = bytes_with(demand, 0);
 
@@ -32,8 +35,7 @@ void plan(const PlanFlags& flags) {
                                    format_bytes(placement.free_bytes)));
   print_field("context", fmt::format("{} tokens", placement.cache.context));
   print_field("longest", fmt::format("{} tokens fit, of the model's {}",
-                                     longest_context(info, options_of(flags, info), placement.free_bytes),
-                                     info.context));
+                                     longest_context(info, options, placement.free_bytes), info.context));
 }
 
 }  // namespace turing::cli

@@ -193,7 +193,8 @@ void run(const RunFlags& flags) {
   const std::optional<std::string> prompt = gather_prompt(flags.prompt);
   // Often a shell variable that is not set. Raw text may start from the model's BOS token alone.
   if (prompt == "" && !flags.raw) fail("the prompt is empty");
-  ModelFiles files = open_generator(flags.model.name, flags.model.quant, download_progress());
+  ModelFiles files =
+      open_generator(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
   apply(flags.reply, files.defaults);
   validate_settings(files.defaults, files.info.vocabulary);
   if (!flags.raw && !files.preset.chat_obstacle.empty()) fail("{}; use --raw", files.preset.chat_obstacle);

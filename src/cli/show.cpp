@@ -33,7 +33,7 @@ void show_preset(const ModelFiles& files) {
 }  // namespace
 
 void show(const ModelFlags& flags) {
-  const ModelFiles files = open_model(flags.name, flags.quant, download_progress());
+  const ModelFiles files = open_model(flags.name, flags.quant, download_progress(), flags.projector);
   const ModelInfo& info = files.info;
   print_field("path", files.path.string());
   print_field("format", files.checkpoint->describe());

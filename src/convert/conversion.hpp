@@ -14,6 +14,7 @@ struct Conversion {
   std::filesystem::path source;
   const Checkpoint& checkpoint;
   const TextAssets& text;
+  const NamedFiles& modelfile;  // which only a .tgate keeps
   int threads;
   FunctionRef<void(double share_done)> on_progress;  // called on the writer's own thread
   std::string name;                                  // the model's, for people

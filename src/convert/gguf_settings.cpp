@@ -21,9 +21,10 @@ double number(const Settings& settings, std::string_view key, std::optional<doub
 double rope_base(const Settings& settings) {
   const std::string type = settings.text("model_type");
   return number(settings, rope_key("rope_theta"),
-                type == "smollm3"       ? 2e6
-                : type == "gemma3_text" ? 1e6
-                                        : 1e4);
+                type == "smollm3"         ? 2e6
+                : type == "gemma3_text"   ? 1e6
+                : type == "qwen3_vl_text" ? 5e5
+                                          : 1e4);
 }
 
 // What Llama 3's scaling divides each pair's frequency by.
@@ -115,6 +116,7 @@ class Fields {
     if (architecture_ == "granite") {
       for (const auto& [stored, common] : gguf_names::kGraniteSettings) set(stored, number(common, 1));
     }
+    if (architecture_ == "qwen3vl") describe_qwen3_vl();
     if (architecture_ == "smollm3") check_still_layers();
     set("attention.layer_norm_rms_epsilon", number("rms_norm_eps", architecture_ == "phi3" ? 1e-5 : 1e-6));
     describe_windows();
@@ -148,6 +150,14 @@ class Fields {
     settings_.rename_all(rope_key("full_attention."), rope_key(""));
   }
 
+  void describe_qwen3_vl() {
+    std::vector<int64_t> shares = settings_.integers(rope_key("mrope_section"));
+    if (shares.empty()) shares = {24, 20, 20};
+    shares.push_back(0);
+    set("rope.dimension_sections", shares);
+    set("n_deepstack_layers", int64_t{info_.vision ? info_.vision->planes - 1 : 0});
+  }
+
   // llama.cpp leaves every fourth layer without positions.
   void check_still_layers() const {
     const std::vector<int64_t> turns = settings_.integers("no_rope_layers");
@@ -159,7 +169,7 @@ class Fields {
   // Gemma's last layer in each period sees everything; in other architectures all layers are alike.
   void describe_windows() {
     if (info_.window == 0) return;
-    insist("use_sliding_window", !is_any({"qwen2", "qwen3", "smollm3"}));
+    insist("use_sliding_window", !is_any({"qwen2", "qwen3", "qwen3vl", "smollm3"}));
     set("attention.sliding_window", int64_t{info_.window});
     if (!is_any({"gemma2", "gemma3"}))
       return insist("layer_types", info_.window_page_bytes == info_.page_bytes);

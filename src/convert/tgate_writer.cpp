@@ -7,7 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/json.hpp"
 #include "base/thread_pool.hpp"
-#include "formats/gguf.hpp"
+#include "formats/gguf_writer.hpp"
 #include "formats/packing.hpp"
 #include "formats/tgate.hpp"
 #include "models/model.hpp"
@@ -33,31 +33,23 @@ struct Entry {
   }
 };
 
-// A tied model may store a head too. One that differs from the embedding is used, so the model is not tied.
-Checkpoint with_true_tying(const Checkpoint& checkpoint) {
-  CheckpointContents contents{
-      .settings = checkpoint.settings(), .tensors = checkpoint.tensors(), .readout = checkpoint.readout()};
-  const std::vector<MatrixUse> uses = describe_model(checkpoint).matrices;
-  const auto head = contents.tensors.find("lm_head.weight");
-  if (head != contents.tensors.end() && std::ranges::count(uses, head->first, &MatrixUse::tensor) == 0 &&
-      !same_numbers(contents.tensors.at(uses.front().tensor).matrix(), head->second.matrix()))
-    contents.settings.set("tie_word_embeddings", false);
-  return {std::move(contents), checkpoint.quant_mix()};
-}
-
 void add_text_files(const Conversion& conversion, std::vector<Entry>& entries) {
   const auto add = [&](const std::string& name, std::string bytes) {
     entries.push_back({std::string(tgate::kText) + name, std::string(tgate::kPlainLayout), std::move(bytes)});
   };
-  const NamedFiles& held = conversion.checkpoint.text_files();
-  if (held.empty() && conversion.checkpoint.gguf_metadata() != nullptr)
-    return add(tgate::kGgufFields, copy_gguf_fields(File(conversion.source)));
-  for (const auto& [name, file] : held.empty() ? open_text_files(conversion.source) : held)
-    add(name, read_file(*file, kMaxTextBytes));
+  NamedFiles files = conversion.checkpoint.text_files();
+  if (const Metadata* fields = conversion.checkpoint.gguf_metadata(); files.empty() && fields != nullptr) {
+    add(tgate::kGgufFields, format_gguf_fields(*fields));
+  } else if (files.empty()) {
+    files = open_text_files(conversion.source);
+  }
+  files.insert(conversion.modelfile.begin(), conversion.modelfile.end());
+  for (const auto& [name, file] : files) add(name, read_file(*file, kMaxTextBytes));
 }
 
 // What is read at once comes first, and then the matrices in the order of their use.
-std::vector<Entry> list_entries(const Conversion& conversion, const Checkpoint& checkpoint) {
+std::vector<Entry> list_entries(const Conversion& conversion, const ModelInfo& info) {
+  const Checkpoint& checkpoint = conversion.checkpoint;
   const std::string section(tgate::kWeights), plain(tgate::kPlainLayout);
   std::vector<Entry> entries;
   for (const auto& [name, tensor] : checkpoint.tensors()) {
@@ -70,7 +62,7 @@ std::vector<Entry> list_entries(const Conversion& conversion, const Checkpoint& 
   if (const uint64_t gap = round_up(bytes, tgate::kPanelAlignment) - bytes; gap > 0)
     entries.push_back({std::string(tgate::kPadding) + "0", plain, std::string(gap, '\0')});
 
-  for (const MatrixUse& use : describe_model(checkpoint).matrices) {
+  for (const MatrixUse& use : info.matrices) {
     if (section + use.tensor == entries.back().name) continue;  // another part of a fused matrix
     const Tensor& tensor = checkpoint.tensors().at(use.tensor);
     MatrixSource matrix =
@@ -82,16 +74,23 @@ std::vector<Entry> list_entries(const Conversion& conversion, const Checkpoint& 
   return entries;
 }
 
+// Without those that describe the source's files, or a folder on its maker's machine.
+Settings settings_to_keep(Settings settings, const ModelInfo& info) {
+  for (const char* start : {"gguf.", "quantization_config", "_name_or_path", "vision_config._name_or_path"})
+    settings.erase_all(start);
+  if (std::ranges::count(info.matrices, "lm_head.weight", &MatrixUse::tensor) > 0)
+    settings.set("tie_word_embeddings", false);
+  return settings;
+}
+
 // With its length before it, and spaces after it up to an aligned byte.
 std::string header_of(const std::vector<Entry>& entries, const Checkpoint& checkpoint,
-                      const GenerationSettings& generation) {
-  Json settings = parse_json(checkpoint.settings().to_json(), "the model's settings");
-  settings.erase("_name_or_path");  // often a folder on its maker's machine
+                      const ModelInfo& info) {
   Json::object_t metadata{{"format", "tgate"},
                           {"version", std::to_string(tgate::kVersion)},
                           {"writer", "turing " TURING_VERSION},
-                          {"settings", settings.dump()},
-                          {"generation", tgate::record_of(generation).to_json()}};
+                          {"settings", settings_to_keep(checkpoint.settings(), info).to_json()},
+                          {"generation", tgate::record_of(checkpoint.generation_settings()).to_json()}};
   if (checkpoint.readout()) metadata["readout"] = tgate::record_of(*checkpoint.readout()).to_json();
 
   Json::object_t header{{"__metadata__", nullptr}};
@@ -167,9 +166,9 @@ class Output {
 }  // namespace
 
 void write_tgate(const Conversion& conversion, AtomicFile& file) {
-  const Checkpoint checkpoint = with_true_tying(conversion.checkpoint);
-  std::vector<Entry> entries = list_entries(conversion, checkpoint);
-  const std::string header = header_of(entries, checkpoint, conversion.checkpoint.generation_settings());
+  const ModelInfo info = describe_as_loaded(conversion.checkpoint);
+  std::vector<Entry> entries = list_entries(conversion, info);
+  const std::string header = header_of(entries, conversion.checkpoint, info);
   uint64_t bytes = header.size();
   for (const Entry& entry : entries) bytes += entry.bytes();
 

@@ -1,1 +1,1 @@
-turing_library(fit PUBLIC turing_engine PRIVATE turing_cpu)
+turing_library(fit PUBLIC turing_engine)

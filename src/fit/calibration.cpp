@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/arithmetic.hpp"
-#include "compute/cpu/cpu_backend.hpp"
 #include "fit/tapped_backend.hpp"
 
 namespace turing {
@@ -30,10 +29,11 @@ std::vector<float> importance_of(const std::vector<double>& squares) {
 
 std::map<std::string, std::vector<float>> measure_importance(const Checkpoint& checkpoint,
                                                              const Tokenizer& tokenizer,
-                                                             std::span<const Chunk> chunks, int threads,
+                                                             std::span<const Chunk> chunks,
+                                                             std::unique_ptr<Backend> cpu,
                                                              FunctionRef<void(int)> on_chunk) {
   std::map<const Matrix*, std::vector<double>> squares;
-  TappedBackend backend(make_cpu_backend(threads), [&](const Matrix& matrix, Rows input) {
+  TappedBackend backend(std::move(cpu), [&](const Matrix& matrix, Rows input) {
     std::vector<double>& sums = squares.try_emplace(&matrix, input.width).first->second;
     for (int row = 0; row < input.count; ++row) {
       const float* values = input.row(row);

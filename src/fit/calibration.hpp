@@ -15,7 +15,8 @@ namespace turing {
 // much as its input's mean square. `on_chunk` hears how many chunks are done.
 std::map<std::string, std::vector<float>> measure_importance(const Checkpoint& checkpoint,
                                                              const Tokenizer& tokenizer,
-                                                             std::span<const Chunk> chunks, int threads,
+                                                             std::span<const Chunk> chunks,
+                                                             std::unique_ptr<Backend> cpu,
                                                              FunctionRef<void(int)> on_chunk);
 
 }  // namespace turing

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/gguf_projector.hpp"
 #include "formats/readers.hpp"
 #include "formats/tgate.hpp"
 
@@ -18,6 +19,12 @@ std::string Checkpoint::describe() const {
   for (const auto& [type, count] : counts) shares.emplace(100 * count / total, type);
 
   std::string text = contents_.format;
+  const auto vision = tensors().lower_bound("vision.");
+  if (contents_.gguf_metadata && vision != tensors().end() && is_vision_name(vision->first)) {
+    const std::filesystem::path& projector = vision->second.stored.file->path();
+    if (projector != tensors().begin()->second.stored.file->path())
+      text += " with " + printable(projector.filename().string());
+  }
   const char* separator = ", ";
   for (const auto& [percent, type] : shares) {
     if (percent > 0.5) text += fmt::format("{}{} {:.0f}%", std::exchange(separator, " "), type, percent);
@@ -28,6 +35,12 @@ std::string Checkpoint::describe() const {
 const Metadata* Checkpoint::gguf_metadata() const {
   return contents_.gguf_metadata ? &*contents_.gguf_metadata : nullptr;
 }
+
+void Checkpoint::add_projector(const std::filesystem::path& mmproj) {
+  turing::add_projector(contents_, read_gguf(mmproj));
+}
+
+void Checkpoint::drop_vision(std::string obstacle) { turing::drop_vision(contents_, std::move(obstacle)); }
 
 GenerationSettings read_sampling(const Settings& settings) {
   const auto number = [&](std::string_view key, double most) {

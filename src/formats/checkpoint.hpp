@@ -36,7 +36,11 @@ struct CheckpointContents {
   std::optional<Readout> readout;
   std::optional<Metadata> gguf_metadata;
   NamedFiles text_files;
+  std::string image_obstacle;
 };
+
+// Whether a tensor's common name is that of one in an image encoder or its projector.
+inline bool is_vision_name(std::string_view name) { return name.starts_with("vision."); }
 
 // A model's settings and tensors under one set of names, whichever format holds them.
 class Checkpoint {
@@ -60,6 +64,13 @@ class Checkpoint {
   void set_importance(const std::string& tensor, std::vector<float> importance) {
     contents_.tensors.at(tensor).importance = std::move(importance);
   }
+
+  // Gives a GGUF model the image encoder of an mmproj file. Fails unless that is made for such a model.
+  void add_projector(const std::filesystem::path& mmproj);
+  // Leaves the language model. `obstacle` is why, for whoever sends it an image.
+  void drop_vision(std::string obstacle);
+  // Why a model that is made to read images cannot; usually empty.
+  const std::string& image_obstacle() const { return contents_.image_obstacle; }
 
  private:
   CheckpointContents contents_;

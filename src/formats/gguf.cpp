@@ -201,17 +201,6 @@ void add_other_parts(Gguf& gguf, const std::string& first_path, int64_t count) {
 
 }  // namespace
 
-std::string copy_gguf_fields(const File& file) {
-  HeaderReader reader(file);
-  read_version(reader, file);
-  const uint64_t tensor_count_at = reader.position();
-  reader.number<uint64_t>();
-  read_fields(reader, reader.number<uint64_t>());
-  std::string bytes(reader.position(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(bytes)));
-  return bytes.replace(tensor_count_at, sizeof(uint64_t), sizeof(uint64_t), '\0');
-}
-
 Metadata read_gguf_fields(const File& file) {
   HeaderReader reader(file);
   read_version(reader, file);

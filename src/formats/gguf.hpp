@@ -16,8 +16,6 @@ struct Gguf {
 // Reads a file's header, and those of the other parts when it is the first of a split model.
 Gguf read_gguf(const std::filesystem::path& path);
 
-// A file's own fields, byte for byte, as a GGUF file without tensors.
-std::string copy_gguf_fields(const File& file);
 Metadata read_gguf_fields(const File& file);
 
 }  // namespace turing

@@ -3,6 +3,8 @@
 
 #include "formats/gguf.hpp"
 #include "formats/gguf_names.hpp"
+#include "formats/gguf_ollama.hpp"
+#include "formats/gguf_projector.hpp"
 #include "formats/readers.hpp"
 
 namespace turing {
@@ -98,6 +100,11 @@ void imply_settings(Settings& settings) {
   } else if (type == "granite") {
     unless_stated("attention_multiplier", 1 / std::sqrt(head_width));
     settings.require("gguf.rope.scaling.finetuned", true);  // which here says whether heads are turned at all
+  } else if (type == "qwen3_vl_text") {
+    const std::string key = "rope_parameters.mrope_section";
+    const std::vector<int64_t> shares = settings.integers(key);
+    if (shares.size() != 4 || shares[3] != 0) settings.refuse(key, "but must be three numbers and a 0");
+    settings.set(key, std::vector(shares.begin(), shares.end() - 1));
   } else if (type == "phi3") {
     // Rounded up, because its product with the width is rounded down.
     const double share = std::nextafter(static_cast<double>(turned_width_of(settings)) / head_width, 1.0);
@@ -169,20 +176,6 @@ std::optional<Readout> read_readout(const Settings& settings, const TensorTable&
   return Readout{.pooling = kPoolings[type - kMean], .normalizes = true};
 }
 
-// A name that the architecture does not know stays as it is, for no family to claim.
-std::string common_name(const Architecture& architecture, const std::string& name) {
-  const size_t suffix = std::min(name.rfind('.'), name.size());
-  std::string pattern = name.substr(0, suffix);
-  std::string layer;
-  if (constexpr std::string_view kLayer = "blk."; pattern.starts_with(kLayer)) {
-    layer = pattern.substr(kLayer.size(), pattern.find('.', kLayer.size()) - kLayer.size());
-    pattern.replace(kLayer.size(), layer.size(), "{}");
-  }
-  const auto known = std::ranges::find(architecture.tensors, pattern, &Spelling::stored);
-  if (known == architecture.tensors.end()) return name;
-  return fmt::format(fmt::runtime(known->common), layer) + name.substr(suffix);
-}
-
 GenerationSettings read_generation(const Metadata& metadata) {
   GenerationSettings generation =
       read_sampling(translate(metadata, "general.sampling.", gguf_names::kSampling));
@@ -190,14 +183,29 @@ GenerationSettings read_generation(const Metadata& metadata) {
     if (const auto* id = metadata.find<int64_t>(fmt::format("tokenizer.ggml.{}_token_id", kind)))
       add_end_tokens(generation, {*id});
   }
+  if (const auto* ids = metadata.find<std::vector<int64_t>>("tokenizer.ggml.eos_token_ids"))  // Ollama's
+    add_end_tokens(generation, *ids);
   return generation;
+}
+
+// The language model runs even if this cannot.
+void add_own_tower(CheckpointContents& contents, Gguf tower) {
+  try {
+    add_projector(contents, std::move(tower));
+  } catch (const Error& error) {
+    drop_vision(contents, fmt::format("cannot use its encoder: {}", error.what()));
+  }
 }
 
 }  // namespace
 
 CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
   Gguf gguf = read_gguf(path);
+  if (is_projector(gguf.metadata)) {
+    fail("{} is a vision projector (mmproj), not a model; name the model's own GGUF file", path.string());
+  }
   const Architecture& architecture = find_architecture(gguf.metadata);
+  std::optional<Gguf> tower = normalise_ollama_file(gguf);
   std::vector spellings(std::begin(gguf_names::kSettings), std::end(gguf_names::kSettings));
   spellings.insert(spellings.end(), architecture.settings.begin(), architecture.settings.end());
   Settings settings = translate(gguf.metadata, std::string(architecture.name.stored) + ".", spellings);
@@ -220,11 +228,15 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
     if (architecture.interleaves_rotary_pairs && is_rotated)
       tensor.interleaved_head_width = head_width_of(settings);
     if (name.ends_with("norm.weight")) tensor.offset = architecture.norm_offset;
-    if (!contents.tensors.emplace(common_name(architecture, name), std::move(tensor)).second)
+    // A name that the architecture does not know stays as it is, for no family to claim.
+    const std::string common = gguf_names::to_common(architecture.tensors, name).value_or(name);
+    if (!contents.tensors.emplace(common, std::move(tensor)).second)
       fail("tensor {} is stored twice", printable(name));
   }
   contents.generation = read_generation(gguf.metadata);
+  if (takes_projector(gguf.metadata)) contents.image_obstacle = "no mmproj file was found for it";
   contents.gguf_metadata = std::move(gguf.metadata);
+  if (tower) add_own_tower(contents, *std::move(tower));
   return contents;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "formats/readers.hpp"
@@ -51,6 +52,8 @@ inline constexpr Spelling kGraniteSettings[] = {
     {"residual_scale", "residual_multiplier"},
 };
 
+inline constexpr Spelling kQwen3VlSettings[] = {{"rope.dimension_sections", "rope_parameters.mrope_section"}};
+
 // Whole names of tensors that hold a setting: a number for each rotary pair, which divides its frequency.
 // The first is the result of Llama 3's scaling, which transformers has no name for.
 inline constexpr Spelling kFactorTensors[] = {
@@ -60,9 +63,9 @@ inline constexpr Spelling kFactorTensors[] = {
 };
 
 // Settings that leave the logits as they are. llama.cpp reads yarn_attn_factor only for other architectures.
-inline constexpr std::string_view kHarmlessSettings[] = {"classifier.output_labels", "rope.scaling.finetuned",
-                                                         "rope.scaling.yarn_attn_factor",
-                                                         "tensor_data_layout", "use_parallel_residual"};
+inline constexpr std::string_view kHarmlessSettings[] = {
+    "classifier.output_labels",      "n_deepstack_layers", "rope.scaling.finetuned",
+    "rope.scaling.yarn_attn_factor", "tensor_data_layout", "use_parallel_residual"};
 
 // Each follows "general.sampling.".
 inline constexpr Spelling kSampling[] = {
@@ -163,6 +166,7 @@ inline constexpr Architecture kArchitectures[] = {
     {{"llama", "llama"}, kLlamaTensors, true},
     {{"qwen2", "qwen2"}, kLlamaTensors},
     {{"qwen3", "qwen3"}, kLlamaTensors},
+    {{"qwen3vl", "qwen3_vl_text"}, kLlamaTensors, false, kQwen3VlSettings},
     {{"gemma2", "gemma2"}, kGemmaTensors, false, kGemma2Settings, 1},
     {{"gemma3", "gemma3_text"}, kGemmaTensors, false, kGemma3Settings, 1},
     {{"granite", "granite"}, kLlamaTensors, true, kGraniteSettings},
@@ -171,5 +175,13 @@ inline constexpr Architecture kArchitectures[] = {
     {{"gpt2", "gpt2"}, kGpt2Tensors},
     {{"bert", "bert"}, kBertTensors},
 };
+
+// A tensor's other name, by a table of modules; nothing if it lacks the module.
+std::optional<std::string> to_common(std::span<const Spelling> modules, std::string_view name);
+std::optional<std::string> to_stored(std::span<const Spelling> modules, std::string_view name);
+
+// Replaces the number that follows `start` in a name, if it is `from[i]`, with `to[i]`.
+std::string renumbered(std::string name, std::string_view start, std::span<const int64_t> from,
+                       std::span<const int64_t> to);
 
 }  // namespace turing::gguf_names

@@ -23,6 +23,7 @@ size_t type_number(ElementType type) {
 
 class Header {
  public:
+  const std::string& text() const { return bytes_; }
   std::span<const std::byte> bytes() const { return std::as_bytes(std::span(bytes_)); }
 
   template <class T>
@@ -106,6 +107,8 @@ GgufTensor gguf_vector(std::string name, std::vector<float> values) {
   };
   return {std::move(name), {size}, {ElementType::kF32, size, 1, read}};
 }
+
+std::string format_gguf_fields(const Metadata& fields) { return make_header(fields, {}).text(); }
 
 void write_gguf(AtomicFile& file, const Metadata& fields, std::vector<GgufTensor> tensors, int threads,
                 FunctionRef<void(double)> on_progress) {

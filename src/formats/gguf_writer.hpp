@@ -21,6 +21,9 @@ bool gguf_has_type(ElementType type);
 
 GgufTensor gguf_vector(std::string name, std::vector<float> values);
 
+// A GGUF file without tensors.
+std::string format_gguf_fields(const Metadata& fields);
+
 // Numbers in `fields` are written in 32 bits where they fit. Only a few rows for each thread are in memory
 // at a time, and each source is dropped once it is written.
 void write_gguf(AtomicFile& file, const Metadata& fields, std::vector<GgufTensor> tensors, int threads,

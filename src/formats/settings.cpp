@@ -45,6 +45,10 @@ void Settings::rename_all(const std::string& from_prefix, const std::string& to_
     entries_[to_prefix + entry.key().substr(from_prefix.size())] = std::move(entry.mapped());
 }
 
+void Settings::erase_all(std::string_view prefix) {
+  std::erase_if(entries_, [&](const auto& entry) { return entry.first.starts_with(prefix); });
+}
+
 void Settings::adopt(const Settings& other, const std::string& prefix) {
   for (const auto& [key, entry] : other.entries_)
     entries_[prefix + key] = {entry.value, fmt::format("{} (in {})", entry.spelling, other.origin_)};

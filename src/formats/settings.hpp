@@ -25,6 +25,7 @@ class Settings {
   void rename(std::string_view from, const std::string& to);
   // Moves every setting under a prefix, null or not.
   void rename_all(const std::string& from_prefix, const std::string& to_prefix);
+  void erase_all(std::string_view prefix);
   // Takes all of another file's settings, under a prefix.
   void adopt(const Settings& other, const std::string& prefix);
   // Sets one that is not even null.

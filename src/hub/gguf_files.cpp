@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "formats/gguf_names.hpp"
+#include "hub/projectors.hpp"
 #include "hub/spelling.hpp"
 
 namespace turing::hub {
@@ -77,26 +78,6 @@ bool is_type_start(std::string_view word) {
   return false;
 }
 
-// The last run of words such as Q4, K and M.
-std::string type_in(std::string_view stem) {
-  constexpr size_t kLongestSuffix = 3;  // IQ2_XXS
-  std::string type;
-  bool is_in_type = false;
-  for (size_t start = 0; start < stem.size();) {
-    const size_t end = std::find_if(stem.begin() + start, stem.end(), is_separator) - stem.begin();
-    const std::string_view word = stem.substr(start, end - start);
-    is_in_type = is_in_type && stem[start - 1] == '_' && !word.empty() && word.size() <= kLongestSuffix;
-    if (is_in_type) {
-      type.append("_").append(word);
-    } else if (is_type_start(word)) {
-      type = word;
-      is_in_type = true;
-    }
-    start = end + 1;
-  }
-  return type;
-}
-
 // N for a stem that ends in -0000K-of-0000N, else 0.
 int part_count(std::string_view stem) {
   if (stem.size() < kPartPattern.size()) return 0;
@@ -141,16 +122,40 @@ std::string show_tags(std::span<const GgufModel> models, std::span<const GgufMod
 
 }  // namespace
 
+GgufName split_gguf_name(std::string_view name) {
+  constexpr size_t kLongestSuffix = 3;  // IQ2_XXS
+  std::string stem = upper(name);
+  if (stem.ends_with(kExtension)) stem.resize(stem.size() - kExtension.size());
+  if (part_count(stem) > 0) stem.resize(stem.size() - kPartPattern.size());
+  GgufName split;
+  bool is_in_type = false;
+  for (size_t start = 0; start < stem.size();) {
+    const size_t end = std::find_if(stem.begin() + start, stem.end(), is_separator) - stem.begin();
+    const std::string word = stem.substr(start, end - start);
+    is_in_type = is_in_type && stem[start - 1] == '_' && !word.empty() && word.size() <= kLongestSuffix;
+    if (is_in_type) {
+      split.type.append("_").append(word);
+    } else if (is_type_start(word)) {
+      split.type = word;
+      is_in_type = true;
+    } else if (!word.empty()) {
+      split.words.push_back(word);
+    }
+    start = end + 1;
+  }
+  return split;
+}
+
 std::vector<GgufModel> gguf_models(const Listing& listing) {
   std::vector<GgufModel> models;
   std::set<std::pair<std::string, int>> seen;
   for (const auto& [path, file] : listing) {
     std::string stem = upper(path);
-    if (!stem.ends_with(kExtension) || stem.find("MMPROJ") != std::string::npos) continue;
+    if (!stem.ends_with(kExtension) || is_projector_name(path)) continue;
     stem.resize(stem.size() - kExtension.size());
     const int count = part_count(stem);
     if (count > 0) stem.resize(stem.size() - kPartPattern.size());
-    const std::string type = type_in(stem);
+    const std::string type = split_gguf_name(path).type;
     if (type.empty() && stem.find("IMATRIX") != std::string::npos) continue;
     if (seen.emplace(path.substr(0, stem.size()), count).second)
       models.push_back({stem, type, part_names(path, count)});
@@ -204,6 +209,8 @@ std::string tag_of(std::span<const GgufModel> models, const GgufModel& model) {
 const GgufModel& choose_gguf(std::span<const GgufModel> models, const ModelName& name) {
   const auto all = filter(models, [](const GgufModel&) { return true; });
   const auto runnable = filter(models, is_runnable);
+  if (is_projector_name(name.tag))
+    fail("{} is a vision projector, which comes with its model; use the model's tag", printable(name.tag));
   if (models.empty()) fail("{} has no GGUF model for the tag {}", name.repository, printable(name.tag));
   if (runnable.empty())
     fail("{} has only unsupported GGUF types: {}", name.repository, show_tags(models, all));

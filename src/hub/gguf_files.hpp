@@ -19,6 +19,14 @@ struct GgufModel {
   std::vector<std::string> parts;  // in order, listed or not
 };
 
+// A name in capitals, less its extension and its part number.
+struct GgufName {
+  std::string type;                // the last run of words such as Q4, K and M
+  std::vector<std::string> words;  // those outside such runs
+};
+
+GgufName split_gguf_name(std::string_view name);
+
 // Leaves out vision projectors and importance matrices.
 std::vector<GgufModel> gguf_models(const Listing& listing);
 

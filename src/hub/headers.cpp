@@ -7,6 +7,7 @@
 
 #include "formats/gguf.hpp"
 #include "hub/gguf_files.hpp"
+#include "hub/hub.hpp"
 #include "hub/snapshot.hpp"
 #include "hub/spelling.hpp"
 #include "models/model.hpp"
@@ -158,12 +159,13 @@ class SparseCopy {
 }  // namespace
 
 std::unique_ptr<Checkpoint> read_headers(Remote& remote, const Listing& listing, const ModelName& name,
-                                         const fs::path& scratch, std::string_view quant) {
+                                         const fs::path& scratch, std::string_view quant,
+                                         std::string_view projector) {
   SparseCopy copy(remote, listing, scratch);
   try {
     const Selection selection =
         select_files(copy.snapshot(), name, [&](const Paths& paths) { copy.add(paths); });
-    std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(selection.entry, quant);
+    std::unique_ptr<Checkpoint> checkpoint = open(selection.entry, quant, projector);
     describe_model(*checkpoint);
     return checkpoint;
   } catch (const NoAccess&) {

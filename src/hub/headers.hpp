@@ -12,6 +12,7 @@ namespace turing::hub {
 // headers are fetched, into sparse files below `scratch` that are gone on return, so every weight reads as
 // zero.
 std::unique_ptr<Checkpoint> read_headers(Remote& remote, const Listing& listing, const ModelName& name,
-                                         const std::filesystem::path& scratch, std::string_view quant = "");
+                                         const std::filesystem::path& scratch, std::string_view quant = "",
+                                         std::string_view projector = "");
 
 }  // namespace turing::hub

@@ -28,12 +28,24 @@ using OnProgress = std::function<void(const Progress&)>;
 // of these wins: a path, a hub id whose files are all in the cache, a name in Ollama's store, a download.
 std::filesystem::path locate(std::string_view model, const OnProgress& on_progress);
 
-// What `open_checkpoint` takes for a path that `locate` gave: a manifest's weights, or else that path.
+// For a path that `locate` gave: a manifest's weights, or else that path.
 std::filesystem::path weights_of(const std::filesystem::path& located);
+
+inline constexpr std::string_view kNoProjector = "none";
+
+// Where a projector is this GGUF model's, whatever else lies beside it.
+std::filesystem::path namesake_projector(std::filesystem::path model);
+
+// The checkpoint at a path that `locate` gave. A GGUF model gets the projector of its manifest, or the mmproj
+// file that lies beside it; one that cannot be used becomes its `image_obstacle`. A `projector` that is given
+// must be usable, or `kNoProjector`.
+std::unique_ptr<Checkpoint> open(const std::filesystem::path& located, std::string_view quant = "",
+                                 std::string_view projector = "");
 
 // The checkpoint of the model that `locate` would give, without a download: only its settings and the names,
 // types and shapes of its tensors may be used.
-std::unique_ptr<Checkpoint> preview(std::string_view model, std::string_view quant);
+std::unique_ptr<Checkpoint> preview(std::string_view model, std::string_view quant,
+                                    std::string_view projector);
 
 // What `locate` would give for a model in the cache or in Ollama's store; nothing for any other text. It
 // makes no request and never reads `id` as a path, so a stranger may choose it.

@@ -23,17 +23,21 @@ struct Cached {
   std::optional<fs::path> entry;
   std::string commit;
   // Other tools leave snapshots without a listing, where a file's absence may not mean that the hub lacks it.
+  // A model also runs without its projector, but is then not known to be whole.
   bool is_certain = false;
   std::string shortfall;  // why there is no entry, when the cache can tell
 };
 
 bool is_certain(const RepositoryCache& cache, const Snapshot& snapshot, const ModelName& name,
                 const Selection& selection) {
+  if (selection.lacks_projector) return false;
   if (snapshot.is_listed || !name.tag.empty()) return true;
   if (selection.is_gguf) return !match_tag(gguf_models(snapshot.listing), kDefaultGgufType).empty();
-  return std::all_of(kUsualFiles.begin(), kUsualFiles.end(), [&](const std::string& path) {
+  const auto is_settled = [&](const std::string& path) {
     return snapshot.holds(path) || cache.is_known_absent(snapshot.folder.filename(), path);
-  });
+  };
+  return std::ranges::all_of(kUsualFiles, is_settled) &&
+         (!selection.has_processor || std::ranges::all_of(kProcessorFiles, is_settled));
 }
 
 Cached find_cached(const RepositoryCache& cache, const ModelName& name) {
@@ -104,15 +108,17 @@ fs::path locate(std::string_view model, const OnProgress& on_progress) {
   return in_cache([&] { return locate_on_hub(parse_name(model), on_progress); });
 }
 
-std::unique_ptr<Checkpoint> preview(std::string_view model, std::string_view quant) {
+std::unique_ptr<Checkpoint> preview(std::string_view model, std::string_view quant,
+                                    std::string_view projector) {
   std::error_code unreadable;
   if (fs::exists(model, unreadable) || is_meant_as_path(model) || is_offline())
-    return open_checkpoint(weights_of(locate(model, {})), quant);
-  if (const std::optional<fs::path> held = find(model)) return open_checkpoint(weights_of(*held), quant);
+    return open(locate(model, {}), quant, projector);
+  if (const std::optional<fs::path> held = find(model)) return open(*held, quant, projector);
   const ModelName name = parse_name(model);
   Remote remote(name);
-  return in_cache(
-      [&] { return read_headers(remote, remote.list_files(), name, fs::temp_directory_path(), quant); });
+  return in_cache([&] {
+    return read_headers(remote, remote.list_files(), name, fs::temp_directory_path(), quant, projector);
+  });
 }
 
 std::optional<fs::path> find(std::string_view id) {

@@ -22,10 +22,11 @@ using Name = std::array<std::string, 4>;
 const Name kDefaults{"registry.ollama.ai", "library", "", "latest"};
 
 constexpr std::pair<std::string_view, fs::path Layers::*> kUsedLayers[] = {
-    {"model", &Layers::weights}, {"template", &Layers::go_template}, {"prompt", &Layers::go_template},
-    {"system", &Layers::system}, {"params", &Layers::parameters},    {"messages", &Layers::messages}};
-// These do not change what a model writes in reply to text.
-constexpr std::string_view kIdleLayers[] = {"license", "projector", "draft", "embed"};
+    {"model", &Layers::weights},      {"template", &Layers::go_template}, {"prompt", &Layers::go_template},
+    {"system", &Layers::system},      {"params", &Layers::parameters},    {"messages", &Layers::messages},
+    {"projector", &Layers::projector}};
+// These do not change what a model writes.
+constexpr std::string_view kIdleLayers[] = {"license", "draft", "embed"};
 
 Name parse_name(std::string_view text) {
   Name name = kDefaults;

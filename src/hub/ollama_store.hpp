@@ -26,6 +26,7 @@ std::string full_name(const std::filesystem::path& manifest);
 // Blobs; empty for a layer that the model lacks.
 struct Layers {
   std::filesystem::path weights;
+  std::filesystem::path projector;
   std::filesystem::path config;
   std::filesystem::path go_template;
   std::filesystem::path system;

@@ -6,6 +6,7 @@
 #include "hub/gguf_files.hpp"
 #include "hub/hub.hpp"
 #include "hub/ollama_store.hpp"
+#include "hub/projectors.hpp"
 #include "hub/spelling.hpp"
 
 namespace turing::hub {
@@ -70,7 +71,18 @@ std::set<std::string> named_files(const Snapshot& snapshot, const ModelName& nam
   const std::vector<GgufModel> models = gguf_models(snapshot.listing);
   const std::vector<const GgufModel*> found = match_tag(models, name.tag);
   if (found.size() > 1) fail("{} could be several files; use a file name as the tag", name.text());
-  if (!found.empty()) paths.insert(found.front()->parts.begin(), found.front()->parts.end());
+  if (found.empty()) return paths;
+  paths.insert(found.front()->parts.begin(), found.front()->parts.end());
+  const auto projector_of = [&](const GgufModel& model) {
+    return choose_projector(snapshot.listing, model.parts.front()).path;
+  };
+  const std::string projector = projector_of(*found.front());
+  const auto shares_it = [&](const GgufModel& other) {
+    return &other != found.front() && snapshot.holds_all(other.parts) && projector_of(other) == projector;
+  };
+  if (!projector.empty() && snapshot.holds_all(found.front()->parts) &&
+      std::ranges::none_of(models, shares_it))
+    paths.insert(projector);
   return paths;
 }
 

@@ -4,9 +4,11 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "formats/hugging_face_vision.hpp"
 #include "formats/quantization_config.hpp"
 #include "formats/sentence_transformers.hpp"
 #include "hub/gguf_files.hpp"
+#include "hub/projectors.hpp"
 
 namespace turing::hub {
 namespace {
@@ -40,6 +42,8 @@ Selection select_safetensors(const Snapshot& snapshot, const ModelName& name, Re
   text.insert(text.end(), kRareFiles.begin(), kRareFiles.end());
   text.insert(text.end(), {sentence_transformers::kModules, sentence_transformers::kTextSettings,
                            sentence_transformers::kModelSettings});
+  selection.has_processor = wraps_language_model(config.text("model_type"));
+  if (selection.has_processor) text.insert(text.end(), kProcessorFiles.begin(), kProcessorFiles.end());
   std::erase_if(text, [&](const std::string& path) { return !snapshot.listing.contains(path); });
   text.emplace_back(kTokenizer);
   take(text);
@@ -89,18 +93,23 @@ Selection select_files(const Snapshot& snapshot, const ModelName& name, Require 
     fail("{} has no GGUF model; drop the tag, and --quant {} quantises its weights as they load",
          name.repository, printable(name.tag));
   }
-  const Paths& parts = choose_gguf(models, name).parts;
-  expect_listed(snapshot, name, parts);
-  require(parts);
-  expect_known_architecture(snapshot.folder / parts.front(), parts.front());
-  return {.files = parts, .entry = snapshot.folder / parts.front(), .is_gguf = true};
+  Paths files = choose_gguf(models, name).parts;
+  expect_listed(snapshot, name, files);
+  if (std::string projector = choose_projector(listing, files.front()).path; !projector.empty())
+    files.push_back(std::move(projector));
+  require(files);
+  expect_known_architecture(snapshot.folder / files.front(), files.front());
+  return {.files = files, .entry = snapshot.folder / files.front(), .is_gguf = true};
 }
 
 Selection select_held_files(const Snapshot& snapshot, const ModelName& name) {
-  return select_files(snapshot, name, [&](const Paths& paths) {
+  Selection selection = select_files(snapshot, name, [&](const Paths& paths) {
     for (const std::string& path : paths)
-      if (!snapshot.holds(path)) fail("{} has not been downloaded", path);
+      if (!snapshot.holds(path) && !is_projector_name(path)) fail("{} has not been downloaded", path);
   });
+  selection.lacks_projector =
+      std::erase_if(selection.files, [&](const std::string& path) { return !snapshot.holds(path); }) > 0;
+  return selection;
 }
 
 }  // namespace turing::hub

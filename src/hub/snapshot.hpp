@@ -29,6 +29,8 @@ struct Selection {
   Paths files;
   std::filesystem::path entry;  // what the loader opens
   bool is_gguf = false;
+  bool has_processor = false;    // of images, in safetensors
+  bool lacks_projector = false;  // which the repository has for it
 };
 
 // Files that change how a safetensors model runs, but that a repository need not have. transformers asks
@@ -36,6 +38,7 @@ struct Selection {
 inline constexpr std::array kUsualFiles{"generation_config.json", "tokenizer_config.json",
                                         "special_tokens_map.json", "chat_template.jinja"};
 inline constexpr std::array kRareFiles{"chat_template.json", "additional_chat_templates/tool_use.jinja"};
+inline constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json"};
 
 bool has_safetensors(const Listing& listing);
 
@@ -44,7 +47,7 @@ bool has_safetensors(const Listing& listing);
 Selection select_files(const Snapshot& snapshot, const ModelName& name,
                        FunctionRef<void(const Paths&)> require);
 
-// As `select_files`, but fails where a file is not there yet.
+// As `select_files`, but fails where a file other than a projector is not there yet.
 Selection select_held_files(const Snapshot& snapshot, const ModelName& name);
 
 }  // namespace turing::hub

@@ -48,10 +48,10 @@ void bind_vision(const Settings& settings, Weights& weights, Transformer& transf
   info.vision = describe_tower(*transformer.vision);
 }
 
-Built build(const Checkpoint& checkpoint, Backend* backend) {
+Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads) {
   const Settings& settings = checkpoint.settings();
   const Family& family = find_family(settings);
-  Weights weights(checkpoint, backend);
+  Weights weights(checkpoint, backend, compares_heads);
   Transformer transformer = family.build(settings, weights);
   settings.require("is_causal", transformer.is_causal);
 
@@ -84,14 +84,16 @@ bool is_known_architecture(std::string_view model_type) {
          std::ranges::count(kFamilies, model_type, &Family::model_type) > 0;
 }
 
-ModelInfo describe_model(const Checkpoint& checkpoint) { return build(checkpoint, nullptr).info; }
+ModelInfo describe_model(const Checkpoint& checkpoint) { return build(checkpoint, nullptr, false).info; }
+
+ModelInfo describe_as_loaded(const Checkpoint& checkpoint) { return build(checkpoint, nullptr, true).info; }
 
 std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend) {
   const int64_t needed = describe_model(checkpoint).weight_bytes;
   if (const int64_t free = backend.free_memory(); needed > free)
     fail("the weights need {} MiB, but {} MiB are free; try a smaller quantisation", needed >> 20,
          free >> 20);
-  Built built = build(checkpoint, &backend);
+  Built built = build(checkpoint, &backend, true);
   return make_model(std::move(built.transformer), std::move(built.weights), std::move(built.info), backend);
 }
 

@@ -22,6 +22,8 @@ struct MatrixUse {
   std::string tensor;
   ElementType type;      // as loaded
   const Matrix* matrix;  // null in a model that is only described
+  int rows;
+  int columns;
 };
 
 struct ModelInfo {
@@ -75,6 +77,10 @@ bool is_known_architecture(std::string_view model_type);
 
 // Checks the settings and every tensor's name and shape, without reading any weights.
 ModelInfo describe_model(const Checkpoint& checkpoint);
+
+// As `load_model` would find it. That differs if a tied model stores a head that is not its embedding, so
+// both are read.
+ModelInfo describe_as_loaded(const Checkpoint& checkpoint);
 
 // Fails as `describe_model` does, or for want of memory, before it reads any weights.
 std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend);

@@ -54,7 +54,7 @@ Weights::Vocabulary Weights::vocabulary(const std::string& embedding_module, con
     const MatrixSource head_rows = head.matrix();
     // Some tied models store a copy. As in transformers, a head that differs is used, whatever the config
     // says.
-    if (!tied || (backend_ != nullptr && !same_numbers(embedding_rows, head_rows))) {
+    if (!tied || (compares_heads_ && !same_numbers(embedding_rows, head_rows))) {
       const Matrix* table = load(embedding_rows, embedding, Sensitivity::kOrdinary);
       lookup_bytes_ += bytes(*table);
       return {table, load(head_rows, head, Sensitivity::kHead)};
@@ -125,7 +125,8 @@ const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Se
           ? std::make_unique<Matrix>(type, stored.rows, stored.columns)
           : backend_->load(convert(stored, type, printable(tensor.stored.name), tensor.importance)));
   const Matrix& matrix = *store_.matrices.back();
-  uses_.push_back({claimed_.at(&tensor), type, backend_ == nullptr ? nullptr : &matrix});
+  uses_.push_back(
+      {claimed_.at(&tensor), type, backend_ == nullptr ? nullptr : &matrix, stored.rows, stored.columns});
   parameters_ += matrix.size();
   bytes_ += bytes(matrix);
   return &matrix;

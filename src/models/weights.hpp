@@ -27,7 +27,9 @@ struct LinearSpec {
 // Without a back end it checks and measures but reads nothing, and what it hands out has only shapes.
 class Weights {
  public:
-  Weights(const Checkpoint& checkpoint, Backend* backend) : checkpoint_(checkpoint), backend_(backend) {}
+  // Unless it `compares_heads`, a tied model's stored head is taken for a copy of its embedding, unread.
+  Weights(const Checkpoint& checkpoint, Backend* backend, bool compares_heads)
+      : checkpoint_(checkpoint), backend_(backend), compares_heads_(compares_heads) {}
 
   Linear linear(const std::string& module, const LinearSpec& spec);
   // One stored matrix whose rows are linear maps of the same input, end to end. All take the first's bias and
@@ -67,6 +69,7 @@ class Weights {
 
   const Checkpoint& checkpoint_;
   Backend* backend_;
+  bool compares_heads_;
   std::map<const Tensor*, std::string> claimed_;  // with their names
   std::vector<MatrixUse> uses_;
   WeightStore store_;

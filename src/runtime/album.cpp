@@ -127,7 +127,8 @@ std::vector<std::shared_ptr<const Tile>> Album::tiles_of(size_t file) {
 void Album::show(size_t file) {
   const ImageFile& given = files_[file];
   const std::string name = printable(given.name);
-  if (processor_ == nullptr) fail("{}: the model does not read images", name);
+  if (processor_ == nullptr)
+    fail("{}: the model does not read images{}{}", name, obstacle_.empty() ? "" : ": ", obstacle_);
   std::vector<int>& numbers = pictures_of_[file];
   for (const int number : numbers) count(pictures_[number]);
   if (!numbers.empty()) return;

@@ -17,10 +17,10 @@ namespace turing {
 // then refused.
 class Album {
  public:
-  // Borrows all three. `processor` is null for a model of text alone.
-  Album(const image::Processor* processor, const Tokenizer& tokenizer, std::span<const ImageFile> files,
-        int context)
-      : processor_(processor), tokenizer_(tokenizer), files_(files), context_(context) {}
+  // Borrows all four. `processor` is null for a model of text alone, and `obstacle` may say why it is one.
+  Album(const image::Processor* processor, std::string_view obstacle, const Tokenizer& tokenizer,
+        std::span<const ImageFile> files, int context)
+      : processor_(processor), obstacle_(obstacle), tokenizer_(tokenizer), files_(files), context_(context) {}
 
   IllustratedText render(const ChatTemplate& layout, const Conversation& conversation);
   // A raw prompt, with a marker for each file.
@@ -46,6 +46,7 @@ class Album {
   std::vector<std::shared_ptr<const Tile>> cut(std::span<const int> pictures) const;
 
   const image::Processor* processor_;
+  std::string_view obstacle_;
   const Tokenizer& tokenizer_;
   std::span<const ImageFile> files_;
   int context_;

@@ -40,30 +40,31 @@ TextAssets load_text(const Checkpoint& checkpoint, const std::filesystem::path& 
 }
 
 ModelFiles open_files(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress,
-                      bool reads_ahead) {
+                      std::string_view projector, bool reads_ahead) {
   const std::filesystem::path located = hub::locate(name, on_progress);
-  std::optional<hub::ollama::Layers> layers;
-  if (hub::ollama::is_manifest(located)) layers = hub::ollama::read_layers(located);
-  ModelFiles files{layers ? layers->weights : located};
-  files.checkpoint = open_checkpoint(files.path, quant);
+  ModelFiles files{hub::weights_of(located), hub::open(located, quant, projector)};
   files.info = describe_model(*files.checkpoint);
   if (reads_ahead) files.read_ahead = read_weights_ahead(*files.checkpoint, files.info);
   files.text = load_text(*files.checkpoint, files.path);
   require_embeddings(*files.text.tokenizer, files.info.vocabulary);
   files.defaults =
       default_request(files.checkpoint->generation_settings(), files.text, files.info.vocabulary);
-  if (layers) apply_modelfile(*layers, files);
+  files.modelfile = find_modelfile(located, *files.checkpoint);
+  if (!files.modelfile.empty()) apply_modelfile(files);
+  files.preset.image_obstacle = files.checkpoint->image_obstacle();
   return files;
 }
 
 }  // namespace
 
-ModelFiles open_model(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress) {
-  return open_files(name, quant, on_progress, false);
+ModelFiles open_model(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress,
+                      std::string_view projector) {
+  return open_files(name, quant, on_progress, projector, false);
 }
 
-ModelFiles open_generator(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress) {
-  ModelFiles files = open_files(name, quant, on_progress, true);
+ModelFiles open_generator(std::string_view name, std::string_view quant, const hub::OnProgress& on_progress,
+                          std::string_view projector) {
+  ModelFiles files = open_files(name, quant, on_progress, projector, true);
   if (files.info.task == Task::kGenerate) return files;
   const bool embeds = files.info.task == Task::kEmbed;
   fail("{} {} and does not write text; turing serve offers it at {}", printable(name),

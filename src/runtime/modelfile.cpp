@@ -5,6 +5,7 @@
 
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "hub/ollama_store.hpp"
 
 namespace turing {
 namespace {
@@ -14,18 +15,33 @@ namespace fs = std::filesystem;
 constexpr uint64_t kMaxLayerBytes = 16 << 20;
 constexpr int kOllamasRepeatWindow = 64;
 
-std::string read_text(const fs::path& blob) { return blob.empty() ? "" : read_file(blob, kMaxLayerBytes); }
+using hub::ollama::Layers;
 
-Settings read_settings(const fs::path& blob, const std::string& origin) {
-  return blob.empty() ? Settings(origin) : parse_json_settings(read_text(blob), origin);
+constexpr const char* kConfig = "modelfile/config.json";
+constexpr const char* kTemplate = "modelfile/template";
+constexpr const char* kSystem = "modelfile/system";
+constexpr const char* kParameters = "modelfile/parameters.json";
+constexpr const char* kMessages = "modelfile/messages.json";
+constexpr std::pair<const char*, fs::path Layers::*> kLayers[] = {{kConfig, &Layers::config},
+                                                                  {kTemplate, &Layers::go_template},
+                                                                  {kSystem, &Layers::system},
+                                                                  {kParameters, &Layers::parameters},
+                                                                  {kMessages, &Layers::messages}};
+
+std::string read_text(const NamedFiles& layers, const char* name) {
+  return layers.contains(name) ? read_file(*layers.at(name), kMaxLayerBytes) : "";
 }
 
-std::vector<Preset::Message> read_messages(const fs::path& blob) {
+Settings read_settings(const NamedFiles& layers, const char* name, const std::string& origin) {
+  return layers.contains(name) ? parse_json_settings(read_text(layers, name), origin) : Settings(origin);
+}
+
+std::vector<Preset::Message> read_messages(const NamedFiles& layers) {
   constexpr std::string_view kOrigin = "the model's stored conversation";
-  if (blob.empty()) return {};
+  if (!layers.contains(kMessages)) return {};
   std::vector<Preset::Message> messages;
   try {
-    for (const Json& message : parse_json(read_text(blob), kOrigin))
+    for (const Json& message : parse_json(read_text(layers, kMessages), kOrigin))
       messages.push_back({lower(message.at("role").get<std::string>()), message.value("content", "")});
   } catch (const Json::exception& error) {
     fail("{} is malformed: {}", kOrigin, json_error_cause(error));
@@ -67,25 +83,40 @@ void add_stop(const std::string& stop, ModelFiles& files) {
 }
 
 // Whether Ollama does more with a prompt than pass it on, by a Go template or by code of its own.
-bool is_laid_out_by_ollama(const hub::ollama::Layers& layers) {
-  std::string layout = read_text(layers.go_template);
+bool is_laid_out_by_ollama(const NamedFiles& layers) {
+  std::string layout = read_text(layers, kTemplate);
   std::erase_if(layout, [](char c) { return c == ' ' || c == '\n' || c == '-'; });
   return (!layout.empty() && layout != "{{.Prompt}}") ||
-         !read_settings(layers.config, "the model's stored configuration").text("renderer", "").empty();
+         !read_settings(layers, kConfig, "the model's stored configuration").text("renderer", "").empty();
 }
 
 }  // namespace
 
-void apply_modelfile(const hub::ollama::Layers& layers, ModelFiles& files) {
+NamedFiles find_modelfile(const fs::path& located, const Checkpoint& checkpoint) {
+  const Layers blobs = hub::ollama::is_manifest(located) ? hub::ollama::read_layers(located) : Layers{};
+  NamedFiles layers;
+  for (const auto& [name, blob] : kLayers) {
+    if (checkpoint.text_files().contains(name)) layers[name] = checkpoint.text_files().at(name);
+    if (!(blobs.*blob).empty()) layers[name] = std::make_shared<const File>(blobs.*blob);
+  }
+  return layers;
+}
+
+bool has_preset(const NamedFiles& modelfile) {
+  return modelfile.contains(kSystem) || modelfile.contains(kMessages) || modelfile.contains(kParameters);
+}
+
+void apply_modelfile(ModelFiles& files) {
+  const NamedFiles& layers = files.modelfile;
   Preset& preset = files.preset;
-  preset = {.system = read_text(layers.system), .messages = read_messages(layers.messages)};
+  preset = {.system = read_text(layers, kSystem), .messages = read_messages(layers)};
   if (!is_utf8(preset.system)) fail("the model's stored system prompt is not UTF-8");
   if (files.text.chat_template.empty() && is_laid_out_by_ollama(layers)) {
     preset.chat_obstacle =
         "the model has only Ollama's own chat template, not a Jinja one, so it can only continue raw text";
   }
 
-  const Settings stored = read_settings(layers.parameters, "the model's stored parameters");
+  const Settings stored = read_settings(layers, kParameters, "the model's stored parameters");
   if (const int context = stored.integer("num_ctx", INT32_MIN, INT32_MAX, 0); context > 0)
     preset.context = context;
   if (files.info.task != Task::kGenerate) return;

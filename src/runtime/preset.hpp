@@ -19,6 +19,7 @@ struct Preset {
   std::vector<Message> messages;
   std::optional<int> context;  // Ollama's num_ctx
   std::string chat_obstacle;   // why a model that is made for chat cannot; usually empty
+  std::string image_obstacle;  // likewise, why one that is made to read images cannot
 
   // `given` with the system prompt, unless it opens with its own, and then the stored messages. Null if
   // that changes nothing.

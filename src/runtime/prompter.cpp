@@ -108,7 +108,7 @@ bool Prompter::reasons() const {
 std::string_view Prompter::image_marker() const { return processor_ ? processor_->spellings().marker : ""; }
 
 std::vector<std::shared_ptr<const Tile>> Prompter::tiles_of(const ImageFile& file) const {
-  return Album(processor_.get(), tokenizer(), {&file, 1}, context_).tiles_of(0);
+  return Album(processor_.get(), preset_.image_obstacle, tokenizer(), {&file, 1}, context_).tiles_of(0);
 }
 
 Request Prompter::complete(std::string_view text, std::span<const ImageFile> images) const {
@@ -117,7 +117,7 @@ Request Prompter::complete(std::string_view text, std::span<const ImageFile> ima
     request.prompt = tokenizer().encode_prompt(text);
     return request;
   }
-  Album album(processor_.get(), tokenizer(), images, context_);
+  Album album(processor_.get(), preset_.image_obstacle, tokenizer(), images, context_);
   album.fill(request, album.mark(text), [&](const MarkedText& opening) { return encode_chat(opening); });
   return request;
 }
@@ -137,7 +137,7 @@ Request Prompter::chat(const Conversation& conversation, const Demands& demands)
   const Json variables = with_thinking(conversation.variables, demands.thinking);
   const std::string instruction = instruction_for(demands.format);
   const Json with_preset = preset_.applied_to(conversation.messages);
-  Album album(processor_.get(), tokenizer(), conversation.images, context_);
+  Album album(processor_.get(), preset_.image_obstacle, tokenizer(), conversation.images, context_);
   const IllustratedText text =
       album.render(layout, {.messages = with_preset.is_null() ? conversation.messages : with_preset,
                             .tools = conversation.tools,

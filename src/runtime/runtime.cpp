@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "compute/cpu/cpu_backend.hpp"
 #include "compute/cuda/cuda_backend.hpp"
+#include "compute/cuda/footprint.hpp"
 #include "image/processor.hpp"
 #include "runtime/early_reading.hpp"
 
@@ -45,12 +46,22 @@ int64_t vision_bytes(const ModelInfo& info, int context) {
          tile_cache_bytes(info);
 }
 
+int64_t weight_bytes_on(Device device, const ModelInfo& info) {
+  int64_t bytes = info.weight_bytes;
+  if (device != Device::kCuda) return bytes;
+  for (const MatrixUse& use : info.matrices) {
+    bytes += cuda::matrix_footprint(use.type, use.rows, use.columns) -
+             stored_bytes(use.type, int64_t{use.rows} * use.columns);
+  }
+  return bytes;
+}
+
 MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
   const int context = options.context > 0 ? options.context : info.context;
   const int64_t more_rows = step_rows(info, context) - kStepRows;
   // Logits lie on the device and on the host, and once more for each sequence whose mask is late.
   const int64_t logit_rows = 2 * step_limits(info, options.sequences, 0).outputs + options.sequences;
-  return {.weight_bytes = info.weight_bytes,
+  return {.weight_bytes = weight_bytes_on(options.device, info),
           .page_bytes = info.page_bytes,
           .model_context = info.context,
           .context = options.context,
@@ -143,7 +154,9 @@ Placement place(const ModelInfo& info, const RuntimeOptions& options) {
   validate(options);
   const auto place_on = [&](Device device, std::unique_ptr<Backend> backend) {
     if (options.defers_loading) backend->defer_loading();
-    const MemoryDemand demand = demand_of(info, options);
+    RuntimeOptions there = options;
+    there.device = device;
+    const MemoryDemand demand = demand_of(info, there);
     const int64_t free = std::min(backend->free_memory(), options.memory > 0 ? options.memory : INT64_MAX);
     const CachePlan cache = plan_cache(demand, free);
     return Placement{device,

@@ -92,11 +92,11 @@ ListedModel with_size_and_date(ModelName model) {
           unreadable ? std::chrono::system_clock::time_point() : std::chrono::file_clock::to_sys(modified)};
 }
 
-void Catalog::add(const std::string& argument, const fs::path& path) {
+void Catalog::add(const std::string& argument, const fs::path& path, const std::string& projector) {
   const std::string name = argument == path ? name_of_path(path) : argument;
   if (find_added(name) != nullptr) fail("two models are both named '{}'; rename one's file or folder", name);
   arguments_[argument] = name;
-  added_.push_back({name, fs::absolute(path)});
+  added_.push_back({name, fs::absolute(path), projector});
 }
 
 void Catalog::add_alias(const std::string& alias, const std::string& name) {
@@ -148,7 +148,7 @@ std::vector<ListedModel> Catalog::list() const {
   models.reserve(added_.size() + aliases_.size());
   for (const ModelName& model : added_) models.push_back(with_size_and_date(model));
   for (const auto& [alias, model] : aliases_) {
-    if (alias != "*") models.push_back(with_size_and_date({alias, model.path}));
+    if (alias != "*") models.push_back(with_size_and_date({alias, model.path, model.projector}));
   }
   for (const hub::CachedModel& cached : without_leaking_folders(hub::list)) {
     const auto path = find_cached(cached.name);

@@ -16,6 +16,7 @@ namespace turing::server {
 struct ModelName {
   std::string name;  // as lists and metrics show it
   std::filesystem::path path;
+  std::string projector;  // as for `hub::open`
 };
 
 struct ListedModel : ModelName {
@@ -35,7 +36,7 @@ ListedModel with_size_and_date(ModelName model);
 class Catalog {
  public:
   // Both are for the operator's words, before serving. `argument` is a path or a hub id, found at `path`.
-  void add(const std::string& argument, const std::filesystem::path& path);
+  void add(const std::string& argument, const std::filesystem::path& path, const std::string& projector = "");
   void add_alias(const std::string& alias, const std::string& name);
 
   const std::vector<ModelName>& added() const { return added_; }

@@ -35,9 +35,9 @@ class Memo {
   std::map<std::filesystem::path, Entry> entries_;
 };
 
-ModelHeader read_header(const std::filesystem::path& path) {
+ModelHeader read_header(const ModelName& model) {
   try {
-    const std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(hub::weights_of(path));
+    const std::unique_ptr<Checkpoint> checkpoint = hub::open(model.path, "", model.projector);
     ModelHeader header{describe_model(*checkpoint)};
     std::map<std::string, int64_t> counts;
     for (const auto& [name, tensor] : checkpoint->tensors()) {
@@ -56,7 +56,7 @@ ModelHeader read_header(const std::filesystem::path& path) {
 ModelHeader header_of(const ListedModel& model, Clock::time_point deadline) {
   static Memo<ModelHeader> headers;
   const auto read = [&] {
-    return Clock::now() < deadline ? std::optional(read_header(model.path)) : std::nullopt;
+    return Clock::now() < deadline ? std::optional(read_header(model)) : std::nullopt;
   };
   if (std::optional<ModelHeader> header = headers.get(model, read)) return *std::move(header);
   return {};
@@ -65,7 +65,7 @@ ModelHeader header_of(const ListedModel& model, Clock::time_point deadline) {
 ModelCard card_of(const ListedModel& model) {
   static Memo<ModelCard> cards;
   const auto read = [&] {
-    const ModelFiles files = open_model(model.path.string());
+    const ModelFiles files = open_model(model.path.string(), "", {}, model.projector);
     return ModelCard{files.info, files.defaults, files.preset, files.text.chat_template,
                      files.text.infill.has_value()};
   };

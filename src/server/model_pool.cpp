@@ -199,7 +199,7 @@ bool ModelPool::load_one(Lock& lock) {
 // Null when other models must go first.
 std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   const auto start = Clock::now();
-  ModelFiles files = open_model(slot.name.path.string(), options_.quant);
+  ModelFiles files = open_model(slot.name.path.string(), options_.quant, {}, slot.name.projector);
   RuntimeOptions options = options_for(files.info, options_.runtime, slot.preloads_left);
   const int64_t least = least_bytes(files.info, options);
   // The models of the command line would rather be together than have their whole contexts.

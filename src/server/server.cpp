@@ -32,7 +32,8 @@ class StopSignals {
 
 void load_models(const ServerOptions& options, Services& services, const hub::OnProgress& on_download) {
   Catalog& catalog = services.catalog;
-  for (const std::string& model : options.models) catalog.add(model, hub::locate(model, on_download));
+  for (const std::string& model : options.models)
+    catalog.add(model, hub::locate(model, on_download), catalog.added().empty() ? options.projector : "");
   for (const auto& [alias, model] : options.aliases) {
     if (!catalog.find_exactly(model)) catalog.add(model, hub::locate(model, on_download));
     catalog.add_alias(alias, model);

@@ -13,6 +13,7 @@ namespace turing::server {
 
 struct ServerOptions {
   std::vector<std::string> models;                           // paths or hub ids, to load at once
+  std::string projector;                                     // of the first, as for `hub::open`
   std::vector<std::pair<std::string, std::string>> aliases;  // each to a model's name
   std::string host = "localhost";
   int port = 8000;

@@ -53,6 +53,12 @@ def test_both_formats_get_the_same_matrices(build, convert, tmp_path, text):
     assert (gguf != our_logits(build, tmp_path, [5, 6, 7], quant="Q4_0")).any()
 
 
+def test_calibration_follows_the_memory_plan(convert, tmp_path, text):
+    save_folder(tmp_path)
+    assert "50 MiB" in convert(tmp_path, "--quant=Q4_0", "--calibration", text, "--memory=50M", status=1)
+    assert not list(tmp_path.glob("out*"))
+
+
 def test_a_calibration_that_would_do_nothing_is_refused(convert, tmp_path, text):
     save_folder(tmp_path)
     assert "requires --quant" in convert(tmp_path, "--calibration", text, status=2)

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from convert.folders import byte_level, save_folder
+from hub.ollama_store import add_model, write_talker
 from models.logits import mean_kl, our_logits, reference_logits
 from models.test_quantised_safetensors import AWQ, write_quantised
 from models.tiny_checkpoints import VARIANTS, edit_json, random_tokens
@@ -68,7 +69,25 @@ def test_quantises_as_loading_does(build, convert, tmp_path, quant):
 def test_awq_keeps_its_bits(build, convert, tmp_path):
     write_quantised(tmp_path, AWQ)
     byte_level().save(str(tmp_path / "tokenizer.json"))
-    assert same_logits(build, tmp_path, convert(tmp_path, name="m.tgate"))
+    packed = convert(tmp_path, name="m.tgate")
+    assert same_logits(build, tmp_path, packed)
+    assert "quantization_config" not in tgate.read(packed)[0]["settings"]
+
+
+def test_keeps_what_ollama_stores_beside_the_weights(build, turing, convert, tmp_path):
+    layers = {"system": "Be brief.", "messages": [{"role": "user", "content": "Hi"}]}
+    layers["params"] = {"temperature": 0.25, "stop": ["de", "<|user|>"], "num_predict": 7}
+    weights = write_talker(tmp_path / "blob", edit=lambda writer: writer.add_expert_count(0))
+    manifest = add_model(tmp_path, "library/m/latest", model=weights, **layers)
+    packed = convert(convert(manifest, name="m.tgate"), name="again.tgate")
+    assert behaviour(turing, packed) == behaviour(turing, manifest) != behaviour(turing, tmp_path / "blob")
+    assert "gguf." not in tgate.read(packed)[0]["settings"]
+    for source, warns in [(manifest, True), (packed, True), (tmp_path / "blob", False)]:
+        command = [build / "turing", "convert", source, "-o", tmp_path / "out.gguf"]
+        assert (
+            b"cannot hold the stored system prompt"
+            in subprocess.run(command, capture_output=True, check=True).stderr
+        ) == warns
 
 
 def test_fused_parts_that_start_inside_a_panel(build, convert, tmp_path):

@@ -35,21 +35,24 @@ def gguf_value(value):
 
 
 def gguf_file(fields, shapes=()):
-    """Vectors are F32 and matrices Q4_0."""
+    """Matrices are Q4_0, and other tensors F32, like a matrix whose shape is a tuple."""
     header, data = b"GGUF" + struct.pack("<IQQ", 3, len(shapes), len(fields)), b""
     for key, value in fields.items():
         number, content = gguf_value(value)
         header += gguf_value(key)[1] + struct.pack("<I", number) + content
     for name, shape in dict(shapes).items():
-        is_matrix = len(shape) == 2
+        is_matrix = len(shape) == 2 and isinstance(shape, list)
         header += gguf_value(name)[1] + struct.pack(f"<I{len(shape)}Q", len(shape), *reversed(shape))
         header += struct.pack("<IQ", 2 if is_matrix else 0, len(data))
-        data += b"\x2c" * (math.prod(shape) // 32 * 18) if is_matrix else struct.pack("<f", 1) * shape[0]
+        data += (
+            b"\x2c" * (math.prod(shape) // 32 * 18) if is_matrix else struct.pack("<f", 1) * math.prod(shape)
+        )
         data += bytes(-len(data) % 32)
     return header + bytes(-len(header) % 32) + data
 
 
-def gguf():
+def gguf_model(family, more_settings, more_shapes, more_fields=()):
+    """Its fields and shapes."""
     shapes = {"token_embd": [4, WIDTH], "output_norm": [WIDTH]}
     shapes |= {f"blk.0.{name}": [WIDTH] for name in ["attn_norm", "ffn_norm"]}
     shapes |= {f"blk.0.{name}": [8, WIDTH] for name in ["attn_k", "attn_v"]}
@@ -66,19 +69,85 @@ def gguf():
         "attention.layer_norm_rms_epsilon": 1e-5,
         "rope.freq_base": 1e4,
     }
+    fields = {"general.architecture": family, "general.alignment": 32, "general.sampling.top_k": 40}
+    fields |= {"tokenizer.ggml.tokens": list("abcd"), "tokenizer.ggml.eos_token_id": 3} | dict(more_fields)
+    fields |= {f"{family}.{key}": value for key, value in (settings | more_settings).items()}
+    return fields, {f"{name}.weight": shape for name, shape in (shapes | more_shapes).items()}
+
+
+HEAD_NORMS = {"blk.0.attn_q_norm": [8], "blk.0.attn_k_norm": [8]}
+GEMMA_NORMS = HEAD_NORMS | {"blk.0.post_attention_norm": [WIDTH], "blk.0.post_ffw_norm": [WIDTH]}
+TOWER = {"embedding_length": 4, "block_count": 1, "attention.head_count": 1, "patch_size": 2, "image_size": 8}
+
+
+def with_biases(modules):
+    weights = {f"{name}.weight": shape for name, shape in modules.items()}
+    return weights | {f"{name}.bias": shape[:1] for name, shape in modules.items()}
+
+
+def tower_shapes(attention=("q", "k", "v")):
+    layer = {"ln1": (4,), "ln2": (4,), "attn_out": (4, 4), "ffn_up": (6, 4), "ffn_down": (4, 6)}
+    layer |= {f"attn_{name}": (4 * len(name), 4) for name in attention}
+    modules = {f"v.blk.0.{name}": shape for name, shape in layer.items()}
+    return with_biases(modules | {"v.patch_embd": (4, 3, 2, 2), "v.post_ln": (4,)}) | {
+        "v.position_embd.weight": (16, 4)
+    }
+
+
+def vision_models():
+    def model(family, marker, settings, shapes):
+        tokens = {"tokenizer.ggml.tokens": [*"abc", marker], "tokenizer.ggml.token_type": [1, 1, 1, 3]}
+        return gguf_model(family, settings, shapes, tokens)
+
+    def with_mmproj(text, kind, settings, shapes):
+        fields = {f"clip.vision.{key}": value for key, value in (TOWER | settings).items()}
+        fields |= {"general.architecture": "clip", "clip.projector_type": kind}
+        return parts(gguf_file(*text), gguf_file(fields, shapes))
+
+    def as_ollama(text, settings, shapes):
+        settings = {f"vision.{key}": value for key, value in TOWER.items()} | settings
+        family = text[0]["general.architecture"]
+        return gguf_file(
+            text[0] | {f"{family}.{key}": value for key, value in settings.items()}, text[1] | shapes
+        )
+
+    llama = model("llama", "<fake_token_around_image>", {}, {})
+    yield with_mmproj(
+        llama, "idefics3", {"preproc_image_size": 16}, tower_shapes() | {"mm.model.fc.weight": (WIDTH, 16)}
+    )
+
+    gemma = model("gemma3", "<start_of_image>", {"attention.sliding_window": 3}, GEMMA_NORMS)
+    shapes = tower_shapes() | {"mm.soft_emb_norm.weight": (4,), "mm.input_projection.weight": (4, WIDTH)}
+    yield with_mmproj(gemma, "gemma3", {"projector.scale_factor": 2, "image_std": [0.5] * 3}, shapes)
+    own = {"mm.tokens_per_image": 4, "rope.local.freq_base": 1e4, "attention.sliding_window_pattern": [True]}
+    yield as_ollama(gemma, own, shapes)
+
+    qwen = model(
+        "qwen3vl", "<|vision_start|>", {"rope.dimension_sections": [2, 1, 1, 0], "block_count": 2}, HEAD_NORMS
+    )
+    qwen[1].update({name.replace("blk.0", "blk.1"): shape for name, shape in qwen[1].items()})
+    mergers = {"mm.0": (16, 16), "mm.2": (WIDTH, 16)}
+    mergers = with_biases(
+        mergers
+        | {"v.deepstack.0.norm": (16,), "v.deepstack.0.fc1": (16, 16), "v.deepstack.0.fc2": (WIDTH, 16)}
+    )
+    shapes = tower_shapes(["qkv"]) | mergers | {"v.patch_embd.weight.1": (4, 3, 2, 2)}
+    yield with_mmproj(qwen, "qwen3vl_merger", {"spatial_merge_size": 2, "image_max_pixels": 64}, shapes)
+    shapes = tower_shapes() | mergers | {"v.patch_embd.weight": (12, 2, 2, 2)}
+    yield as_ollama(qwen, {"vision.deepstack_visual_indexes": [0], "vision.longest_edge": 64}, shapes)
+
+
+def gguf():
     yarn = {
         "rope.scaling.type": "yarn",
         "rope.scaling.factor": 4.0,
         "rope.scaling.original_context_length": 16,
     }
-    for family, more_settings, more_shapes in [
-        ("llama", {"attention.sliding_window": 3}, {"rope_freqs": [4], "output": [4, WIDTH]}),
-        ("qwen3", yarn, {"blk.0.attn_q_norm": [8], "blk.0.attn_k_norm": [8]}),
-    ]:
-        fields = {"general.architecture": family, "general.alignment": 32, "general.sampling.top_k": 40}
-        fields |= {"tokenizer.ggml.tokens": list("abcd"), "tokenizer.ggml.eos_token_id": 3}
-        fields |= {f"{family}.{key}": value for key, value in (settings | more_settings).items()}
-        yield gguf_file(fields, {f"{name}.weight": shape for name, shape in (shapes | more_shapes).items()})
+    yield gguf_file(
+        *gguf_model("llama", {"attention.sliding_window": 3}, {"rope_freqs": [4], "output": [4, WIDTH]})
+    )
+    yield gguf_file(*gguf_model("qwen3", yarn, HEAD_NORMS))
+    yield from vision_models()
 
 
 def safetensors_header(shapes):

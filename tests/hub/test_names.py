@@ -105,7 +105,9 @@ def test_malformed_ids(hub, client, name):
 def test_tags(hub, client, tag, files):
     snapshot = client.folder / "snapshots" / hub.publish("org/repo", MANY_TYPES)
     assert client.locate("org/repo" + tag) == snapshot / files[0]
-    assert client.contents(snapshot) == {path: MANY_TYPES[path] for path in files}
+    assert client.contents(snapshot) == {path: MANY_TYPES[path] for path in files} | gguf_files(
+        "mmproj-M-7B-F16.gguf"
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,7 +131,7 @@ def test_the_default_is_a_type_that_runs(hub, client, files):
     ("files", "tag", "message"),
     [
         (MANY_TYPES, ":Q4_K", "no tag Q4_K; it has BF16, F16, IQ2_XXS, Q4_0_4_4, Q4_K_M, Q6_K, Q8_0, Q4_0\n"),
-        (MANY_TYPES, ":mmproj-M-7B-F16.gguf", "has no tag"),
+        (MANY_TYPES, ":mmproj-M-7B-F16.gguf", "is a vision projector"),
         (MANY_TYPES, ":iq2_xxs", "IQ2_XXS is not supported; org/repo also has BF16, F16, Q4_K_M,"),
         (gguf_files("m-IQ3_M.gguf"), "", "only unsupported GGUF types: IQ3_M"),
         (gguf_files("a-Q4_0.gguf", "b-Q4_0.gguf"), "", "use one as the tag: a-Q4_0.gguf, b-Q4_0.gguf"),

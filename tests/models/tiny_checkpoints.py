@@ -166,13 +166,17 @@ def edit_json(path, remove=(), **changes):
     path.write_text(json.dumps(settings | changes))
 
 
-def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, blocks=None, **writer_options):
+def write_gguf(
+    model, path, matrix_type=gguf.GGMLQuantizationType.F32, blocks=None, edit=None, **writer_options
+):
     """Writes `model` in llama.cpp's conventions, without a vocabulary; returns the (first) file.
 
-    `blocks` maps some parameters' names to the (type, bytes) to store for them.
+    `blocks` maps some parameters' names to the (type, bytes) to store for them. `edit` may change the writer.
     """
     config = model.config
-    architecture = {"mistral": "llama", "gemma3_text": "gemma3"}.get(config.model_type, config.model_type)
+    architecture = {"mistral": "llama", "gemma3_text": "gemma3", "qwen3_vl_text": "qwen3vl"}.get(
+        config.model_type, config.model_type
+    )
     writer = gguf.GGUFWriter(path, architecture, **writer_options)
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(config.vocab_size)
@@ -201,6 +205,8 @@ def write_gguf(model, path, matrix_type=gguf.GGMLQuantizationType.F32, blocks=No
         kind = matrix_type if values.ndim == 2 else gguf.GGMLQuantizationType.F32
         kind, stored = (blocks or {}).get(name, (kind, gguf.quantize(np.ascontiguousarray(values), kind)))
         writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), stored, raw_dtype=kind)
+    if edit:
+        edit(writer)
 
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

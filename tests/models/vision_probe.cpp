@@ -10,6 +10,7 @@
 #include "compute/cuda/cuda_backend.hpp"
 #include "engine/fake_engine.hpp"
 #include "formats/checkpoint.hpp"
+#include "hub/hub.hpp"
 
 namespace {
 
@@ -35,7 +36,7 @@ Request read_request() {
 
 void run(const std::vector<std::string>& args) {
   if (args.size() != 4) fail("usage: vision_probe MODEL reference|cpu|cuda QUANT ROWS_A_STEP");
-  const auto checkpoint = open_checkpoint(args[0], args[2]);
+  const auto checkpoint = hub::open(args[0], args[2]);
   const auto backend = args[1] == "cpu"    ? make_cpu_backend(usable_cores())
                        : args[1] == "cuda" ? make_cuda_backend()
                                            : make_reference_backend();

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "compute/cuda/footprint.hpp"
 #include "compute/cuda/gpu_backend.hpp"
 #include "compute/cuda/self_check.hpp"
 #include "compute/cuda/uploader.hpp"
@@ -40,6 +41,14 @@ BackendCase gpu() { return {"gpu", gpu_or_null, kHalves, kHalves, cuda::kNarrowT
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Operations, testing::Values(emulated(75), gpu()),
                          testing::PrintToStringParamName());
+
+TEST(Footprint, IsThatOfTheTiles) {
+  for (const ElementInfo& type : kElementTypes) {
+    EXPECT_EQ(cuda::matrix_footprint(type.type, cuda::kPanelRows + 1, 2 * cuda::kChunkColumns + 1),
+              cuda::tile_bytes(type.type) * 3 * 2 * cuda::kPanelRows / cuda::kTileRows)
+        << type.name;
+  }
+}
 
 // What the shared suite's shapes do not reach.
 class Kernels : public Operations {};

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "base/arithmetic.hpp"
+#include "base/element_type.hpp"
+
+// What weights take on a GPU, for a plan that is made without one. A test holds it to kernels/tiles.cuh.
+namespace turing::cuda {
+
+// Of 16 rows by 128 columns.
+constexpr int tile_footprint(ElementType type) {
+  using enum ElementType;
+  switch (type) {
+    case kQ2_K:
+    case kQ3_K: return 1088;
+    case kQ4_0: return 1152;
+    case kIQ4_NL:
+    case kIQ4_XS:
+    case kMXFP4: return 1168;
+    case kQ4_K: return 1216;
+    case kQ4_1:
+    case kU4_G32:
+    case kU4_G128: return 1280;
+    case kQ5_0: return 1408;
+    case kQ5_1:
+    case kQ5_K: return 1536;
+    case kQ6_K: return 1696;
+    case kQ8_0: return 2176;
+    case kU8_G32:
+    case kF8_G64: return 2304;
+    case kF32:
+    case kF16:
+    case kBF16: break;
+  }
+  return 4096;
+}
+
+constexpr int64_t matrix_footprint(ElementType type, int rows, int columns) {
+  return int64_t{tile_footprint(type)} * (round_up(rows, 2) / 16) * divide_up(columns, 128);
+}
+
+}  // namespace turing::cuda
