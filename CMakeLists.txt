@@ -8,9 +8,19 @@ set(TURING_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,u
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
+include(cmake/kernels.cmake)
+
+# The Python wheel holds only the stem, which needs no library.
+if(SKBUILD)
+  add_subdirectory(src/stem)
+  add_subdirectory(python)
+  return()
+endif()
+
+find_package(PkgConfig REQUIRED)
 
 # A folder may include only those before it.
-foreach(folder base formats compute memory models text image engine fit convert hub runtime server cli)
+foreach(folder base formats compute stem memory models text image engine fit convert hub runtime server cli)
   add_subdirectory(src/${folder})
 endforeach()
 

@@ -1,10 +1,11 @@
-# make           builds build/turing
-# make run       builds it, downloads a small model and answers a prompt
-# make test      runs every test of this machine's build
-# make test-arm  cross-builds the CPU kernels for Arm and tests them under QEMU
-# make lint      runs the formatters' checks, the linters and the type checker
-# make fuzz      runs each fuzzer for FUZZ_SECONDS
-# make dist      packs an archive that needs only the C library
+# make             builds build/turing
+# make run         builds it, downloads a small model and answers a prompt
+# make test        runs every test of this machine's build
+# make test-arm    cross-builds the CPU kernels for Arm and tests them under QEMU
+# make test-wheel  installs the Python package as a wheel and by its git URL, and uses it
+# make lint        runs the formatters' checks, the linters and the type checker
+# make fuzz        runs each fuzzer for FUZZ_SECONDS
+# make dist        packs an archive that needs only the C library
 
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 PROMPT ?= Explain in two sentences why the sky is blue.
@@ -15,7 +16,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING $(CMAKE_FLAGS)
 ARM_ROOT = build-arm/sysroot
 ARM_CPU_TEST = qemu-aarch64 -L $(ARM_ROOT) build-arm/cpu_test --gtest_brief=1
 
-.PHONY: all run test test-arm lint fuzz dist test-setup clean
+.PHONY: all run test test-arm test-wheel lint fuzz dist test-setup clean
 .NOTPARALLEL:
 
 all:
@@ -37,9 +38,14 @@ test: test-setup
 test-arm: $(ARM_ROOT)/unpacked
 	@scripts/install-packages build arm
 	@$(CONFIGURE) -B build-arm --toolchain cmake/arm64.cmake -DTURING_TESTS=ON -DTURING_CUDA=OFF
-	cmake --build build-arm --target cpu_test
+	cmake --build build-arm --target cpu_test stem_test
 	QEMU_CPU=cortex-a76 TURING_EXPECTED_ISA=neon $(ARM_CPU_TEST) --gtest_filter='*/neon:InstructionSets.*'
 	QEMU_CPU=cortex-a53 TURING_EXPECTED_ISA=portable $(ARM_CPU_TEST) --gtest_filter='*/portable:InstructionSets.*'
+	QEMU_CPU=cortex-a76 qemu-aarch64 -L $(ARM_ROOT) build-arm/stem_test --gtest_brief=1
+
+test-wheel: .venv/installed
+	@scripts/install-packages build test
+	scripts/test-wheel
 
 lint: test-setup
 	scripts/lint

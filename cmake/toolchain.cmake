@@ -27,5 +27,3 @@ if(TURING_SANITIZE)
   add_link_options(-fsanitize=${TURING_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_flags}>")
-
-find_package(PkgConfig REQUIRED)

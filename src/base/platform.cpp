@@ -5,7 +5,6 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/auxv.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -81,14 +80,6 @@ int usable_cores() {
 std::string processor_name() {
   const std::string name = line_after("/proc/cpuinfo", "model name\t: ");
   return name.empty() ? "CPU" : name;
-}
-
-bool has_arm_dot_products() {
-#if defined(__aarch64__)
-  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-#else
-  return false;
-#endif
 }
 
 fs::path executable_path() {

@@ -13,7 +13,6 @@ namespace turing {
 // Cores that this process can keep busy: physical ones in its affinity mask, within its cgroup's quota.
 int usable_cores();
 std::string processor_name();
-bool has_arm_dot_products();
 
 std::filesystem::path executable_path();
 

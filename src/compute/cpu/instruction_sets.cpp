@@ -1,13 +1,9 @@
 #include "compute/cpu/instruction_sets.hpp"
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 #include <string>
 
 #include "base/error.hpp"
-#include "base/platform.hpp"
+#include "compute/cpu/processor.hpp"
 
 namespace turing::cpu {
 
@@ -15,20 +11,13 @@ extern const Kernels avx512_kernels, avxvnni_kernels, avx2_kernels, neon_kernels
 
 std::vector<const Kernels*> runnable_kernels() {
   std::vector<const Kernels*> sets;
+  [[maybe_unused]] const Processor runs = this_processor();
 #if defined(__x86_64__)
-  // Every processor with AVX2 and FMA has F16C too.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  const bool avx512 = __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq");
-  // Clang 14's builtin has no name for this one.
-  unsigned features = 0, unused = 0;
-  const bool avxvnni =
-      __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) && (features & bit_AVXVNNI);
-  if (avx2 && avx512) sets.push_back(&avx512_kernels);
-  if (avx2 && avxvnni) sets.push_back(&avxvnni_kernels);
-  if (avx2) sets.push_back(&avx2_kernels);
+  if (runs.avx512) sets.push_back(&avx512_kernels);
+  if (runs.avxvnni) sets.push_back(&avxvnni_kernels);
+  if (runs.avx2) sets.push_back(&avx2_kernels);
 #elif defined(__aarch64__)
-  if (has_arm_dot_products()) sets.push_back(&neon_kernels);
+  if (runs.neon) sets.push_back(&neon_kernels);
 #endif
   sets.push_back(&portable_kernels);
   return sets;

@@ -1,0 +1,20 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+find_package(OpenMP REQUIRED)
+
+# With nanobind's runtime in a package of its own, one wheel serves every Python from 3.11.
+nanobind_add_module(lumenbridge_native NB_SUPPRESS_WARNINGS BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
+  native/module.cpp)
+target_link_libraries(lumenbridge_native PRIVATE turing_stem OpenMP::OpenMP_CXX)
+set_target_properties(lumenbridge_native PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/lumenbridge)
+install(TARGETS lumenbridge_native LIBRARY DESTINATION lumenbridge)
+
+# Links to the sources make the package importable from the build folder, for tests and benchmarks.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} lumenbridge/*.py)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/lumenbridge)
+foreach(source ${sources})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${CMAKE_CURRENT_BINARY_DIR}/${source} SYMBOLIC)
+endforeach()

@@ -1,0 +1,3 @@
+from lumenbridge.cli import main
+
+main()
