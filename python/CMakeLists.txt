@@ -5,8 +5,8 @@ find_package(nanobind CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)
 
 # With nanobind's runtime in a package of its own, one wheel serves every Python from 3.11.
-nanobind_add_module(lumenbridge_native NB_SUPPRESS_WARNINGS BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11
-  native/module.cpp)
+nanobind_add_module(lumenbridge_native native/module.cpp NB_SUPPRESS_WARNINGS
+  BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11)
 target_link_libraries(lumenbridge_native PRIVATE turing_stem OpenMP::OpenMP_CXX)
 set_target_properties(lumenbridge_native PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/lumenbridge)
