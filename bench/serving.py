@@ -65,9 +65,9 @@ class Client:
 
 
 @contextmanager
-def served(arguments: argparse.Namespace, file: Path) -> Iterator[Client]:
+def served(arguments: argparse.Namespace, file: Path | str, *flags: str) -> Iterator[Client]:
     command = [str(arguments.turing), "serve", str(file), "--port", "0", "--device", "cpu"]
-    command += ["--threads", str(arguments.threads), "--alias", f"timed={file}"]
+    command += ["--threads", str(arguments.threads), "--alias", f"timed={file}", *flags]
     with (
         subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,
         ThreadPoolExecutor(1) as pool,
