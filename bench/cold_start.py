@@ -2,9 +2,9 @@
 
 Turing is timed from outside, from the start of its process to its first byte of output. llama.cpp is timed
 from inside a process that has already started Python and loaded its libraries, so it is given that for free.
-A virtual machine may hand idle memory back to its host, and then pays for the next touch of each page. So that
-no program gains from the one before it, every run starts with free memory in the same state: `recycled`, just
-used and freed, which is what a physical machine always has; or `idle` for some seconds.
+A virtual machine may hand idle memory back to its host, and then pays for the next touch of each page. So
+that no program gains from the one before it, every run starts with free memory in the same state: `recycled`,
+just used and freed, which is as cheap as a physical machine's; or `idle` for some seconds.
 Only the copies that this script makes are ever dropped from the cache.
 """
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
@@ -121,13 +121,12 @@ def measure_sharing(client: Client) -> None:
     print("A stream's gaps alone:", gaps(client.arrivals(random_prompt(DEPTH), 200)))
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(read, client, document, "twice")
-        arrivals = client.arrivals(random_prompt(DEPTH), 4000)
-        print("While an image is read:", gaps(iter(lambda: 0.0 if first.done() else next(arrivals), 0.0)))
-        del arrivals
+        beside = takewhile(lambda _: not first.done(), client.arrivals(random_prompt(DEPTH), 4000))
+        print("While an image is read:", gaps(beside))
+        del beside  # which closes the stream
+    print(f"That image's first token: {first.result().seconds:.2f} s")
     second = read(client, document._replace(question="Who is it from?"), "twice")
-    print(
-        f"That image's first token: {first.result().seconds:.2f} s; a second question's: {second.seconds:.2f} s"
-    )
+    print(f"A second question's: {second.seconds:.2f} s")
 
 
 def main() -> None:

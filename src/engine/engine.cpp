@@ -47,11 +47,7 @@ Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const
       scheduler_(limits, pages, rules_, options),
       pacer_(options.inter_token_seconds, rules_.row),
       runner_(model, backend, limits, pages),
-      tiles_(model) {
-  invariant(
-      !info_.vision || !rules_.whole_tiles || info_.vision->most_tokens + limits.sequences - 1 <= limits.rows,
-      "a step holds a whole tile beside every other sequence's row");
-}
+      tiles_(model) {}
 
 EngineLoad Engine::load() const {
   EngineLoad load = scheduler_.load();
@@ -62,6 +58,11 @@ EngineLoad Engine::load() const {
 void Engine::validate(const Request& request) const {
   validate_prompt(request, info_.vocabulary, limits_.context);
   validate_tiles(request, info_.vision ? &*info_.vision : nullptr);
+  if (!request.tiles.empty() && rules_.whole) fail("a model that embeds or ranks cannot take images");
+  if (!request.tiles.empty() && rules_.whole_tiles &&
+      info_.vision.value_or(VisionInfo()).most_tokens + limits_.sequences - 1 > limits_.rows)
+    fail("a step of {} rows cannot hold a tile beside the rows of {} sequences", limits_.rows,
+         limits_.sequences);
   validate_settings(request, info_.vocabulary);
 }
 
@@ -110,7 +111,7 @@ StepMix Engine::run(const StepPlan& plan) {
 }
 
 Work Engine::encode(StepPlan::Encoding encoding) {
-  const int64_t made = tiles_.encode(encoding.key, encoding.rows * info_.prefill_weights);
+  const int64_t made = tiles_.encode(encoding.keys, encoding.rows * info_.prefill_weights);
   return divide_up(made, divide_up(info_.prefill_weights, rules_.row));
 }
 

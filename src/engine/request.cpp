@@ -56,7 +56,7 @@ void check_tile(const Bitmap& tile, const VisionInfo& vision) {
   const int64_t pixels = int64_t{tile.width} * tile.height;
   if (!fits(tile.width) || !fits(tile.height) || std::ssize(tile.rgb) != 3 * pixels)
     fail("a tile of {} by {} pixels is not of a size that the model reads", tile.width, tile.height);
-  if (const int64_t tokens = pixels / vision.token_pixels / vision.token_pixels; tokens > vision.most_tokens)
+  if (const int tokens = vision.tokens_in(tile); tokens > vision.most_tokens)
     fail("a tile has {} tokens; the limit is {}", tokens, vision.most_tokens);
 }
 

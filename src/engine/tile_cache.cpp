@@ -25,9 +25,9 @@ std::vector<TileSpan> TileCache::add(RequestId id, const Request& request) {
   for (const auto& [position, tile] : request.tiles) {
     const Token key = key_for(*tile, request);
     Entry& entry = entries_.at(key);
-    if (entry.holders++ == 0) entry.tile = tile;
+    entry.holders.emplace(id, tile);
     entry.last_use = ++uses_;
-    held_[id].push_back(key);
+    held_[id].insert(key);
     spans.push_back({key, position, tile->pixels.height / side, tile->pixels.width / side});
   }
   return spans;
@@ -38,19 +38,22 @@ void TileCache::remove(RequestId id) {
   if (held.empty()) return;
   for (const Token key : held.mapped()) {
     Entry& entry = entries_.at(key);
-    if (--entry.holders > 0) continue;
-    entry.tile.reset();
+    entry.holders.erase(id);
+    if (!entry.holders.empty()) continue;
     entry.is_awaited = false;
-    if (in_progress_ == key) in_progress_.reset();
+    if (key_in_progress_ == key) in_progress_.reset();
     if (!entry.name) forget(key);
   }
   trim();
 }
 
-int64_t TileCache::encode(Token key, int64_t multiplications) {
-  if (!in_progress_) encoder_->begin(entries_.at(key).tile->pixels);
-  in_progress_ = in_progress_.value_or(key);
-  Entry& entry = entries_.at(*in_progress_);
+int64_t TileCache::encode(const std::array<Token, 2>& keys, int64_t multiplications) {
+  if (in_progress_ == nullptr) {
+    key_in_progress_ = keys[encoded_tiles_ % 2];
+    in_progress_ = entries_.at(key_in_progress_).holders.begin()->second;
+    encoder_->begin(in_progress_->pixels);
+  }
+  Entry& entry = entries_.at(key_in_progress_);
   const int64_t made = encoder_->advance(multiplications);
   if (!encoder_->done()) return made;
   entry.values = encoder_->take();
@@ -105,7 +108,7 @@ void TileCache::trim() {
   if (bytes_ <= most_bytes_ && entries_.size() <= kMostKeys) return;
   std::vector<std::tuple<bool, int64_t, Token>> order;
   for (const auto& [key, entry] : entries_) {
-    if (!entry.is_awaited) order.emplace_back(entry.holders > 0, entry.last_use, key);
+    if (!entry.is_awaited) order.emplace_back(!entry.holders.empty(), entry.last_use, key);
   }
   std::ranges::sort(order);
   for (const auto& [is_held, last_use, key] : order) {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -28,8 +29,9 @@ class TileCache {
   void remove(RequestId id);
 
   bool is_encoded(Token key) const { return !entries_.at(key).values.empty(); }
-  // Works on this tile, or on one that was begun earlier and is still held. Returns the multiplications made.
-  int64_t encode(Token key, int64_t multiplications);
+  // Goes on with the tile in progress, or else begins one of these two, which take turns. Returns the
+  // multiplications made.
+  int64_t encode(const std::array<Token, 2>& keys, int64_t multiplications);
   // Valid until the cache next changes.
   std::vector<ImageRows> read(std::span<const StepPlan::TileRows> rows);
 
@@ -40,8 +42,8 @@ class TileCache {
 
   struct Entry {
     std::optional<Keys::iterator> name;  // absent for a request that uses no cache
-    std::shared_ptr<const Tile> tile;    // while it is held
-    int holders = 0;
+    // Each request's own copy, since a tile may keep all of that request's pixels alive.
+    std::map<RequestId, std::shared_ptr<const Tile>> holders;
     std::vector<float> values;
     bool is_awaited = false;  // a sequence has yet to read the last of them
     int64_t last_use = 0;
@@ -57,8 +59,9 @@ class TileCache {
   int64_t most_bytes_;
   Keys keys_;
   std::map<Token, Entry> entries_;
-  std::map<RequestId, std::vector<Token>> held_;
-  std::optional<Token> in_progress_;
+  std::map<RequestId, std::set<Token>> held_;
+  Token key_in_progress_ = 0;
+  std::shared_ptr<const Tile> in_progress_;
   Token last_key_ = 0;
   int64_t uses_ = 0;
   int64_t bytes_ = 0;

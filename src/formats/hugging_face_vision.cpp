@@ -22,6 +22,12 @@ constexpr Wrapper kWrappers[] = {
     {"smolvlm", "idefics3", "llama"},
 };
 
+// A nested configuration leaves out whatever equals transformers' default.
+constexpr std::pair<const char*, int64_t> kLlamaSizes[] = {
+    {"vocab_size", 32000}, {"max_position_embeddings", 2048}, {"num_hidden_layers", 32},
+    {"hidden_size", 4096}, {"intermediate_size", 11008},      {"num_attention_heads", 32},
+};
+
 // The longer of two that begin alike comes first.
 constexpr std::string_view kModules[] = {"vision_tower.vision_model.", "vision_tower.", "vision_model.",
                                          "multi_modal_projector.",     "connector.",    "visual."};
@@ -60,6 +66,9 @@ void read_vision_settings(Settings& config, const std::filesystem::path& folder)
     config.rename("tie_word_embeddings", "text_config.tie_word_embeddings");
   config.assume("text_config.model_type", std::string(wrapper->text_type));
   config.rename_all("text_config.", "");
+  if (config.text("model_type") == "llama") {
+    for (const auto& [key, size] : kLlamaSizes) config.assume(key, size);
+  }
   config.set("vision_family", std::string(wrapper->vision_family));
   read_processor(config, folder);
 }

@@ -36,7 +36,8 @@ PageCounts pages_for_context(const MemoryDemand& demand, int context) {
 
 int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages) {
   const int windowed = pages.windowed > 0 ? pages.windowed : pages.full;
-  return pages.full * (demand.page_bytes - demand.window_page_bytes) + windowed * demand.window_page_bytes;
+  return pages.full * (demand.page_bytes - demand.window_page_bytes) + windowed * demand.window_page_bytes +
+         std::min(pages.full, demand.tile_pages) * demand.tile_page_bytes;
 }
 
 int64_t bytes_with(const MemoryDemand& demand, PageCounts pages) {

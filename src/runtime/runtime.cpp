@@ -39,13 +39,6 @@ StepLimits step_limits(const ModelInfo& info, int sequences, int context) {
           .context = context};
 }
 
-int64_t vision_bytes(const ModelInfo& info, int context) {
-  if (!info.vision) return 0;
-  const VisionInfo& vision = *info.vision;
-  return vision.fixed_bytes + std::min(vision.most_tokens, context) * vision.token_bytes +
-         tile_cache_bytes(info);
-}
-
 int64_t weight_bytes_on(Device device, const ModelInfo& info) {
   int64_t bytes = info.weight_bytes;
   if (device != Device::kCuda) return bytes;
@@ -57,8 +50,8 @@ int64_t weight_bytes_on(Device device, const ModelInfo& info) {
 }
 
 MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
-  const int context = options.context > 0 ? options.context : info.context;
-  const int64_t more_rows = step_rows(info, context) - kStepRows;
+  const VisionInfo vision = info.vision.value_or(VisionInfo());
+  const int64_t more_rows = step_rows(info, options.context > 0 ? options.context : info.context) - kStepRows;
   // Logits lie on the device and on the host, and once more for each sequence whose mask is late.
   const int64_t logit_rows = 2 * step_limits(info, options.sequences, 0).outputs + options.sequences;
   return {.weight_bytes = weight_bytes_on(options.device, info),
@@ -68,10 +61,13 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
           .sequences = options.sequences,
           .cache_share = options.cache_share,
           .scratch_bytes = more_rows * info.width * kScratchBytesPerFeature +
-                           logit_rows * info.output_width * int{sizeof(float)} + vision_bytes(info, context),
+                           logit_rows * info.output_width * int{sizeof(float)} + vision.fixed_bytes +
+                           tile_cache_bytes(info),
           .window_page_bytes = info.window_page_bytes,
           .window_reach =
-              info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0};
+              info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0,
+          .tile_page_bytes = vision.token_bytes * kPageTokens,
+          .tile_pages = pages_for(vision.most_tokens)};
 }
 
 // The host's pages cost nothing until they are used. Unless the user has granted them, old prompts must not
@@ -88,7 +84,8 @@ SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const Runti
 }  // namespace
 
 int64_t cache_bytes(const ModelInfo& info, int context) {
-  const MemoryDemand demand = demand_of(info, {});
+  MemoryDemand demand = demand_of(info, {});
+  demand.tile_pages = 0;
   return cache_bytes(demand, pages_for_context(demand, context));
 }
 

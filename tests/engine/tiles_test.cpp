@@ -88,6 +88,14 @@ TEST(Tiles, EncodingKeepsAStreamWithinItsPace) {
   EXPECT_EQ(fake.outcomes[id].tokens, SeeingEngine().run(asking({1, 2})).tokens);
 }
 
+TEST(Tiles, OfAShortPromptDoNotWaitForAllOfALongOnes) {
+  SeeingEngine fake;
+  fake.engine.submit(asking({1, 2, 3, 4, 5}));
+  const RequestId id = fake.engine.submit(asking({6}));
+  while (!fake.outcomes[id].over()) fake.step();
+  EXPECT_LE(fake.encoded(), 2);
+}
+
 TEST(Tiles, ARequestThatLeavesTakesItsHalfEncodedTileAlong) {
   SeeingEngine fake;
   Request request = asking({1});

@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 from models.logits import Refused
 from models.tiny_checkpoints import edit_json
-from models.tiny_vision import CONFIGS, Prompt, error_of, our_answer, prompt_with_tiles, save_vision_model
+from models.tiny_vision import (
+    CONFIGS,
+    IMAGE_TOKEN,
+    SIGLIP,
+    Prompt,
+    build_vision_model,
+    error_of,
+    image_processor,
+    our_answer,
+    prompt_with_tiles,
+    save_vision_model,
+)
 from safetensors.torch import load_file, save_file
 
 TOLERANCE = 0.01  # keys and values are 16-bit floats
@@ -67,6 +78,20 @@ def test_the_names_of_transformers_5(build, tmp_path, family):
 def test_thin_tiles(build, tmp_path, size):
     model = save_vision_model("qwen3_vl", tmp_path)
     prompt = prompt_with_tiles("qwen3_vl", [size])
+    assert error_of(our_answer(build, tmp_path, prompt, tmp_path), model, prompt) < TOLERANCE
+
+
+def test_the_shape_of_the_larger_smolvlms(build, tmp_path):
+    """27 patches a side leave some pixels over, and the language model has Llama's default of 32 heads."""
+    text = CONFIGS["smolvlm"]["text_config"] | {"num_attention_heads": 32, "head_dim": 8}
+    model = build_vision_model("smolvlm", text_config=text, vision_config=SIGLIP | {"image_size": 111})
+    model.save_pretrained(tmp_path)
+    image_processor("smolvlm").save_pretrained(tmp_path)
+    edit_json(
+        tmp_path / "config.json", text_config={key: value for key, value in text.items() if value != 32}
+    )
+    pixels = np.random.default_rng(0).integers(256, size=(111, 111, 3), dtype=np.uint8)
+    prompt = Prompt([5, *[IMAGE_TOKEN] * 81, 6], [(1, pixels)])
     assert error_of(our_answer(build, tmp_path, prompt, tmp_path), model, prompt) < TOLERANCE
 
 

@@ -138,8 +138,9 @@ def error_of(answer, model, prompt):
     tokens = torch.tensor([prompt.tokens + likeliest[:-1, 0].tolist()])
     inputs = {}
     if prompt.tiles:
-        options = {"do_image_splitting": False} if family in ("idefics3", "smolvlm") else {}
         pixels = [pixels for _, pixels in prompt.tiles]
+        whole = {"do_image_splitting": False, "max_image_size": {"longest_edge": len(pixels[0])}}
+        options = whole if family in ("idefics3", "smolvlm") else {}
         inputs = dict(image_processor(family)([pixels], do_resize=False, return_tensors="pt", **options))
         inputs.pop("num_crops", None)
         kinds = {"gemma3": "token_type_ids", "qwen3_vl": "mm_token_type_ids"}

@@ -94,9 +94,9 @@ class Chunker::Step {
     while (granted < most && sequence.remaining() > 0) {
       const TileSpan* tile = sequence.tile_at(sequence.computed);
       const bool encodes = tile != nullptr && !is_encoded_(tile->key);
-      const Share share = encodes ? encoding_share(*tile) : next_rows(sequence, tile);
+      const Share share = encodes ? Share{1, rules_.row} : next_rows(sequence, tile);
       if (share.rows == 0) break;
-      // A whole tile may be more than any allowance.
+      // A whole tile may be more than any allowance, which is no reason to shed anyone.
       const bool is_owed = share.rows > 1 ? !std::exchange(has_whole_tile_, true) : granted < least;
       if (!is_owed && (plan_.mix.extra + share.work > limit || extra_rows_ >= paced_rows_)) {
         used_its_allowance_ |= limit == allowance_;
@@ -105,10 +105,10 @@ class Chunker::Step {
       granted += share.rows;
       extra_rows_ += share.rows;
       plan_.mix.extra += share.work;
-      plan_.mix.overdrawn = plan_.mix.extra > allowance_;
+      plan_.mix.overdrawn = plan_.mix.extra > allowance_ && !has_whole_tile_;
       plan_.mix.lower_lanes |= sequence.lane != Lane::kInteractive;
       if (encodes) {
-        plan_.encoding = {tile->key, plan_.encoding.rows + 1};
+        add_encoding(tile->key);
       } else {
         for (int row = 0; row < share.rows; ++row) take_row(sequence);
       }
@@ -116,9 +116,10 @@ class Chunker::Step {
     return granted;
   }
 
-  // The encoder has one tile at a time.
-  Share encoding_share(const TileSpan& tile) const {
-    return plan_.encoding.rows == 0 || plan_.encoding.key == tile.key ? Share{1, rules_.row} : Share{};
+  void add_encoding(Token key) {
+    auto& [keys, rows] = plan_.encoding;
+    if (rows++ == 0) keys[0] = keys[1] = key;
+    if (keys[1] == keys[0]) keys[1] = key;
   }
 
   Share next_rows(const Sequence& sequence, const TileSpan* tile) const {

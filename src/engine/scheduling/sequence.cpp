@@ -11,7 +11,8 @@ const TileSpan* last_begun(const std::vector<TileSpan>& tiles, int position) {
 }  // namespace
 
 const TileSpan* Sequence::tile_at(int position) const {
-  return tokens[position] < 0 ? last_begun(tiles, position) : nullptr;
+  const TileSpan* tile = last_begun(tiles, position);
+  return tile != nullptr && position < tile->end() ? tile : nullptr;
 }
 
 std::array<int32_t, kAxes> Sequence::coordinates_of(int position) const {

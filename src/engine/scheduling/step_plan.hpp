@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -51,9 +52,9 @@ struct StepPlan {
     int count;
   };
 
-  // The encoder may do as much for this tile as the matrix products of that many rows would take.
+  // The encoder may do as much as the matrix products of that many rows would take.
   struct Encoding {
-    Token key = 0;
+    std::array<Token, 2> keys{};  // of the first two tiles that prompts wait for; the same if there is one
     int rows = 0;
   };
 

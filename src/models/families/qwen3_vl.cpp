@@ -36,8 +36,11 @@ Settings with_defaults(Settings settings) {
   };
   for (const auto& [key, size] : sizes) settings.assume("vision_config." + key, size);
   settings.assume("vision_config.deepstack_visual_indexes", std::vector<int64_t>{8, 16, 24});
-  settings.assume("processor.image_mean", std::vector{0.48145466, 0.4578275, 0.40821073});
-  settings.assume("processor.image_std", std::vector{0.26862954, 0.26130258, 0.27577711});
+  // The processor's class has CLIP's. Without its file, take the published models' halves.
+  if (!settings.keys_under("processor.").empty()) {
+    settings.assume("processor.image_mean", std::vector{0.48145466, 0.4578275, 0.40821073});
+    settings.assume("processor.image_std", std::vector{0.26862954, 0.26130258, 0.27577711});
+  }
   return settings;
 }
 

@@ -28,10 +28,10 @@ VisionTower build_siglip(const Settings& settings, Weights& weights) {
   VisionTower tower{};
   read_tower_sizes(settings, tower);
   const int width = tower.width, size = settings.integer("vision_config.image_size", 1, kMaxImageSize);
-  const int side = size / tower.patch;
-  if (size % tower.patch != 0 || side > kMaxPatchesASide) {
+  const int side = size / tower.patch;  // pixels beyond the last whole patch are not read
+  if (side < 1 || side > kMaxPatchesASide) {
     settings.refuse("vision_config.image_size",
-                    fmt::format("but must be up to {} whole patches", kMaxPatchesASide));
+                    fmt::format("but must hold from 1 to {} patches", kMaxPatchesASide));
   }
   const int layers = settings.integer("vision_config.num_hidden_layers", 1, kMaxLayers);
   const int hidden = settings.integer("vision_config.intermediate_size", 1, kMaxWidth);
