@@ -84,6 +84,7 @@ inline void normalize(float* out, const float* input, int count, const Norm& nor
 }
 
 inline void quantise(InputSlice* out, const float* input, int slices) {
+  using Words = int16_t __attribute__((vector_size(2 * kLanes)));
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
   for (const InputSlice* end = out + slices; out < end; ++out, input += kSliceColumns) {
     // Magnitudes compare as integers, where a NaN is largest and so reaches the scale.
@@ -98,7 +99,8 @@ inline void quantise(InputSlice* out, const float* input, int slices) {
     TURING_UNROLL
     for (int i = 0; i < kSliceColumns; i += kLanes) {
       const I32 codes = bits_as<I32>(bits_as<U32>(load(input + i) * inverse + kRounder) << 24) >> 24;
-      const Bytes bytes = __builtin_convertvector(codes, Bytes);
+      // In one step, GCC 12 narrows lane by lane without AVX-512.
+      const Bytes bytes = __builtin_convertvector(__builtin_convertvector(codes, Words), Bytes);
       std::memcpy(out->groups + i / 4, &bytes, sizeof bytes);
       sums[i / 16] += codes;
     }
