@@ -34,8 +34,9 @@ constexpr int tile_footprint(ElementType type) {
   return 4096;
 }
 
+// Rows are padded to pairs of tiles.
 constexpr int64_t matrix_footprint(ElementType type, int rows, int columns) {
-  return int64_t{tile_footprint(type)} * (round_up(rows, 2) / 16) * divide_up(columns, 128);
+  return int64_t{tile_footprint(type)} * (round_up(rows, 32) / 16) * divide_up(columns, 128);
 }
 
 }  // namespace turing::cuda
