@@ -40,19 +40,21 @@ constexpr Spelling kTowerTensors[] = {
 
 // Ollama lays out Gemma's chats with a Go template, so the file has none. Gemma has no turn for the system.
 constexpr const char* kGemma3Template = R"({{- bos_token -}}
+{%- set turn = namespace(is_open=false) -%}
 {%- for message in messages -%}
-  {%- if loop.first or messages[loop.index0 - 1].role != 'system' -%}
+  {%- if not turn.is_open -%}
     {{- '<start_of_turn>' ~ ('model' if message.role == 'assistant' else 'user') ~ '\n' -}}
   {%- endif -%}
-  {%- set parts = [{'type': 'text', 'text': message.content}] if message.content is string else message.content -%}
-  {%- for part in parts -%}
-    {%- if part.type == 'image' -%}
-      {{- '<start_of_image>' -}}
-    {%- else -%}
-      {{- part.text if message.role == 'system' else part.text | trim -}}
-    {%- endif -%}
-  {%- endfor -%}
-  {{- '\n\n' if message.role == 'system' else '<end_of_turn>\n' -}}
+  {%- if message.content is string -%}
+    {{- message.content | trim -}}
+  {%- else -%}
+    {%- for part in message.content or [] -%}
+      {{- '<start_of_image>' if part.type == 'image' else part.text | trim -}}
+    {%- endfor -%}
+  {%- endif -%}
+  {%- set leads = not loop.last and messages[loop.index].role != 'assistant' -%}
+  {%- set turn.is_open = message.role == 'system' and leads -%}
+  {{- '\n\n' if turn.is_open else '<end_of_turn>\n' -}}
 {%- endfor -%}
 {%- if add_generation_prompt -%}
   {{- '<start_of_turn>model\n' -}}

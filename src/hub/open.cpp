@@ -1,4 +1,6 @@
 // A located model's checkpoint, with the projector that belongs to it.
+#include <set>
+
 #include "formats/checkpoint.hpp"
 #include "hub/hub.hpp"
 #include "hub/ollama_store.hpp"
@@ -11,11 +13,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The GGUF files of the model's folder and of the one above, by their whole paths.
+// The GGUF files that may bear on the choice, by their whole paths.
 Listing neighbours_of(const fs::path& model) {
   Listing listing;
   std::error_code unreadable;
-  for (const fs::path& folder : {model.parent_path(), model.parent_path().parent_path()}) {
+  for (const fs::path& folder : std::set{model.parent_path(), home_of(model)}) {
     for (fs::directory_iterator at(folder, unreadable), end; at != end; at.increment(unreadable)) {
       if (upper(at->path().extension().string()) == ".GGUF") listing[at->path()] = {};
     }

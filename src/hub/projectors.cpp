@@ -37,14 +37,13 @@ struct Title {
   std::string text;
 };
 
-// A repository may keep a large model's parts in a folder that is named for their type.
+}  // namespace
+
 fs::path home_of(const fs::path& path) {
   const Title folder(path.parent_path());
   return !folder.name.type.empty() && folder.text.empty() ? path.parent_path().parent_path()
                                                           : path.parent_path();
 }
-
-}  // namespace
 
 fs::path namesake_projector(fs::path model) {
   return model.replace_filename("mmproj-" + model.filename().string());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <string_view>
 
@@ -9,6 +10,9 @@
 namespace turing::hub {
 
 bool is_projector_name(std::string_view path);
+
+// A file's folder, or the one above if that is named only for a type, as a repository's "Q8_0" is.
+std::filesystem::path home_of(const std::filesystem::path& path);
 
 struct ProjectorChoice {
   std::string path;   // empty if none is the model's for certain

@@ -9,8 +9,11 @@ import pytest
 from hub.ollama_store import add_model
 from image.pictures import encoded, noise
 from image.probe import Probe, Refused
+from models.logits import mean_kl, our_logits, reference_logits
+from models.tiny_checkpoints import build_model, random_tokens, write_gguf
 from models.tiny_vision import CONFIGS, Prompt, build_vision_model, error_of, our_answer, prompt_with_tiles
 from models.vision_gguf import PROJECTOR_TYPES, write_as_ollama, write_language_model, write_projector
+from server.serving import Server
 
 TOLERANCE = 0.01
 
@@ -180,6 +183,34 @@ def test_the_flag_names_it_or_leaves_it_out(turing, tmp_path):
     assert (
         turing("plan", path, "--memory=1G") != alone == turing("plan", path, "--memory=1G", "--mmproj=none")
     )
+
+
+def test_a_server_gives_the_flag_to_its_first_model(build, tmp_path):
+    first, second = (write_language_model(model_of("gemma3"), tmp_path / f"{name}.gguf") for name in "ab")
+    with Server(
+        build, first, second, "--mmproj", write_projector(model_of("gemma3"), tmp_path / "eyes")
+    ) as server:
+        cards = [server.http.post("/api/show", json={"model": name}).json() for name in "ab"]
+    sizes = [card["model_info"]["general.parameter_count"] for card in cards]
+    assert sizes[0] == sum(parameter.numel() for parameter in model_of("gemma3").parameters()) > sizes[1]
+
+
+def test_ollamas_gemma_is_mended_by_its_depth(build, tmp_path):
+    """The 1B's file has a cap that the model lacks, and the 4B's lacks its scaling."""
+    for layers in (26, 34):
+        model = build_model("gemma3_text", num_hidden_layers=layers)
+
+        def edit(writer, layers=layers):
+            fields = writer.kv_data[0]
+            fields["gemma3.rope.local.freq_base"] = fields.pop("gemma3.rope.freq_base_swa")
+            if layers == 26:
+                writer.add_final_logit_softcapping(3.0)
+            else:
+                del fields["gemma3.rope.scaling.type"], fields["gemma3.rope.scaling.factor"]
+
+        tokens = random_tokens(40)
+        ours = our_logits(build, write_gguf(model, tmp_path / "blob", edit=edit), tokens)
+        assert mean_kl(reference_logits(model, tokens), ours) < 1e-4
 
 
 @pytest.mark.parametrize(
