@@ -1,5 +1,7 @@
 // Answers each line of JSON on standard input with one on standard output, which the bytes of its "bitmaps"
 // follow.
+#include <chrono>
+#include <future>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -25,7 +27,7 @@ class Probe {
 
   void answer() {
     try {
-      ask_.contains("model") ? prompt() : decode();
+      ask_.contains("at_once") ? race() : ask_.contains("model") ? prompt() : decode();
     } catch (const TooLong& error) {
       reply_ = {{"error", error.what()}, {"tokens", error.tokens}};
     } catch (const Error& error) {
@@ -76,13 +78,31 @@ class Probe {
   }
 
   void prompt() {
+    const auto start = std::chrono::steady_clock::now();
     const Request request = ask_.contains("runs") ? run() : request_from(prompter());
+    reply_["seconds"] = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     reply_["ids"] = request.prompt;
     for (const auto& [position, tile] : request.tiles) {
       reply_["positions"].push_back(position);
       reply_["digests"].push_back(tile->digest);
       add(tile->pixels);
     }
+  }
+
+  // Each file on a thread of its own. An outcome is the last tile's digest, or an error.
+  void race() {
+    std::vector<std::future<Json>> outcomes;
+    outcomes.reserve(files_.size());
+    for (const ImageFile& file : files_) {
+      outcomes.push_back(std::async(std::launch::async, [&file, &shared = prompter()]() -> Json {
+        try {
+          return shared.tiles_of(file).back()->digest;
+        } catch (const Error& error) {
+          return error.what();
+        }
+      }));
+    }
+    for (auto& outcome : outcomes) reply_["outcomes"].push_back(outcome.get());
   }
 
   Request run() {

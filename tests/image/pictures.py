@@ -1,6 +1,8 @@
 """Pictures and files to test with."""
 
 import io
+import struct
+import zlib
 
 import numpy as np
 from PIL import Image
@@ -16,6 +18,14 @@ def encoded(picture, kind="PNG", **options):
     file = io.BytesIO()
     picture.save(file, kind, **({"compress_level": 0} if kind == "PNG" else {}) | options)
     return file.getvalue()
+
+
+def png(width, height, rows, interlaced=False):
+    """Of 8-bit RGB, from filtered rows, which need not be all of them."""
+    header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, interlaced)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows), b"IEND"]
+    framed = [struct.pack(f">I{len(chunk)}sI", len(chunk) - 4, chunk, zlib.crc32(chunk)) for chunk in chunks]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
 def plain(level, size=(40, 40)):

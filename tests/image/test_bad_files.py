@@ -4,12 +4,11 @@ import io
 import os
 import shutil
 import struct
-import zlib
 
 import numpy as np
 import pytest
 import tifffile
-from image.pictures import encoded, grey_pdf, noise, pdf, plain
+from image.pictures import encoded, grey_pdf, noise, pdf, plain, png
 from image.probe import Probe, Refused
 from PIL import Image
 
@@ -72,14 +71,6 @@ def test_random_damage_ends_in_pixels_or_one_line(probe, kind):
     assert refusals > 0
 
 
-def png_header(width, height):
-    def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(99))) + chunk(b"IEND", b"")
-
-
 def jpeg_header(width, height, progressive=False):
     data = bytearray(encoded(PICTURE, "JPEG", progressive=progressive))
     struct.pack_into(">HH", data, data.index(b"\xff\xc2" if progressive else b"\xff\xc0") + 5, height, width)
@@ -100,10 +91,10 @@ def webp_header(side):
     ("data", "cause"),
     [
         (
-            png_header(50_000, 50_000),
+            png(50_000, 50_000, b""),
             "50000 by 50000 pixels; the limits are 65535 a side and 250 million in all",
         ),
-        (png_header(70_000, 1), "70000 by 1 pixels; the limits"),
+        (png(70_000, 1, b""), "70000 by 1 pixels; the limits"),
         (jpeg_header(60_000, 60_000), "60000 by 60000 pixels; the limits"),
         (jpeg_header(15_500, 15_500, progressive=True), "2162 MB to decode; the limit is 2000"),
         (webp_header(15_000), "MB to decode; the limit is 2000"),
@@ -163,3 +154,21 @@ def test_a_program_without_the_module_says_so_at_an_image(build, tmp_path):
         assert "made without libvips" in refusal(probe, plain(7))
         (tmp_path / "libturing_vips.so").write_text("no library")
         assert "images need libvips" in refusal(probe, plain(7))
+
+
+def test_threads_get_their_own_pixels_and_their_own_errors(probe, reader):
+    files = [
+        *SAMPLES.values(),
+        *(data[:-300] for data in SAMPLES.values()),
+        pdf(["BT /F 40 Tf (Sum) Tj ET"]),
+    ] * 2
+    model = reader("gemma3").folder
+    alone = [probe.ask([data], model=model, at_once=True).outcomes[0] for data in files]
+    for _ in range(5):
+        for outcome, expected in zip(
+            probe.ask(files, model=model, at_once=True).outcomes, alone, strict=True
+        ):
+            if isinstance(expected, str):
+                assert expected.partition(": ")[2].startswith(outcome.partition(": ")[2])
+            else:
+                assert outcome == expected

@@ -6,7 +6,7 @@ import struct
 import numpy as np
 import pytest
 import tifffile
-from image.pictures import distance, encoded, grey_pdf, noise, pdf, pillows
+from image.pictures import distance, encoded, grey_pdf, noise, pdf, pillows, png
 from PIL import Image, ImageCms, ImageDraw, ImageOps
 
 ORIENTATION = 0x0112
@@ -36,6 +36,21 @@ PICTURE = Image.fromarray(noise(67, 45))
 def test_ordinary_pictures_are_pillows_to_the_byte(probe, kind, mode, options):
     data = encoded(PICTURE.quantize(4) if "bits" in options else PICTURE.convert(mode), kind, **options)
     assert distance(probe.decode(data), pillows(data)) == 0
+
+
+def test_an_interlaced_png(probe):
+    passes = [
+        (0, 0, 8, 8),
+        (0, 4, 8, 8),
+        (4, 0, 8, 4),
+        (0, 2, 4, 4),
+        (2, 0, 4, 2),
+        (0, 1, 2, 2),
+        (1, 0, 2, 1),
+    ]
+    pixels = np.array(PICTURE)
+    rows = [b"\0" + row.tobytes() for y, x, down, across in passes for row in pixels[y::down, x::across]]
+    assert distance(probe.decode(png(*PICTURE.size, b"".join(rows), interlaced=True)), pixels) == 0
 
 
 def tiff(pixels, **options):
@@ -133,14 +148,29 @@ def test_another_profile_is_followed_whatever_its_name(probe, kind, mode):
     assert distance(probe.decode(data), np.array(expected)) <= 3
 
 
-def test_a_grey_profile_is_followed(probe):
-    def fixed(*numbers):
-        return b"".join(struct.pack(">i", round(number * 65536)) for number in numbers)
+def icc_profile(kinds, name, body):
+    """With a white point and one more tag. `kinds` are its class, colour space and connection space."""
+    white = struct.pack(">3i", 63190, 65536, 54061)
+    header = struct.pack(">I4xI12s12x4s28x12s48x", 176 + len(body), 0x02100000, kinds, b"acsp", white)
+    tags = struct.pack(">I4sII4sII", 2, b"wtpt", 156, 20, name, 176, len(body))
+    return header + tags + b"XYZ " + bytes(4) + white + body
 
-    white, linear = fixed(0.9642, 1, 0.8249), b"curv" + bytes(8)
-    header = struct.pack(">I4xI12s12x4s28x12s48x", 188, 0x02100000, b"mntrGRAYXYZ ", b"acsp", white)
-    tags = struct.pack(">I4sII4sII", 2, b"wtpt", 156, 20, b"kTRC", 176, 12)
-    profile = header + tags + b"XYZ " + bytes(4) + white + linear
+
+def test_a_cmyk_profile_is_followed(probe):
+    ramp, matrix = bytes(range(256)), struct.pack(">9i", *(np.eye(3, dtype=int).flatten() << 16))
+    lab = [
+        (240 - 40 * (c + m) - 120 * k, 128 + 30 * (m - c), 128 + 30 * y)
+        for c, m, y, k in np.ndindex(2, 2, 2, 2)
+    ]
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + matrix + ramp * 4 + bytes(sum(lab, ())) + ramp * 3
+    profile = icc_profile(b"scnrCMYKLab ", b"A2B0", table)
+    inks = Image.frombytes("CMYK", (20, 20), noise(20, 20, 4).tobytes())
+    expected = np.array(ImageCms.profileToProfile(inks, io.BytesIO(profile), SRGB, outputMode="RGB"))
+    assert distance(probe.decode(encoded(inks, "TIFF", icc_profile=profile)), expected) <= 3
+
+
+def test_a_grey_profile_is_followed(probe):
+    profile = icc_profile(b"mntrGRAYXYZ ", b"kTRC", b"curv" + bytes(8))
     data = encoded(Image.new("L", (8, 8), 128), "JPEG", icc_profile=profile)
     assert distance(probe.decode(data), np.full((8, 8, 3), 188)) <= 1  # half the light
 

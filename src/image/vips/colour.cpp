@@ -35,11 +35,11 @@ std::string_view profile_of(VipsImage* image) {
   return profile.substr(kSpaceOffset).starts_with(space) ? profile : std::string_view();
 }
 
-// Null if the profile is of no use.
+// Null if the profile is of no use. Every profile has the perceptual intent, and some have no other.
 Owned<VipsImage> through_profile(VipsImage* image) {
   VipsImage* result = nullptr;
   const int depth = image->BandFmt == VIPS_FORMAT_USHORT ? 16 : 8;
-  const int status = vips_icc_transform(image, &result, "srgb", "embedded", TRUE, "depth", depth, nullptr);
+  const int status = vips_icc_transform(image, &result, "srgb", "embedded", TRUE, "depth", depth, "intent", VIPS_INTENT_PERCEPTUAL, nullptr);
   return Owned<VipsImage>(status == 0 ? result : nullptr);
 }
 

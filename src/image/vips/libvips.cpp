@@ -84,8 +84,9 @@ void Reading::fail_as_damaged() const {
   const std::string_view errors = began_alone_ && number_ == readings.begun ? vips_error_buffer() : "";
   std::string_view first = errors.substr(0, errors.find('\n'));
   if (const size_t colon = first.find(": "); colon != std::string_view::npos) first.remove_prefix(colon + 2);
-  fail("the {} is damaged or cut short{}{}", name_of(source_.format), first.empty() ? "" : ": ",
-       printable(first));
+  const bool has_rare_kinds = source_.format == FileFormat::kTiff || source_.format == FileFormat::kJpeg;
+  fail("the {} is damaged or cut short{}{}{}", name_of(source_.format),
+       has_rare_kinds ? ", or of a rare kind" : "", first.empty() ? "" : ": ", printable(first));
 }
 
 }  // namespace turing::image
