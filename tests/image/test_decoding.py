@@ -228,6 +228,11 @@ def test_bytes_after_the_end_are_ignored(probe, data):
     assert distance(probe.decode(data + bytes(3000)), probe.decode(data)) == 0
 
 
+def test_a_pdf_that_was_saved_as_text(probe):
+    data = pdf(["0 0 50 100 re f"])
+    assert distance(probe.decode(b"\xef\xbb\xbf\n" + data.replace(b"\n", b"\r\n")), probe.decode(data)) == 0
+
+
 def test_nothing_is_kept_of_a_decoded_file(probe):
     photo = encoded(np.kron(noise(10, 10), np.ones((60, 60, 1), np.uint8)), "WEBP", method=0)
     memory = [probe.ask([photo + bytes(turn)], width=1, height=1).memory for turn in range(40)]

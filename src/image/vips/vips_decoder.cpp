@@ -16,7 +16,7 @@ int field(VipsImage* image, const char* name) {
   return vips_image_get_typeof(image, name) != 0 && vips_image_get_int(image, name, &value) == 0 ? value : 0;
 }
 
-// What turns the stored pixels upright, by EXIF's number for it. Turning each row as it comes needs no second
+// What turns the stored pixels upright, by EXIF's number for it. Turning rows as they come needs no second
 // copy.
 class Orientation {
  public:
@@ -29,16 +29,22 @@ class Orientation {
 
   Size upright() const { return transposes_ ? Size{stored_.height, stored_.width} : stored_; }
 
-  void place(const uint8_t* row, int stored_y, uint8_t* picture) const {
-    const auto [width, height] = stored_;
+  // `strip` is some stored rows, from `top` on.
+  void place(const uint8_t* strip, int top, int rows, uint8_t* picture) const {
+    const int64_t width = stored_.width, height = stored_.height;
     const int64_t across = 3 * (transposes_ ? height : 1), down = 3 * (transposes_ ? 1 : width);
-    uint8_t* const line = picture + down * (flips_ ? height - 1 - stored_y : stored_y);
+    const auto target = [&](int x, int y) {
+      return picture + across * (mirrors_ ? width - 1 - x : x) +
+             down * (flips_ ? height - 1 - top - y : top + y);
+    };
     if (!mirrors_ && !transposes_) {
-      std::memcpy(line, row, down);
+      for (int y = 0; y < rows; ++y) std::memcpy(target(0, y), strip + y * down, down);
       return;
     }
-    for (int x = 0; x < width; ++x, row += 3)
-      std::memcpy(line + across * (mirrors_ ? width - 1 - x : x), row, 3);
+    // By columns, so that a transposed picture is written in runs.
+    for (int x = 0; x < width; ++x) {
+      for (int y = 0; y < rows; ++y) std::memcpy(target(x, y), strip + 3 * (y * width + x), 3);
+    }
   }
 
  private:
@@ -82,15 +88,15 @@ class VipsDecoder final : public Decoder {
 
     const Size size = orientation.upright();
     Bitmap picture{size.width, size.height};
-    std::vector<uint8_t> row(size_t{3} * image->Xsize);
+    const size_t row_bytes = size_t{3} * image->Xsize;
+    std::vector<uint8_t> rgb(kStripRows * row_bytes);
     for (int top = 0; top < image->Ysize; top += kStripRows) {
       const VipsRect strip{0, top, image->Xsize, std::min(kStripRows, image->Ysize - top)};
       if (vips_region_prepare(region.get(), &strip) != 0) reading.fail_as_damaged();
       picture.rgb.resize(3 * size.area());  // not before the file has shown that it holds pixels
-      for (int y = top; y < top + strip.height; ++y) {
-        row_to_rgb(*image, VIPS_REGION_ADDR(region, 0, y), row.data());
-        orientation.place(row.data(), y, picture.rgb.data());
-      }
+      for (int y = 0; y < strip.height; ++y)
+        row_to_rgb(*image, VIPS_REGION_ADDR(region, 0, top + y), &rgb[y * row_bytes]);
+      orientation.place(rgb.data(), top, strip.height, picture.rgb.data());
     }
     return picture;
   }
