@@ -45,7 +45,7 @@ def their_seconds(processor: Any, data: bytes) -> float:
 def main() -> None:
     torch.set_num_threads(1)
     folder = snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    processor = AutoProcessor.from_pretrained(folder)
+    processor = AutoProcessor.from_pretrained(folder)  # type: ignore[no-untyped-call]
     print("| File | Tiles | Turing, ms | transformers, ms |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch, Probe("build/image_probe", Path(scratch)) as probe:
         for name, data in files().items():

@@ -11,6 +11,8 @@ namespace {
 // Leaves a sum of bytes room to overshoot in 32 bits.
 constexpr int kMaxShift = 22;
 
+int nearest(double x) { return static_cast<int>(std::floor(x + 0.5)); }
+
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
 
 int radius_of(Filter filter) { return filter == Filter::kBilinear ? 1 : filter == Filter::kBicubic ? 2 : 3; }
@@ -32,8 +34,8 @@ AxisWeights::AxisWeights(Filter filter, int inputs, int outputs) {
   std::vector<double> exact(static_cast<size_t>(outputs) * most_taps_);
   for (int output = 0; output < outputs; ++output) {
     const double centre = step * (output + 0.5);
-    const int first = std::max(static_cast<int>(centre - reach + 0.5), 0);
-    const int count = std::min(static_cast<int>(centre + reach + 0.5), inputs) - first;
+    const int first = std::max(nearest(centre - reach), 0);
+    const int count = std::min(nearest(centre + reach), inputs) - first;
     const auto weights = std::span(exact).subspan(static_cast<size_t>(output) * most_taps_, count);
     for (int tap = 0; tap < count; ++tap)
       weights[tap] = weight_at(filter, std::abs((first + tap - centre + 0.5) * narrowing));

@@ -159,7 +159,7 @@ def icc_profile(kinds, name, body):
 def test_a_cmyk_profile_is_followed(probe):
     ramp, matrix = bytes(range(256)), struct.pack(">9i", *(np.eye(3, dtype=int).flatten() << 16))
     lab = [
-        (240 - 40 * (c + m) - 120 * k, 128 + 30 * (m - c), 128 + 30 * y)
+        (240 - 40 * (c + m) - 120 * k, 128 + 30 * (m - c), 128 + 30 * (y - c))
         for c, m, y, k in np.ndindex(2, 2, 2, 2)
     ]
     table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + matrix + ramp * 4 + bytes(sum(lab, ())) + ramp * 3

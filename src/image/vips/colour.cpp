@@ -40,7 +40,7 @@ Owned<VipsImage> through_profile(VipsImage* image) {
   VipsImage* result = nullptr;
   const int depth = image->BandFmt == VIPS_FORMAT_USHORT ? 16 : 8;
   const int status = vips_icc_transform(image, &result, "srgb", "embedded", TRUE, "depth", depth, "intent",
-                                        VIPS_INTENT_PERCEPTUAL, nullptr);
+                                        VIPS_INTENT_PERCEPTUAL, "black_point_compensation", TRUE, nullptr);
   return Owned<VipsImage>(status == 0 ? result : nullptr);
 }
 
