@@ -33,3 +33,11 @@ def hub_folder():
         return Path(snapshot_download(repository, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
 
     return download
+
+
+@pytest.fixture(scope="session")
+def seer(tmp_path_factory):
+    """The folder of a tiny random Idefics3, which has 16 tokens for a tile of 48 by 48 pixels."""
+    from image.tiny_readers import save_reader
+
+    return save_reader("idefics3", tmp_path_factory.mktemp("readers") / "seer").folder

@@ -1,8 +1,5 @@
 #include "server/generation.hpp"
 
-#include <cmath>
-#include <numeric>
-
 namespace turing::server {
 namespace {
 
@@ -100,12 +97,6 @@ Vectors compute_vectors(Call& call, const Lease& model, std::vector<Request> req
     if (const auto* pooled = event->as<Pooled>()) rows[event->request] = pooled->values;
   }
   return {std::move(rows), generation.usage().prompt_tokens};
-}
-
-void normalize(std::vector<float>& vector) {
-  const double length = std::sqrt(std::inner_product(vector.begin(), vector.end(), vector.begin(), 0.0));
-  if (length == 0) return;
-  for (float& value : vector) value = static_cast<float>(value / length);
 }
 
 }  // namespace turing::server

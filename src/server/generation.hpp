@@ -66,7 +66,4 @@ struct Vectors {
 };
 Vectors compute_vectors(Call& call, const Lease& model, std::vector<Request> requests);
 
-// Scales to a length of 1, and leaves zeros as they are.
-void normalize(std::vector<float>& vector);
-
 }  // namespace turing::server

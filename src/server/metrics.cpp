@@ -77,6 +77,9 @@ std::vector<prometheus::MetricFamily> present_state(const std::vector<LoadedMode
     counters(registry, "turing_preemptions_total", "Sequences that gave their pages up")
         .Add({{"model", model.name}})
         .Increment(static_cast<double>(load.preemptions));
+    counters(registry, "turing_encoded_tiles_total", "Images, or parts of them, that no cache held")
+        .Add({{"model", model.name}})
+        .Increment(static_cast<double>(load.encoded_tiles));
   }
   return registry.Collect();
 }

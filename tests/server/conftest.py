@@ -22,3 +22,12 @@ def server(build, scripted_folders):
     """Serves CHAT, the scripted models by their names, and whatever else is in the Hugging Face cache."""
     with Server(build, CHAT, *scripted_folders.values(), "--heartbeat", "0.5") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def sighted(build, seer, scripted_folders):
+    """Serves "seer", which reads images, and "lantern", which does not."""
+    with Server(
+        build, seer, scripted_folders["lantern"], "--context", "1024", "--heartbeat", "0.01"
+    ) as running:
+        yield running

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/content.hpp"
 #include "server/fields.hpp"
 
 // Anthropic's blocks, in the form that chat templates read. Routers such as llm-d make the same conversion
@@ -7,6 +8,6 @@
 namespace turing::server::anthropic {
 
 // From `system` and `messages`.
-Json read_messages(Fields& body);
+Json read_messages(Fields& body, Images& images);
 
 }  // namespace turing::server::anthropic

@@ -80,13 +80,14 @@ Prompted read_prompt(Call& call) {
   Fields& body = call.body();
   refuse_hosted_features(body);
   refuse_extensions(body);
-  const Json messages = read_messages(body);
+  Images images;
+  const Json messages = read_messages(body, images);
   const Tools tools(body);
-  Turn turn{messages, tools.offered(), {read_format(body), tools.choice(), read_thinking(body)}};
+  Turn turn{messages, images, tools.offered(), {read_format(body), tools.choice(), read_thinking(body)}};
   const Lease model = call.lease(body.require<std::string>("model"), Task::kGenerate);
   call.add_named_effort(turn.demands.thinking);
   try {
-    return {model, prompt_for(turn, model->prompter())};
+    return {model, prompt_for(call, turn, model->prompter())};
   } catch (const UnmetDemand& unmet) {
     throw tools.renumber(unmet);
   }

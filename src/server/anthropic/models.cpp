@@ -35,9 +35,11 @@ Json capabilities_of(const ModelCard& card) {
                                        {"disabled", support(true)}};
   for (const char* level : {"low", "medium", "high", "xhigh", "max"})
     capabilities["effort"][level] = support(thinks);
-  for (const char* name : {"async_tools", "batch", "citations", "code_execution", "context_management",
-                           "image_input", "pdf_input", "server_tools"})
+  for (const char* name :
+       {"async_tools", "batch", "citations", "code_execution", "context_management", "server_tools"})
     capabilities[name] = no;
+  for (const char* name : {"image_input", "pdf_input"})
+    capabilities[name] = support(card.info.vision.has_value());
   capabilities["server_tools"].update({{"code_execution", no}, {"web_search", no}});
   return capabilities;
 }

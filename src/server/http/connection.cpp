@@ -131,7 +131,9 @@ class HttpExchange final : public Exchange {
 
   void check_size(uint64_t bytes) const {
     if (std::cmp_greater(bytes, context_.limits.body_bytes)) {
-      throw Problem(413, fmt::format("the body is over the limit of {} bytes", context_.limits.body_bytes));
+      throw Problem(413,
+                    fmt::format("the body is over the limit of {} bytes, which the server's --max-body sets",
+                                context_.limits.body_bytes));
     }
   }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
 
 #include "server/generation.hpp"
@@ -15,6 +16,9 @@ namespace turing::server::ollama {
 namespace {
 
 using Shape = ReplyWriter::Shape;
+
+// In a reply's `context`, where a tile began. Tokens cannot hold an image, so such a context is refused.
+constexpr Token kImagePlace = -1;
 
 // What /api/generate and /api/chat both take.
 struct Settings {
@@ -60,6 +64,7 @@ Ending write_reply(Call& call, const TimedLease& lease, int context, Request req
   const Tokenizer& tokenizer = lease.model()->prompter().tokenizer();
 
   Ending ending{.tokens = request.prompt};
+  for (const PlacedTile& tile : request.tiles) ending.tokens[tile.position] = kImagePlace;
   Generation generation(call, lease.model(), {std::move(request)});
   while (const std::optional<Event> event = generation.next()) {
     if (const auto* sampled = event->as<Sampled>()) {
@@ -91,14 +96,25 @@ struct Question {
   std::string system;
   std::vector<Token> earlier;  // the `context` of an earlier reply
   bool is_raw;
+  Images files;
 
   bool is_bare() const { return is_raw || !suffix.empty(); }
 };
 
 Question read_question(Fields& body) {
   const auto text = [&](const char* name) { return body.get<std::string>(name).value_or(""); };
-  Question question{text("prompt"), text("suffix"), text("system"), body.list<Token>("context"),
-                    body.get<bool>("raw").value_or(false)};
+  Question question{text("prompt"),
+                    text("suffix"),
+                    text("system"),
+                    body.list<Token>("context"),
+                    body.get<bool>("raw").value_or(false),
+                    read_images(body)};
+  if (std::ranges::count(question.earlier, kImagePlace) > 0) {
+    body.refuse("context",
+                "is of a prompt with images, which it cannot carry; send the conversation to /api/chat");
+  }
+  if (!question.suffix.empty() && !question.files.empty())
+    body.refuse("images", "cannot be used with a suffix");
   if (question.is_bare()) {
     const char* why = question.is_raw ? "cannot be used with raw" : "cannot be used with a suffix";
     if (!question.system.empty()) body.refuse("system", why);
@@ -107,43 +123,77 @@ Question read_question(Fields& body) {
       body.refuse("think", why);
   }
   body.allow_only("template", R"("")");  // in Go's language
-  body.allow_only("images", "[]");
   return question;
 }
 
+// Gives each "[img-N]" in a raw prompt the model's own marker, and returns the files in that order. A prompt
+// without any has its markers already.
+Images place_files(std::string& prompt, Images files, const Prompter& prompter) {
+  constexpr std::string_view kOpening = "[img-";
+  if (files.empty() || !prompter.reads_images() || prompt.find(kOpening) == std::string::npos) return files;
+  Images placed;
+  std::string marked;
+  std::string_view rest = prompt;
+  for (size_t at = 0; (at = rest.find(kOpening)) != std::string_view::npos;) {
+    marked.append(rest.substr(0, at)).append(prompter.image_marker());
+    size_t index = files.size();
+    const char* end =
+        std::from_chars(rest.data() + at + kOpening.size(), rest.data() + rest.size(), index).ptr;
+    rest.remove_prefix(end - rest.data());
+    if (!rest.starts_with(']') || index >= files.size() || files[index].bytes.empty())
+      fail("each [img-N] in the prompt must name another of the images, from 0 to {}", files.size() - 1);
+    rest.remove_prefix(1);
+    placed.push_back(std::exchange(files[index], {}));
+  }
+  if (placed.size() < files.size())
+    fail("the prompt places {} of the {} images", placed.size(), files.size());
+  prompt = marked.append(rest);
+  return placed;
+}
+
 // Without the chat template.
-Request continue_text(const Question& question, const Format& format, const Prompter& prompter) {
+Request continue_text(Call& call, Question& question, const Format& format, const Prompter& prompter) {
   if (!question.system.empty()) fail("system needs a chat template, and the model has none");
-  Request request = question.suffix.empty() ? prompter.complete(question.prompt)
-                                            : prompter.infill(question.prompt, question.suffix);
+  const Images images = place_files(question.prompt, std::move(question.files), prompter);
+  Request request = prompt_with_images(call, images, prompter, [&] {
+    return question.suffix.empty() ? prompter.complete(question.prompt, images)
+                                   : prompter.infill(question.prompt, question.suffix);
+  });
   prompter.bind(request, format);
   return request;
 }
 
-Request ask(const Question& question, const Demands& demands, const Prompter& prompter) {
-  if (question.is_bare() || !prompter.can_chat()) return continue_text(question, demands.format, prompter);
+// Takes the question's files.
+Request ask(Call& call, Question& question, const Demands& demands, const Prompter& prompter) {
+  if (question.is_bare() || !prompter.can_chat())
+    return continue_text(call, question, demands.format, prompter);
   Json messages = Json::array();
+  Images images;
   if (!question.system.empty()) messages.push_back({{"role", "system"}, {"content", question.system}});
-  messages.push_back({{"role", "user"}, {"content", question.prompt}});
-  return prompt_for({messages, nullptr, demands}, prompter);
+  messages.push_back(
+      {{"role", "user"}, {"content", content_of(question.prompt, std::move(question.files), images)}});
+  return prompt_for(call, {messages, images, nullptr, demands}, prompter);
 }
 
 // They already start with the model's BOS, so the new prompt gives up its own.
-void prepend(const std::vector<Token>& earlier, const ServedModel& model, std::vector<Token>& prompt) {
+void prepend(const std::vector<Token>& earlier, const ServedModel& model, Request& request) {
   if (earlier.empty()) return;
   for (const Token token : earlier) check_token("context", token, model.info().vocabulary);
   const std::vector<Token> opening = model.prompter().tokenizer().encode_prompt("");
+  std::vector<Token>& prompt = request.prompt;
+  const int64_t length = std::ssize(prompt);
   prompt.erase(prompt.begin(), std::ranges::mismatch(prompt, opening).in1);
   prompt.insert(prompt.begin(), earlier.begin(), earlier.end());
+  for (PlacedTile& tile : request.tiles) tile.position += static_cast<int>(std::ssize(prompt) - length);
 }
 
 }  // namespace
 
 void generate(Call& call) {
   Fields& body = call.body();
-  const Question question = read_question(body);
+  Question question = read_question(body);
   Settings settings = read_settings(body);
-  if (question.prompt.empty() && question.suffix.empty()) {
+  if (question.prompt.empty() && question.suffix.empty() && question.files.empty()) {
     return load_or_unload(call, Shape::kResponse, settings.keep_alive);
   }
 
@@ -151,8 +201,8 @@ void generate(Call& call) {
   const TimedLease lease(call, Task::kGenerate, settings.keep_alive);
   const ServedModel& model = *lease.model();
   call.add_named_effort(settings.demands.thinking);
-  Request request = ask(question, settings.demands, model.prompter());
-  prepend(question.earlier, model, request.prompt);
+  Request request = ask(call, question, settings.demands, model.prompter());
+  prepend(question.earlier, model, request);
   Ending ending = write_reply(call, lease, read_context(body, model), std::move(request), writer);
   if (!question.is_raw) ending.summary["context"] = ending.tokens;
   writer.finish(ending.reason, ending.summary);
@@ -160,7 +210,8 @@ void generate(Call& call) {
 
 void chat(Call& call) {
   Fields& body = call.body();
-  const Json messages = read_messages(body);
+  Images images;
+  const Json messages = read_messages(body, images);
   const Json tools = read_tools(body);
   Settings settings = read_settings(body);
   if (messages.empty()) return load_or_unload(call, Shape::kMessage, settings.keep_alive);
@@ -170,7 +221,7 @@ void chat(Call& call) {
   call.add_named_effort(settings.demands.thinking);
   const int context = read_context(body, *lease.model());
   const auto render = [&](const Json& kept) {
-    return prompt_for({kept, tools.is_null() ? nullptr : &tools, settings.demands},
+    return prompt_for(call, {kept, images, tools.is_null() ? nullptr : &tools, settings.demands},
                       lease.model()->prompter());
   };
   Fitted fitted = settings.may_truncate ? fit_history(messages, context, render) : Fitted{render(messages)};

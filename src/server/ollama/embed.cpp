@@ -1,5 +1,6 @@
 #include <nlohmann/json.hpp>
 
+#include "base/unit_length.hpp"
 #include "server/generation.hpp"
 #include "server/ollama/handlers.hpp"
 #include "server/ollama/parameters.hpp"

@@ -93,6 +93,7 @@ Json capabilities_of(const ModelCard& card) {
   Json capabilities = Json::array();
   if (card.info.task == Task::kGenerate) capabilities.push_back("completion");
   if (card.info.task == Task::kEmbed) capabilities.push_back("embedding");
+  if (card.info.vision) capabilities.push_back("vision");
   if (card.can_infill) capabilities.push_back("insert");
   if (card.info.task == Task::kGenerate && !card.chat_template.empty()) {
     capabilities.push_back("tools");

@@ -3,6 +3,7 @@
 #include <bit>
 #include <nlohmann/json.hpp>
 
+#include "base/unit_length.hpp"
 #include "server/generation.hpp"
 #include "server/openai/framing.hpp"
 #include "server/openai/handlers.hpp"

@@ -5,8 +5,10 @@
 
 #include "base/text.hpp"
 #include "server/effort.hpp"
+#include "server/inline_data.hpp"
 #include "server/openai/formats.hpp"
 #include "server/openai/tools.hpp"
+#include "server/turn.hpp"
 
 namespace turing::server::openai {
 namespace {
@@ -14,23 +16,61 @@ namespace {
 constexpr std::string_view kRoles[] = {"system", "developer", "user", "assistant", "tool"};
 constexpr std::string_view kTextParts[] = {"text", "input_text", "output_text", "reasoning_text",
                                            "summary_text"};
+constexpr std::string_view kDetails[] = {"auto", "low", "high", "original"};
+constexpr size_t kPdfHeaderReach = 1024;
 
-std::string read_part(Fields& part) {
+std::string read_text_part(Fields& part, std::string_view supported) {
   const auto type = part.require<std::string>("type");
   if (type == "refusal") return part.require<std::string>("refusal");
   if (std::ranges::count(kTextParts, type) == 0) {
-    part.refuse("type", fmt::format("is '{}', but only text is supported", printable(type)));
+    part.refuse("type", fmt::format("is '{}', but only {} supported", printable(type), supported));
   }
   return part.require<std::string>("text");
 }
 
+// `source` holds the data under `name`, and the options beside it.
+ImageFile read_source(Fields& source, std::string_view name) {
+  if (source.find(name) == nullptr) {
+    if (source.find("file_id") != nullptr) refuse_reference(source, "file_id", "names an uploaded file");
+    if (source.find("file_url") != nullptr) refuse_reference(source, "file_url", "is a URL");
+  }
+  const std::string detail = source.get<std::string>("detail").value_or("auto");
+  if (std::ranges::count(kDetails, detail) == 0)
+    source.refuse("detail",
+                  fmt::format("is '{}', but must be auto, low, high or original", printable(detail)));
+  ImageFile file = require_inline(source, name);
+  file.is_coarse = detail == "low";
+  return file;
+}
+
+// Clients mix up the two forms, so each type of part may have either.
+ImageFile read_image(Fields& part) {
+  const Json* url = part.find("image_url");
+  if (url == nullptr || !url->is_object()) return read_source(part, "image_url");
+  Fields source(*url, part.path_of("image_url"));
+  return read_source(source, "url");
+}
+
+bool is_plain_text(std::string_view bytes) {
+  return bytes.find('\0') == std::string_view::npos &&
+         bytes.substr(0, kPdfHeaderReach).find("%PDF-") == std::string_view::npos && is_utf8(bytes);
+}
+
+void add_file(Content& content, Fields source) {
+  ImageFile file = read_source(source, "file_data");
+  if (!is_plain_text(file.bytes)) return content.add_image(std::move(file));
+  if (auto name = source.get<std::string>("filename")) content.add_text(*std::move(name));
+  content.add_text(std::string(without_byte_order_mark(file.bytes)));
+}
+
 // Other fields stay, for the template to show or not: `name`, `reasoning_content` and a model's own.
-Json read_message(Fields& fields, const Prompter& prompter) {
+Json read_message(Fields& fields, const Prompter& prompter, Images& images) {
   Json message = fields.json();
   const std::string role = read_role(fields, prompter);
   if (role != "assistant" && fields.find("content") == nullptr) fields.refuse("content", "is required");
   message["role"] = role;
-  message["content"] = read_text(fields, fields.find("content") != nullptr ? "content" : "refusal");
+  message["content"] =
+      read_content(fields, fields.find("content") != nullptr ? "content" : "refusal", images);
   if (const Json* thought = fields.find("reasoning"); thought != nullptr && thought->is_string()) {
     if (fields.find("reasoning_content") == nullptr) message["reasoning_content"] = *thought;
     message["reasoning"] = nullptr;
@@ -56,8 +96,25 @@ std::string read_text(Fields& fields, std::string_view name) {
   std::string text;
   const char* separator = "";
   for (Fields& part : fields.objects(name))
-    text.append(std::exchange(separator, "\n")).append(read_part(part));
+    text.append(std::exchange(separator, "\n")).append(read_text_part(part, "text is"));
   return text;
+}
+
+Json read_content(Fields& fields, std::string_view name, Images& images) {
+  if (const Json* given = fields.find(name); given == nullptr || !given->is_array())
+    return read_text(fields, name);
+  Content content(images);
+  for (Fields& part : fields.objects(name)) {
+    const auto type = part.require<std::string>("type");
+    if (type == "image_url" || type == "input_image") {
+      content.add_image(read_image(part));
+    } else if (type == "file" || type == "input_file") {
+      add_file(content, part.object("file").value_or(part));
+    } else {
+      content.add_text(read_text_part(part, "text, images and files are"));
+    }
+  }
+  return content.json();
 }
 
 std::string read_role(Fields& message, const Prompter& prompter) {
@@ -99,16 +156,19 @@ Request apply_template(Call& call, Conversation conversation, Demands demands, c
   if (budget < -1) body.refuse("thinking_token_budget", "must be at least 0, or -1 for none");
   if (budget >= 0) thinking.budget = budget;
   call.add_named_effort(thinking);
-  return prompter.chat(conversation, demands);
+  return prompt_with_images(call, conversation.images, prompter,
+                            [&] { return prompter.chat(conversation, demands); });
 }
 
 Request read_conversation(Call& call, const Prompter& prompter) {
   Fields& body = call.body();
   Json messages = Json::array();
-  for (Fields& message : body.objects("messages")) messages.push_back(read_message(message, prompter));
+  Images images;
+  for (Fields& message : body.objects("messages"))
+    messages.push_back(read_message(message, prompter, images));
   if (messages.empty()) body.refuse("messages", "must hold at least one message");
 
-  Conversation conversation{.messages = messages, .tools = read_tools(body)};
+  Conversation conversation{.messages = messages, .tools = read_tools(body), .images = images};
   body.read("continue_final_message", conversation.continue_final_message);
   conversation.add_generation_prompt = !conversation.continue_final_message;
   body.read("add_generation_prompt", conversation.add_generation_prompt);

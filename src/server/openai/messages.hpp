@@ -3,12 +3,15 @@
 #include <string>
 
 #include "server/call.hpp"
+#include "server/content.hpp"
 
 // From OpenAI's messages to those that chat templates expect.
 namespace turing::server::openai {
 
 // A string, or its parts joined by newlines. Empty when absent.
 std::string read_text(Fields& fields, std::string_view name);
+// The same, but its parts may be images and files, in a chat's form or a response's.
+Json read_content(Fields& fields, std::string_view name, Images& images);
 
 // "developer" becomes "system" for a model whose template does not know the word.
 std::string read_role(Fields& message, const Prompter& prompter);

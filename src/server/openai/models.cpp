@@ -14,8 +14,10 @@ Json describe(const ListedModel& model, const std::vector<LoadedModel>& loaded,
                {"created", unix_time(model.modified)},
                {"owned_by", "turing"}};
   constexpr std::array kTaskNames{"generate", "embed", "rank"};
-  if (const ModelInfo info = header_of(model, deadline).info; !info.family.empty())
+  if (const ModelInfo info = header_of(model, deadline).info; !info.family.empty()) {
     card["task"] = kTaskNames[static_cast<size_t>(info.task)];
+    card["input_modalities"] = info.vision ? Json::array({"text", "image"}) : Json::array({"text"});
+  }
   // Memory may hold less than a model's own context, so it is known only after loading.
   const auto running = std::ranges::find(loaded, model.path, &ModelName::path);
   if (running != loaded.end()) card["max_model_len"] = running->context;

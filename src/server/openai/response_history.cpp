@@ -17,17 +17,6 @@ Json& assistant_message(Json& messages) {
   return messages.back();
 }
 
-void add_message(Json& messages, Fields& item, const Prompter& prompter) {
-  const std::string role = read_role(item, prompter);
-  if (item.find("content") == nullptr) item.refuse("content", "is required");
-  std::string text = read_text(item, "content");
-  if (role == "assistant" && assistant_message(messages)["content"].get_ref<std::string&>().empty()) {
-    messages.back()["content"] = std::move(text);
-  } else {
-    messages.push_back({{"role", role}, {"content", std::move(text)}});
-  }
-}
-
 void add_reasoning(Json& messages, Fields& item) {
   std::string text = read_text(item, "content");
   if (text.empty()) text = read_text(item, "summary");
@@ -38,20 +27,6 @@ void add_reasoning(Json& messages, Fields& item) {
 bool is_reference(Fields& item) {
   const std::optional<std::string> type = item.get<std::string>("type");
   return type ? type == "item_reference" : item.find("role") == nullptr && item.find("id") != nullptr;
-}
-
-// An item's id ends as its response's does. Returns the bytes that were read.
-size_t add_referenced(Json& messages, Fields& reference, Call& call, const Prompter& prompter) {
-  const auto id = reference.require<std::string>("id");
-  const auto stored = find_response(call, fmt::format("{}{}", kResponsePrefix, id.substr(id.rfind('_') + 1)),
-                                    reference.path_of("id"));
-  const Json response = parse_json(stored->response, "the stored response");
-  for (Fields& item : Fields(response).objects("output")) {
-    if (item.get<std::string>("id") != id) continue;
-    add_item(messages, item, prompter);
-    return stored->response.size();
-  }
-  reference.refuse("id", "names no item of its response");
 }
 
 }  // namespace
@@ -66,35 +41,76 @@ std::shared_ptr<const StoredResponse> find_response(Call& call, std::string_view
                 field == "previous_response_id" ? "previous_response_not_found" : "", field);
 }
 
-Json read_history(Call& call, const Prompter& prompter) {
+History::History(Call& call, const Prompter& prompter)
+    : call_(call), prompter_(prompter), messages_(std::make_unique<Json>(Json::array())) {
   Fields& body = call.body();
-  Json messages = Json::array();
-  if (const auto previous = body.get<std::string>("previous_response_id")) {
-    messages = parse_json(find_response(call, *previous, "previous_response_id")->history,
-                          "the stored conversation");
-  }
+  if (const auto previous = body.get<std::string>("previous_response_id")) resume(*previous);
   if (const Json* input = body.find("input"); input != nullptr && input->is_string()) {
-    messages.push_back({{"role", "user"}, {"content", *input}});
-    return messages;
+    messages_->push_back({{"role", "user"}, {"content", *input}});
+    return;
   }
   size_t referenced_bytes = 0;
   for (Fields& item : body.objects("input")) {
     if (!is_reference(item)) {
-      add_item(messages, item, prompter);
-    } else if ((referenced_bytes += add_referenced(messages, item, call, prompter)) >
-               ResponseStore::kBytesPerTenant) {
+      add_item(item);
+    } else if ((referenced_bytes += add_referenced(item)) > ResponseStore::kBytesPerTenant) {
       body.refuse("input",
                   fmt::format("refers to over {} MiB of responses", ResponseStore::kBytesPerTenant >> 20));
     }
   }
-  if (messages.empty()) body.refuse("input", "must hold at least one message");
-  return messages;
+  if (messages_->empty()) body.refuse("input", "must hold at least one message");
 }
 
-void add_item(Json& messages, Fields& item, const Prompter& prompter) {
+History::~History() = default;
+
+bool History::store(const Json& response) && {
+  for (Fields& item : Fields(response).objects("output")) add_item(item);
+  for (ImageFile& image : std::span(images_).subspan(stored_images_.size())) {
+    image.name = "previous_response_id";  // where a later request has it from
+    stored_images_.push_back(std::make_shared<const ImageFile>(std::move(image)));
+  }
+  return call_.services().responses.put(
+      call_.tenant(), {response["id"], response.dump(), messages_->dump(), std::move(stored_images_)});
+}
+
+void History::resume(const std::string& id) {
+  const auto stored = find_response(call_, id, "previous_response_id");
+  *messages_ = parse_json(stored->history, "the stored conversation");
+  stored_images_ = stored->images;
+  for (const auto& image : stored_images_) images_.push_back(*image);
+}
+
+void History::add_message(Fields& item) {
+  Json& messages = *messages_;
+  const std::string role = read_role(item, prompter_);
+  if (item.find("content") == nullptr) item.refuse("content", "is required");
+  Json content = read_content(item, "content", images_);
+  if (role == "assistant" && is_blank(assistant_message(messages)["content"])) {
+    messages.back()["content"] = std::move(content);
+  } else {
+    messages.push_back({{"role", role}, {"content", std::move(content)}});
+  }
+}
+
+// An item's id ends as its response's does. Returns the bytes that were read.
+size_t History::add_referenced(Fields& reference) {
+  const auto id = reference.require<std::string>("id");
+  const auto stored = find_response(call_, fmt::format("{}{}", kResponsePrefix, id.substr(id.rfind('_') + 1)),
+                                    reference.path_of("id"));
+  const Json response = parse_json(stored->response, "the stored response");
+  for (Fields& item : Fields(response).objects("output")) {
+    if (item.get<std::string>("id") != id) continue;
+    add_item(item);
+    return stored->response.size();
+  }
+  reference.refuse("id", "names no item of its response");
+}
+
+void History::add_item(Fields& item) {
+  Json& messages = *messages_;
   const std::string type = item.get<std::string>("type").value_or("message");
   if (type == "message") {
-    add_message(messages, item, prompter);
+    add_message(item);
   } else if (type == "reasoning") {
     add_reasoning(messages, item);
   } else if (type == "function_call") {
@@ -108,7 +124,7 @@ void add_item(Json& messages, Fields& item, const Prompter& prompter) {
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     messages.push_back({{"role", "tool"},
                         {"tool_call_id", item.require<std::string>("call_id")},
-                        {"content", read_text(item, "output")}});
+                        {"content", read_content(item, "output", images_)}});
   } else {
     item.refuse("type", fmt::format("is '{}', which is not supported", printable(type)));
   }

@@ -5,6 +5,9 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
+
+#include "base/image_file.hpp"
 
 namespace turing::server::openai {
 
@@ -12,6 +15,7 @@ struct StoredResponse {
   std::string id;
   std::string response;  // JSON, as it was sent
   std::string history;   // JSON: the messages so far, with this reply and without `instructions`
+  std::vector<std::shared_ptr<const ImageFile>> images;  // which a conversation's responses share
 };
 
 // The latest responses, in memory. A tenant can neither see another's nor crowd them out. Thread-safe.
@@ -28,10 +32,12 @@ class ResponseStore {
  private:
   using Entries = std::list<std::shared_ptr<const StoredResponse>>;
   struct Shelf {
+    void add(StoredResponse stored);
     void erase(std::string_view id);
 
     Entries entries;                                      // the least recently used first
     std::map<std::string_view, Entries::iterator> by_id;  // the keys lie in the entries
+    std::map<const ImageFile*, int> uses;                 // an image counts once
     size_t bytes = 0;
   };
 

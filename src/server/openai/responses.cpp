@@ -44,15 +44,18 @@ AskedFormat read_text_format(Fields& body) {
   return asked;
 }
 
-Request read_prompt(Call& call, Json messages, const ResponseTools& tools, const Prompter& prompter) {
+Request read_prompt(Call& call, const History& history, const ResponseTools& tools,
+                    const Prompter& prompter) {
   Fields& body = call.body();
+  Json messages = history.messages();
   if (const std::string instructions = body.get<std::string>("instructions").value_or("");
       !instructions.empty()) {
     messages.insert(messages.begin(), Json{{"role", "system"}, {"content", instructions}});
   }
   const AskedFormat asked = read_text_format(body);
   try {
-    return apply_template(call, {.messages = messages, .tools = tools.functions()},
+    return apply_template(call,
+                          {.messages = messages, .tools = tools.functions(), .images = history.images()},
                           {asked.format, tools.read_choice(body), read_reasoning(body)}, prompter);
   } catch (const UnmetDemand& error) {
     throw tools.relocate(error);
@@ -119,11 +122,6 @@ void generate(Call& call, const Lease& model, const Request& request, ResponseWr
   }
 }
 
-bool store(Call& call, const Json& response, Json history, const Prompter& prompter) {
-  for (Fields& item : Fields(response).objects("output")) add_item(history, item, prompter);
-  return call.services().responses.put(call.tenant(), {response["id"], response.dump(), history.dump()});
-}
-
 std::string id_in_path(const Call& call) {
   return call.path().substr(std::string_view("/v1/responses/").size());
 }
@@ -135,7 +133,7 @@ void create_response(Call& call) {
   if (body.get<bool>("stream").value_or(false)) call.stream(Framing::kServerSentEvents);
   const Lease model = lease_model(call, Task::kGenerate);
   const Prompter& prompter = model->prompter();
-  Json history = read_history(call, prompter);
+  History history(call, prompter);
   const ResponseTools tools(body);
   Request request = read_prompt(call, history, tools, prompter);
   read_settings(body, request);
@@ -148,7 +146,7 @@ void create_response(Call& call) {
     writer.fail(problem);
   }
   Json& response = writer.response();
-  if (response["store"]) response["store"] = store(call, response, std::move(history), prompter);
+  if (response["store"]) response["store"] = std::move(history).store(response);
   writer.send();
 }
 

@@ -110,10 +110,10 @@ def test_control_tokens_in_a_tool_result_stay_text(client):
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "robot", "content": "a"}]}, "messages[0].role"),
         ({"messages": [user(7)]}, "messages[0].content"),
-        ({"messages": [user([IMAGE])]}, "messages[0].content[0].type is 'image'"),
+        ({"messages": [user([IMAGE])]}, "messages[0].content[0].source.data holds an image"),
         (
-            {"messages": [user([result([text("see attached"), IMAGE])])]},
-            "content[0].content[1].type is 'image'",
+            {"messages": [user([result([text("see attached"), {"type": "search_result"}])])]},
+            "content[0].content[1].type is 'search_result'",
         ),
         ({"messages": [user("a"), assistant([CALL])]}, "ends with a tool call"),
         ({"system": [IMAGE]}, "system[0].type"),

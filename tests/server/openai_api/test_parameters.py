@@ -92,7 +92,7 @@ def test_what_changes_nothing_passes(server, path, extra):
         (CHATS, {"thinking_token_budget": -2}, "thinking_token_budget"),
         (
             CHATS,
-            {"messages": [user([{"type": "image_url", "image_url": {"url": "data:,"}}])]},
+            {"messages": [user([{"type": "input_audio", "input_audio": {"data": ""}}])]},
             "messages[0].content[0].type",
         ),
         (CHATS, {"messages": [{"role": "wizard", "content": ""}]}, "messages[0].role"),
@@ -118,7 +118,7 @@ def test_what_changes_nothing_passes(server, path, extra):
         ),
         (RESPONSES, {"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         (RESPONSES, {"reasoning": {"effort": "utmost"}}, "reasoning.effort"),
-        (RESPONSES, {"input": [user([{"type": "input_image"}])]}, "input[0].content[0].type"),
+        (RESPONSES, {"input": [user([{"type": "input_image"}])]}, "input[0].content[0].image_url"),
         (RESPONSES, {"input": [{"type": "web_search_call"}]}, "input[0].type"),
         (RESPONSES, {"truncation": "auto"}, "truncation"),
         (RESPONSES, {"background": True}, "background"),

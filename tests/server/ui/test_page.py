@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import expect
 from server.scripted import THINKS, blind_template, write_scripted_model
 from server.serving import CHAT, Server, wait_until
+from server.ui.using import COMPLETIONS, ask, button, finish, message
 
-COMPLETIONS = "**/v1/chat/completions"
 KEY = "open-sesame"
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
 CODE = ["Run:\n\n```sh\n", "make\n", "\tmake test\n", "```\n"]
@@ -36,31 +36,9 @@ def page(blank, server):
     return blank
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def message(page):
-    return page.get_by_label("Message")
-
-
 def give_key(page, key):
     page.get_by_role("textbox", name="API key").fill(key)
     page.keyboard.press("Enter")
-
-
-def ask(page, model, question="Hello"):
-    """Returns the new turn and the request's body."""
-    page.get_by_label("Model", exact=True).select_option(model)
-    message(page).fill(question)
-    with page.expect_request(COMPLETIONS) as request:
-        message(page).press("Enter")
-    return page.get_by_role("article").last, request.value.post_data_json
-
-
-def finish(turn):
-    expect(turn).to_have_attribute("aria-busy", "false")
-    return turn.locator(".markdown").inner_text()
 
 
 def test_files_need_no_key_and_come_with_a_policy(locked):

@@ -13,7 +13,7 @@ export class ApiError extends Error {
 export async function listModels() {
   const response = await requestWithKey("v1/models");
   const { data } = await response.json();
-  return data.filter(({ task = "generate" }) => task === "generate").map((model) => model.id);
+  return data.filter(({ task = "generate" }) => task === "generate");
 }
 
 export async function readMetrics() {

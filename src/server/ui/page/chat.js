@@ -1,5 +1,6 @@
 // The conversation, and the box that adds to it.
 
+import { canSend, hasAttachments, takeAttachments } from "./attachments.js";
 import { byId } from "./dom.js";
 import { readSettings } from "./settings.js";
 import { Turn } from "./turn.js";
@@ -36,6 +37,7 @@ export function startChat() {
 export function clearChat() {
   stop();
   turns = [];
+  takeAttachments();
   byId("turns").replaceChildren();
   message.focus();
 }
@@ -49,10 +51,10 @@ function stop() {
 }
 
 function send() {
-  if (isBusy() || byId("send").disabled || !message.value.trim()) return;
+  if (isBusy() || byId("send").disabled || !(message.value.trim() || hasAttachments()) || !canSend()) return;
   const settings = readSettings();
   if (!settings) return;
-  const turn = new Turn(message.value, retry);
+  const turn = new Turn(message.value, takeAttachments(), retry);
   turns.push(turn);
   byId("turns").append(turn.node);
   message.value = "";
@@ -68,10 +70,10 @@ function retry() {
 async function answer({ system, ...fields }) {
   const messages = system ? [{ role: "system", content: system }] : [];
   // An unanswered question is left out, as many templates refuse two in a row.
-  for (const { question, reply } of turns.slice(0, -1)) {
-    if (reply.text) messages.push({ role: "user", content: question }, reply.message());
+  for (const { content, reply } of turns.slice(0, -1)) {
+    if (reply.text) messages.push({ role: "user", content }, reply.message());
   }
-  messages.push({ role: "user", content: turns.at(-1).question });
+  messages.push({ role: "user", content: turns.at(-1).content });
 
   const answered = turns.at(-1).ask({ ...fields, messages });
   isFollowing = true;
@@ -101,9 +103,10 @@ function followEnd() {
       scrollHeight - scrollTop - clientHeight < NEAR_END_PX || (isFollowing && scrollTop >= lastTop);
     lastTop = scrollTop;
   };
-  new ResizeObserver(() => {
+  const observer = new ResizeObserver(() => {
     if (!isFollowing) return;
     transcript.scrollTop = transcript.scrollHeight;
     lastTop = transcript.scrollTop;
-  }).observe(byId("turns"));
+  });
+  for (const resized of [byId("turns"), transcript]) observer.observe(resized);
 }

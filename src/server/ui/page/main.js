@@ -2,6 +2,7 @@
 
 import { watchActivity } from "./activity.js";
 import { listModels } from "./api.js";
+import { offerAttaching, startAttaching } from "./attachments.js";
 import { clearChat, startChat } from "./chat.js";
 import { byId } from "./dom.js";
 import { offerModels, showPanel } from "./settings.js";
@@ -11,10 +12,11 @@ const NO_MODELS = "The server has no models yet. Download one there with “turi
 async function loadModels() {
   let notice = "";
   try {
-    const names = await listModels();
-    offerModels(names);
-    byId("send").disabled = names.length === 0;
-    if (names.length === 0) notice = NO_MODELS;
+    const models = await listModels();
+    offerModels(models);
+    offerAttaching();
+    byId("send").disabled = models.length === 0;
+    if (models.length === 0) notice = NO_MODELS;
   } catch (error) {
     notice = error.message;
   }
@@ -30,5 +32,6 @@ byId("new-chat").onclick = () => {
   loadModels();
 };
 startChat();
+startAttaching();
 watchActivity();
 loadModels();

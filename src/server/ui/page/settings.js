@@ -2,13 +2,20 @@
 
 import { byId } from "./dom.js";
 
+let models = []; // as the server lists them
+
 export function showPanel(isShown) {
   byId("show-panel").ariaExpanded = isShown;
 }
 
-export function offerModels(names) {
+export function offerModels(listed) {
   const chosen = byId("model").value;
-  byId("model").replaceChildren(...names.map((name) => new Option(name, name, false, name === chosen)));
+  models = listed;
+  byId("model").replaceChildren(...models.map(({ id }) => new Option(id, id, false, id === chosen)));
+}
+
+export function modelReadsImages() {
+  return models[byId("model").selectedIndex]?.input_modalities?.includes("image") ?? false;
 }
 
 // Points at a wrong field, if there is one, and returns null.

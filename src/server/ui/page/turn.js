@@ -1,5 +1,6 @@
 // A question and its reply, on the page.
 
+import { contentOf, thumbnail } from "./attachments.js";
 import { copyButton } from "./copy.js";
 import { element } from "./dom.js";
 import { showMarkdown } from "./markdown.js";
@@ -21,13 +22,15 @@ export class Turn {
   #timer = null;
   #rest = MIN_REST_MS;
 
-  constructor(question, onRetry) {
-    this.question = question;
+  constructor(question, attachments, onRetry) {
+    this.content = contentOf(question, attachments);
     const retry = element("button", ["Retry"], { class: "quiet retry" });
     retry.onclick = onRetry;
+    const shown = element("ul", attachments.map(thumbnail), { class: "attachments" });
     const asked = element("p", [question], { class: "question", dir: "auto" });
+    asked.hidden = !question.trim();
     const footer = element("footer", [this.#figures, this.#copy, retry]);
-    const parts = [asked, this.#thought.node, this.#answer, this.#problem, footer];
+    const parts = [shown, asked, this.#thought.node, this.#answer, this.#problem, footer];
     this.node = element("article", parts, { class: "turn" });
   }
 
