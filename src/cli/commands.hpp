@@ -42,10 +42,19 @@ struct RunFlags {
   ModelFlags model;
   std::optional<std::string> prompt;
   std::optional<std::string> system;
+  std::vector<std::string> images;  // their files
   bool raw = false;
   std::optional<std::string> schema;  // its file
   Thinking thinking;
   ReplyFlags reply;
+};
+
+struct EmbedFlags {
+  ModelFlags model;
+  std::vector<std::string> texts;
+  std::vector<std::string> images;  // their files
+  std::optional<std::string> output;
+  bool truncates = false;
 };
 
 struct BenchFlags {
@@ -79,6 +88,7 @@ struct ConvertFlags {
 };
 
 void run(const RunFlags& flags);
+void embed(const EmbedFlags& flags);
 void serve(server::ServerOptions options);
 void pull(const std::string& name);
 void list();

@@ -1,19 +1,15 @@
 #include <CLI/CLI.hpp>
-#include <charconv>
-#include <cmath>
 #include <exception>
 #include <new>
 
 #include "base/error.hpp"
-#include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "cli/flag_kinds.hpp"
 #include "cli/terminal.hpp"
 #include "server/server.hpp"
 
 namespace turing::cli {
 namespace {
-
-using server::Seconds;
 
 constexpr int kFailure = 1;
 constexpr int kMisuse = 2;
@@ -21,90 +17,6 @@ constexpr int kMaxThreads = 1024;
 constexpr int kMaxTokens = 1 << 24;
 constexpr int kMaxClients = 1 << 16;
 constexpr int kServedSequences = 16;
-
-// CLI11's own conversions read 010 as octal, wrap -1 around and take an empty string for 0.
-template <class Number>
-Number parse_number(const std::string& flag, std::string_view text) {
-  Number number{};
-  if (text.starts_with('+')) text.remove_prefix(1);
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error == std::errc::result_out_of_range)
-    throw CLI::ValidationError(flag, fmt::format("{} is out of range", text));
-  if (error != std::errc() || end != text.end()) {
-    const char* kind = std::is_unsigned_v<Number> ? "a whole number from 0" : "a whole number";
-    throw CLI::ValidationError(
-        flag, fmt::format("'{}' is not {}", text, std::is_integral_v<Number> ? kind : "a number"));
-  }
-  return number;
-}
-
-int parse_count(const std::string& flag, std::string_view text, int least, int most) {
-  const int count = parse_number<int>(flag, text);
-  if (count < least || count > most)
-    throw CLI::ValidationError(flag, fmt::format("{} is not from {} to {}", count, least, most));
-  return count;
-}
-
-// A flag that may come many times, with one value each time.
-CLI::Option* add_repeated(CLI::App& command, const std::string& flag, const std::string& help,
-                          const std::function<void(const std::string&)>& take) {
-  return command.add_option(flag, help)->each(take)->take_all();
-}
-
-CLI::Option* add_text(CLI::App& command, const std::string& flag, std::optional<std::string>& text,
-                      const std::string& help) {
-  return command.add_option_function<std::string>(
-      flag, [&text](const std::string& value) { text = value; }, help);
-}
-
-template <class Number, class Target>
-void add_number(CLI::App& command, const std::string& flag, Target& target, const std::string& help) {
-  const auto take = [flag, &target](const std::string& text) { target = parse_number<Number>(flag, text); };
-  command.add_option_function<std::string>(flag, take, help)
-      ->type_name(std::is_integral_v<Number> ? "N" : "X");
-}
-
-void add_count(CLI::App& command, const std::string& flag, int& target, int least, int most,
-               const std::string& help) {
-  const auto take = [=, &target](const std::string& text) { target = parse_count(flag, text, least, most); };
-  command.add_option_function<std::string>(flag, take, help)->type_name("N");
-}
-
-// A number and a unit of 1024s: 900M, 1.5G, 8GiB.
-void add_bytes(CLI::App& command, const std::string& flag, int64_t& target, const std::string& help) {
-  const auto take = [flag, &target](const std::string& text) {
-    static const std::map<std::string, int> kShifts{{"k", 10}, {"m", 20}, {"g", 30}, {"t", 40}};
-    const size_t digits = std::min(text.find_first_not_of("0123456789."), text.size());
-    const std::string unit = lower(text.substr(digits)), suffix = unit.substr(!unit.empty());
-    const auto shift = kShifts.find(unit.substr(0, 1));
-    const bool is_size =
-        digits > 0 && shift != kShifts.end() && std::string("ib").find(suffix) != std::string::npos;
-    const double bytes =
-        is_size ? std::ldexp(parse_number<double>(flag, text.substr(0, digits)), shift->second) : 0;
-    if (bytes < 1 || bytes > 0x1p60)
-      throw CLI::ValidationError(flag, "'" + text + "' is not a size such as 900M or 8G");
-    target = static_cast<int64_t>(bytes);
-  };
-  command.add_option_function<std::string>(flag, take, help)->type_name("SIZE");
-}
-
-void add_seconds(CLI::App& command, const std::string& flag, Seconds& target, double least,
-                 const std::string& help) {
-  const auto take = [=, &target](const std::string& text) {
-    target = Seconds(parse_number<double>(flag, text));
-    if (!(target.count() >= least && target.count() <= 1e9)) {
-      throw CLI::ValidationError(flag, fmt::format("{} is not from {} to 1e9", text, least));
-    }
-  };
-  command.add_option_function<std::string>(flag, take, help)->type_name("SECONDS");
-}
-
-void add_list(CLI::App& command, const std::string& flag, std::vector<std::string>& list,
-              const std::string& help) {
-  add_repeated(command, flag, help + "; repeatable", [&list](const std::string& item) {
-    list.push_back(item);
-  })->type_name("TEXT");
-}
 
 void add_model(CLI::App& command, ModelFlags& flags) {
   command.add_option("MODEL", flags.name, "A file, a Hugging Face folder, a hub id or an Ollama name")
@@ -168,6 +80,15 @@ CLI::Option* add_thinking(CLI::App& command, Thinking& thinking) {
       ->type_name("LEVEL");
 }
 
+CLI::Option* add_images(CLI::App& command, std::vector<std::string>& paths, const std::string& help) {
+  return add_list(command, "--image", paths, help)->type_name("FILE");
+}
+
+void add_limits(CLI::App& command, RuntimeOptions& runtime) {
+  add_count(command, "--context", runtime.context, 1, kMaxTokens, "Tokens of context (default: the model's)");
+  add_bytes(command, "--memory", runtime.memory, "The most to take (default: what is free)");
+}
+
 void add_run(CLI::App& app, RunFlags& flags) {
   CLI::App& command = *app.add_subcommand("run", "Answer a prompt or piped input, or chat");
   add_model(command, flags.model);
@@ -176,13 +97,28 @@ void add_run(CLI::App& app, RunFlags& flags) {
   add_text(command, "--system", flags.system, "The system message")->excludes(raw);
   add_text(command, "--schema", flags.schema, "Answer in JSON that follows this JSON Schema")
       ->type_name("FILE");
+  add_images(command, flags.images, "A picture or a PDF for the model to read");
   add_thinking(command, flags.thinking)->excludes(raw);
   add_reply(command, flags.reply);
-  add_count(command, "--context", flags.model.runtime.context, 1, kMaxTokens,
-            "Tokens of context (default: the model's)");
-  add_bytes(command, "--memory", flags.model.runtime.memory, "The most to take (default: what is free)");
+  add_limits(command, flags.model.runtime);
   add_device(command, flags.model.runtime);
   command.callback([&flags] { run(flags); });
+}
+
+void add_embed(CLI::App& app, EmbedFlags& flags) {
+  CLI::App& command = *app.add_subcommand("embed", "Write the embeddings of texts, or the tokens of images");
+  add_model(command, flags.model);
+  CLI::Option* texts =
+      command.add_option("TEXT", flags.texts, "Each gets a vector; or pipe one in")->take_all();
+  CLI::Option* images =
+      add_images(command, flags.images, "A picture or a PDF, for a model that reads them")->excludes(texts);
+  add_text(command, "-o,--output", flags.output, "A .npy or .safetensors file (default: print JSON)")
+      ->type_name("FILE");
+  command.add_flag("--truncate", flags.truncates, "Cut the end off a text that is too long")
+      ->excludes(images);
+  add_limits(command, flags.model.runtime);
+  add_device(command, flags.model.runtime);
+  command.callback([&flags] { embed(flags); });
 }
 
 void add_plan(CLI::App& app, PlanFlags& flags) {
@@ -191,8 +127,7 @@ void add_plan(CLI::App& app, PlanFlags& flags) {
   RuntimeOptions& runtime = flags.model.runtime;
   CLI::Option* serves =
       command.add_flag("--serve", flags.serves, "As `turing serve` would, not `turing run`");
-  add_count(command, "--context", runtime.context, 1, kMaxTokens, "Tokens of context (default: the model's)");
-  add_bytes(command, "--memory", runtime.memory, "The most to take (default: what is free)");
+  add_limits(command, runtime);
   runtime.sequences = kServedSequences;
   add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
             "Sequences that it computes at once (default: 16)");
@@ -327,6 +262,7 @@ void print_help(const CLI::App& app, const std::vector<std::string>& words) {
 
 struct Flags {
   RunFlags run;
+  EmbedFlags embed;
   server::ServerOptions serve;
   ConvertFlags convert;
   BenchFlags bench;
@@ -341,6 +277,7 @@ struct Flags {
 void add_commands(CLI::App& app, Flags& flags) {
   add_run(app, flags.run);
   add_serve(app, flags.serve);
+  add_embed(app, flags.embed);
   app.add_subcommand("pull", "Download a model, or its newest revision")
       ->callback([&flags] { pull(flags.pull); })
       ->add_option("MODEL", flags.pull, "A hub id: org/repo or org/repo:Q4_K_M")

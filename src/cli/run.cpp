@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "cli/attachments.hpp"
 #include "cli/commands.hpp"
 #include "cli/input.hpp"
 #include "cli/line_editor.hpp"
@@ -14,6 +15,8 @@
 
 namespace turing::cli {
 namespace {
+
+constexpr std::string_view kAttach = "/image";
 
 void apply(const ReplyFlags& flags, Request& request) {
   const Sampling defaults = request.sampling;
@@ -59,16 +62,26 @@ class Dialogue {
   }
 
   void clear() {
+    images_.clear();
+    attached_.clear();
     messages_ = Json::array();
     if (flags_.system) messages_.push_back(message("system", *flags_.system));
   }
 
-  // A turn that the template or the engine refuses leaves no trace.
+  // To the next message.
+  void attach(std::vector<ImageFile> files) {
+    if (!files.empty()) require_vision(runtime_.info(), runtime_.prompter().preset());
+    std::ranges::move(files, std::back_inserter(attached_));
+  }
+  size_t attached() const { return attached_.size(); }
+
+  // A turn that the template or the engine refuses leaves no trace, not even its attachments.
   RequestId ask(const std::string& text) {
+    std::vector<ImageFile> files = std::exchange(attached_, {});
+    if (flags_.raw || !runtime_.prompter().can_chat()) return continue_text(text, files);
     Json messages = messages_;
-    messages.push_back(message("user", text));
-    const bool raw = flags_.raw || !runtime_.prompter().can_chat();
-    const RequestId id = runtime_.engine().submit(raw ? continuation_of(text) : fit_context(messages));
+    messages.push_back(message("user", content_of(text, std::move(files))));
+    const RequestId id = runtime_.engine().submit(fit_context(messages));
     if (const size_t forgotten = messages_.size() + 1 - messages.size(); forgotten > 0) {
       tell(fmt::format("forgot the oldest {} messages, to make room in the context of {} tokens", forgotten,
                        context()));
@@ -107,16 +120,34 @@ class Dialogue {
   }
 
  private:
-  static Json message(const char* role, const std::string& content) {
+  static Json message(const char* role, const Json& content) {
     return {{"role", role}, {"content", content}};
   }
 
   int context() const { return runtime_.engine().limits().context; }
 
-  Request continuation_of(const std::string& text) const {
-    Request request = runtime_.prompter().complete(text);
-    runtime_.prompter().bind(request, demands_.format);
-    return request;
+  Json content_of(const std::string& text, std::vector<ImageFile> files) {
+    if (files.empty()) return text;
+    Json parts = Json::array();
+    for (ImageFile& file : files) {
+      parts.push_back({{"type", "image"}, {"image", images_.size()}});
+      images_.push_back(std::move(file));
+    }
+    parts.push_back({{"type", "text"}, {"text", text}});
+    return parts;
+  }
+
+  // The files come first, unless the text has the model's markers for them.
+  RequestId continue_text(std::string text, const std::vector<ImageFile>& files) {
+    const Prompter& prompter = runtime_.prompter();
+    if (!files.empty() && text.find(prompter.image_marker()) == std::string::npos) {
+      for (size_t i = 0; i < files.size(); ++i) text.insert(0, prompter.image_marker());
+    }
+    Request request = prompter.complete(text, files);
+    prompter.bind(request, demands_.format);
+    const RequestId id = runtime_.engine().submit(std::move(request));
+    messages_.push_back(message("user", text));
+    return id;
   }
 
   // Drops old turns until an eighth of the context is left for the reply. Half of them go at once, because
@@ -124,9 +155,13 @@ class Dialogue {
   Request fit_context(Json& messages) const {
     const int first = flags_.system ? 1 : 0;
     while (true) {
-      Request request = runtime_.prompter().chat({messages}, demands_);
       const auto turns = (std::ssize(messages) - first) / 2;
-      if (turns == 0 || std::ssize(request.prompt) <= context() - context() / 8) return request;
+      try {
+        Request request = runtime_.prompter().chat({.messages = messages, .images = images_}, demands_);
+        if (turns == 0 || std::ssize(request.prompt) <= context() - context() / 8) return request;
+      } catch (const TooLong&) {
+        if (turns == 0) throw;
+      }
       messages.erase(messages.begin() + first, messages.begin() + first + 2 * ((turns + 1) / 2));
     }
   }
@@ -152,6 +187,8 @@ class Dialogue {
   const RunFlags& flags_;
   const Demands& demands_;
   Json messages_;
+  std::vector<ImageFile> images_;  // which the messages name by index
+  std::vector<ImageFile> attached_;
 };
 
 // A message that is refused does not end the chat.
@@ -166,17 +203,32 @@ void take_turn(Dialogue& dialogue, const std::string& text) {
   print("\n");
 }
 
-void chat(Dialogue& dialogue) {
-  constexpr std::string_view kKeys = "Ctrl-C stops a reply, /clear forgets the conversation, Ctrl-D leaves";
+void attach(Dialogue& dialogue, const std::string& line) {
+  try {
+    const size_t start = line.find_first_not_of(' ', kAttach.size());
+    if (start == std::string::npos) fail("{} needs the path of a picture or a PDF", kAttach);
+    dialogue.attach(read_images(paths_in(line.substr(start))));
+    tell(fmt::format("files for the next message: {}", dialogue.attached()));
+  } catch (const Error& error) {
+    tell(error.what());
+  }
+}
+
+void chat(Dialogue& dialogue, bool reads_images) {
+  const std::string keys =
+      fmt::format("Ctrl-C stops a reply, {}/clear forgets the conversation, Ctrl-D leaves",
+                  reads_images ? "/image FILE attaches a picture or a PDF, " : "");
   LineEditor editor;
-  tell(kKeys);
+  tell(keys);
   while (const std::optional<std::string> line = editor.read()) {
     if (*line == "/bye" || *line == "/exit" || *line == "/quit") return;
     if (*line == "/clear") {
       dialogue.clear();
       tell("forgot the conversation");
     } else if (*line == "/help" || *line == "/?") {
-      tell(kKeys);
+      tell(keys);
+    } else if (line->substr(0, line->find(' ')) == kAttach) {
+      attach(dialogue, *line);
     } else if (!line->empty()) {
       take_turn(dialogue, *line);
     }
@@ -190,11 +242,13 @@ void run(const RunFlags& flags) {
   const Json schema = flags.schema ? read_schema_file(*flags.schema) : Json();
   Demands demands{.thinking = flags.thinking};
   if (flags.schema) demands.format = format_of(schema, *flags.schema);
+  std::vector<ImageFile> images = read_images(flags.images);
   const std::optional<std::string> prompt = gather_prompt(flags.prompt);
   // Often a shell variable that is not set. Raw text may start from the model's BOS token alone.
-  if (prompt == "" && !flags.raw) fail("the prompt is empty");
+  if (prompt == "" && !flags.raw && images.empty()) fail("the prompt is empty");
   ModelFiles files =
       open_generator(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
+  if (!images.empty()) require_vision(files.info, files.preset);
   apply(flags.reply, files.defaults);
   validate_settings(files.defaults, files.info.vocabulary);
   if (!flags.raw && !files.preset.chat_obstacle.empty()) fail("{}; use --raw", files.preset.chat_obstacle);
@@ -208,8 +262,9 @@ void run(const RunFlags& flags) {
   if (flags.thinking.effort && !runtime.prompter().reasons())
     tell("the model does not think, so --think does nothing");
   Dialogue dialogue(runtime, flags, demands);
+  dialogue.attach(std::move(images));
   if (prompt) return dialogue.print_reply(dialogue.ask(*prompt));
-  chat(dialogue);
+  chat(dialogue, runtime.prompter().reads_images());
 }
 
 }  // namespace turing::cli

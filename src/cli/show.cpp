@@ -21,6 +21,16 @@ void show_generation(const ModelFiles& files) {
                                       sampling.repetition_penalty));
 }
 
+void show_vision(const VisionInfo& vision) {
+  print_field(
+      "images",
+      vision.tile_pixels > 0
+          ? fmt::format("{0} encoder; {1} tokens for each tile of {2} x {2} pixels", vision.family,
+                        vision.most_tokens, vision.tile_pixels)
+          : fmt::format("{0} encoder; a token for each {1} x {1} pixels, and at most {2} for a picture",
+                        vision.family, vision.token_pixels, vision.most_tokens));
+}
+
 void show_preset(const ModelFiles& files) {
   const Preset& preset = files.preset;
   if (!preset.system.empty()) print_field("system", preset.system);
@@ -46,6 +56,8 @@ void show(const ModelFlags& flags) {
   print_field("vocabulary", fmt::format("{} tokens", info.vocabulary));
   print_field("context", fmt::format("{} tokens, with {} of cache when full", info.context,
                                      format_bytes(cache_bytes(info, info.context))));
+  if (info.vision) show_vision(*info.vision);
+  if (!files.preset.image_obstacle.empty()) print_field("images", "no: " + files.preset.image_obstacle);
   if (info.task == Task::kGenerate) show_generation(files);
   show_preset(files);
   if (info.task == Task::kRank) print_field("task", "ranks documents for a query");

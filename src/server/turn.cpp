@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "server/content.hpp"
+#include "server/disclosure.hpp"
 
 namespace turing::server {
 
@@ -31,10 +32,11 @@ Request prompt_with_images(Call& call, std::span<const ImageFile> images, const 
                            FunctionRef<Request()> make) {
   if (!images.empty() && !prompter.reads_images()) {
     const std::string& field = images.front().name;
-    throw Problem(
-        400,
-        fmt::format("{} holds an image or a PDF, but {} does not read images", field, call.summary.model), "",
-        field);
+    const std::string why = without_folders(prompter.preset().image_obstacle);
+    throw Problem(400,
+                  fmt::format("{} holds an image or a PDF, but {} does not read images{}{}", field,
+                              call.summary.model, why.empty() ? "" : ": ", why),
+                  "", field);
   }
   if (images.empty() || !call.is_streamed()) return make();
 
