@@ -18,11 +18,11 @@ constexpr std::string_view kBlanks = " \t\r\n";
 constexpr size_t kMaxSchemeBytes = 16;
 
 // The value of each digit, or -1.
-constexpr std::array<int8_t, 256> kDigits = [] {
+constexpr std::array<int, 256> kDigits = [] {
   constexpr std::string_view kShared = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
-  std::array<int8_t, 256> values{};
+  std::array<int, 256> values{};
   values.fill(-1);
-  for (size_t i = 0; i < kShared.size(); ++i) values[kShared[i]] = static_cast<int8_t>(i);
+  for (size_t i = 0; i < kShared.size(); ++i) values[kShared[i]] = static_cast<int>(i);
   values['+'] = values['-'] = 62;
   values['/'] = values['_'] = 63;
   return values;

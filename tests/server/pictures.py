@@ -3,9 +3,8 @@
 import base64
 
 from image.pictures import encoded
+from image.pictures import noise as random_pixels
 from PIL import Image
-
-from image import pictures
 
 
 def plain(colour, size=(96, 48), kind="PNG"):
@@ -14,7 +13,7 @@ def plain(colour, size=(96, 48), kind="PNG"):
 
 def noise(seed, size=(96, 48), kind="PNG", **options):
     """No cache holds it, unless a test has used its seed."""
-    pixels = pictures.noise(*size, seed=seed)
+    pixels = random_pixels(*size, seed=seed)
     return encoded(pixels, kind, **options)
 
 
