@@ -189,9 +189,9 @@ GenerationSettings read_generation(const Metadata& metadata) {
 }
 
 // The language model runs even if this cannot.
-void add_own_tower(CheckpointContents& contents, Gguf tower) {
+void add_own_tower(CheckpointContents& contents, const Gguf& tower) {
   try {
-    add_projector(contents, std::move(tower));
+    add_projector(contents, tower);
   } catch (const Error& error) {
     drop_vision(contents, fmt::format("cannot use its encoder: {}", error.what()));
   }
@@ -205,7 +205,7 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
     fail("{} is a vision projector (mmproj), not a model; name the model's own GGUF file", path.string());
   }
   const Architecture& architecture = find_architecture(gguf.metadata);
-  std::optional<Gguf> tower = normalise_ollama_file(gguf);
+  const std::optional<Gguf> tower = normalise_ollama_file(gguf);
   std::vector spellings(std::begin(gguf_names::kSettings), std::end(gguf_names::kSettings));
   spellings.insert(spellings.end(), architecture.settings.begin(), architecture.settings.end());
   Settings settings = translate(gguf.metadata, std::string(architecture.name.stored) + ".", spellings);
@@ -236,7 +236,7 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
   contents.generation = read_generation(gguf.metadata);
   if (takes_projector(gguf.metadata)) contents.image_obstacle = "no mmproj file was found for it";
   contents.gguf_metadata = std::move(gguf.metadata);
-  if (tower) add_own_tower(contents, *std::move(tower));
+  if (tower) add_own_tower(contents, *tower);
   return contents;
 }
 

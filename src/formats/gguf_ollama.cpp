@@ -77,7 +77,7 @@ class Fields {
 
   void set(std::string_view name, Metadata::Value value) { metadata_.entries[key(name)] = std::move(value); }
   void assume(std::string_view name, Metadata::Value value) {
-    metadata_.entries.try_emplace(key(name), std::move(value));
+    if (!has(name)) set(name, std::move(value));
   }
   void erase(std::string_view name) { metadata_.entries.erase(key(name)); }
   void rename(std::string_view from, std::string_view to) {

@@ -236,12 +236,12 @@ bool takes_projector(const Metadata& model) {
                              [&](const ProjectorType& type) { return misfit(type, model).empty(); });
 }
 
-void add_projector(CheckpointContents& model, Gguf projector) {
+void add_projector(CheckpointContents& model, const Gguf& projector) {
   const ProjectorType& type = find_type(projector.metadata);
   require_fit(type, projector.metadata, model);
   Settings settings = read_settings(type, projector.metadata);
   Tensors tensors;
-  for (auto& [name, stored] : projector.tensors) tensors.emplace(name, Tensor{std::move(stored)});
+  for (const auto& [name, stored] : projector.tensors) tensors.emplace(name, Tensor{stored});
   adapt(type, settings, tensors);
 
   drop_vision(model, "");

@@ -15,7 +15,7 @@ bool takes_projector(const Metadata& model);
 
 // Gives a model that was read from GGUF the settings and tensors that hugging_face_vision.hpp describes.
 // Fails on an unknown type, or a projector that was made for another kind or size of model.
-void add_projector(CheckpointContents& model, Gguf projector);
+void add_projector(CheckpointContents& model, const Gguf& projector);
 
 // Leaves the language model. `obstacle` is why, for whoever sends it an image.
 void drop_vision(CheckpointContents& model, std::string obstacle);

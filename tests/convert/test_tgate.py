@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from convert import tgate
 from convert.folders import byte_level, save_folder
 from hub.ollama_store import add_model, write_talker
 from models.logits import mean_kl, our_logits, reference_logits
@@ -17,8 +18,6 @@ from models.test_quantised_safetensors import AWQ, write_quantised
 from models.tiny_checkpoints import VARIANTS, edit_json, random_tokens
 from server.serving import EMBEDDER, RANKER, Server
 from transformers import AutoConfig, AutoModelForCausalLM
-
-from convert import tgate
 
 TOKENS = random_tokens(40)
 FAMILIES = {variant.split("-")[0]: variant for variant in VARIANTS}.values()

@@ -37,7 +37,7 @@ class SameBits : public testing::TestWithParam<std::tuple<ElementInfo, int>> {
       const MatrixSource matrix = random_matrix(std::get<0>(GetParam()).type, static_cast<int>(shape[0]),
                                                 static_cast<int>(shape[1]), ++seed);
       tensor.stored.type = matrix.type;
-      tensor.gather = [matrix] { return matrix; };
+      tensor.gather = [matrix] { return MatrixSource(matrix); };
     }
     checkpoint_ = std::make_unique<Checkpoint>(std::move(contents), nullptr);
   }
