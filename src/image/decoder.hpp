@@ -1,6 +1,8 @@
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/tile.hpp"
 #include "image/file_format.hpp"
@@ -8,12 +10,19 @@
 
 namespace turing::image {
 
+// Bytes that are read in place of a file's own.
+struct Patch {
+  uint64_t offset;
+  std::string bytes;
+};
+
 // One picture in a file.
 struct Source {
   FileFormat format;
   std::string_view bytes;
-  int page = 0;      // of a PDF or a TIFF
+  int page = 0;      // of a PDF
   double scale = 1;  // of a PDF: pixels to the point
+  std::vector<Patch> patches;
 };
 
 struct Header {
@@ -32,7 +41,7 @@ class Decoder {
   virtual Bitmap decode(const Source& source) const = 0;
 };
 
-// Loads the module at the first call that finds it.
+// For every format but PDF. Loads the module at the first call that finds it.
 const Decoder& decoder();
 
 }  // namespace turing::image

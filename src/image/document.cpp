@@ -1,7 +1,6 @@
 #include "image/document.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/error.hpp"
 #include "image/tiff_pages.hpp"
@@ -13,6 +12,18 @@ namespace {
 constexpr double kLeastPoints = 3;
 constexpr double kMostPoints = 14'400;
 constexpr double kMaxDrawnSide = 8192;
+constexpr int kMaxScans = 100;  // encoders write about ten
+
+// A progressive JPEG's scan may be a few bytes, and still costs a pass over the whole picture. Its header is
+// a marker, a length, and a count of components that must agree with the length.
+void require_few_scans(std::string_view bytes) {
+  constexpr std::string_view kOpening("\xFF\xDA\0", 3);
+  int scans = 0;
+  for (size_t at = bytes.find(kOpening); at < bytes.size() - 4; at = bytes.find(kOpening, at + 1)) {
+    if (bytes[at + 3] == 6 + 2 * bytes[at + 4] && ++scans > kMaxScans)
+      fail("the JPEG has more than {} scans, which is the limit", kMaxScans);
+  }
+}
 
 // A reader mends such a file as best it can, and leaves pages blank. Updates may follow an earlier end.
 void require_whole_pdf(std::string_view bytes) {
@@ -21,18 +32,18 @@ void require_whole_pdf(std::string_view bytes) {
     fail("the PDF is damaged or cut short: its end is missing");
 }
 
-std::vector<int> pdf_pages(std::string_view bytes) {
+std::vector<Source> pdf_pages(PdfReader& reader, std::string_view bytes) {
   require_whole_pdf(bytes);
-  const int count = decoder().read_header({FileFormat::kPdf, bytes}).pages;
+  const int count = reader.read_header({FileFormat::kPdf, bytes}).pages;
   if (count > kMaxPages) fail("the PDF has {} pages; the limit is {}", count, kMaxPages);
-  std::vector<int> pages(count);
-  std::iota(pages.begin(), pages.end(), 0);
+  std::vector<Source> pages(count, {FileFormat::kPdf, bytes});
+  for (int page = 0; page < count; ++page) pages[page].page = page;
   return pages;
 }
 
-double drawing_scale(Source page, FunctionRef<double(Points)> scale_for) {
+double drawing_scale(PdfReader& reader, Source page, FunctionRef<double(Points)> scale_for) {
   page.scale = 16;  // a header has only whole pixels
-  const Size size = decoder().read_header(page).size;
+  const Size size = reader.read_header(page).size;
   const Points points{size.width / page.scale, size.height / page.scale};
   const auto [shorter, longer] = std::minmax(points.width, points.height);
   if (shorter < kLeastPoints || longer > kMostPoints)
@@ -42,29 +53,35 @@ double drawing_scale(Source page, FunctionRef<double(Points)> scale_for) {
 
 }  // namespace
 
-Document::Document(std::string_view bytes) : format_(format_of(bytes)), bytes_(bytes), pages_{0} {
-  if (format_ == FileFormat::kPdf) pages_ = pdf_pages(bytes);
-  if (format_ == FileFormat::kTiff) pages_ = tiff_pages(bytes, kMaxPages);
+Document::Document(std::string_view bytes, PdfReader& pdf_reader) : pdf_reader_(pdf_reader) {
+  switch (const FileFormat format = format_of(bytes)) {
+    case FileFormat::kPdf: pages_ = pdf_pages(pdf_reader, bytes); break;
+    case FileFormat::kTiff: pages_ = tiff_pages(bytes, kMaxPages); break;
+    default: pages_.push_back({format, bytes});
+  }
 }
 
 Page Document::page(int index, FunctionRef<double(Points)> scale_for) const {
-  Source source{format_, bytes_, pages_[index]};
-  if (format_ == FileFormat::kPdf) source.scale = drawing_scale(source, scale_for);
-  const Header header = decoder().read_header(source);
+  Source source = pages_[index];
+  const bool is_pdf = source.format == FileFormat::kPdf;
+  if (is_pdf) source.scale = drawing_scale(pdf_reader_, source, scale_for);
+  const Header header = is_pdf ? pdf_reader_.read_header(source) : decoder().read_header(source);
+  if (source.format == FileFormat::kJpeg && header.held_bytes > 0) require_few_scans(source.bytes);
   const auto [width, height] = header.size;
   if (std::max(width, height) > kMaxSide || header.size.area() > kMaxPixels) {
-    fail("the {} is {} by {} pixels; the limits are {} a side and {} million in all", name_of(format_), width,
-         height, kMaxSide, kMaxPixels / 1'000'000);
+    fail("the {} is {} by {} pixels; the limits are {} a side and {} million in all", name_of(source.format),
+         width, height, kMaxSide, kMaxPixels / 1'000'000);
   }
   const int64_t bytes = 3 * header.size.area() + header.held_bytes;
   if (bytes > kMaxDecodingBytes) {
-    fail("the {} is {} by {} pixels, and would take {} MB to decode; the limit is {}", name_of(format_),
+    fail("the {} is {} by {} pixels, and would take {} MB to decode; the limit is {}", name_of(source.format),
          width, height, bytes / 1'000'000, kMaxDecodingBytes / 1'000'000);
   }
-  return {source, header.size, bytes};
+  return {source, header.size, bytes, &pdf_reader_};
 }
 
 Bitmap decode(const Page& page) {
+  if (page.source.format == FileFormat::kPdf) return page.pdf_reader->draw(page.source, page.size);
   Bitmap pixels = decoder().decode(page.source);
   invariant(Size{pixels.width, pixels.height} == page.size, "a picture is of the size in its header");
   return pixels;

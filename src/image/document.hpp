@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/function_ref.hpp"
-#include "image/decoder.hpp"
+#include "image/pdf_reader.hpp"
 
 namespace turing::image {
 
@@ -18,22 +18,22 @@ struct Page {
   Source source;
   Size size;
   int64_t decoding_bytes;
+  PdfReader* pdf_reader;
 };
 
 // A file's pictures: the pages of a PDF or a TIFF, the first frame of an animation, or the only one.
 class Document {
  public:
-  // Borrows the bytes, as its pages do.
-  explicit Document(std::string_view bytes);
+  // Borrows both, as its pages do.
+  Document(std::string_view bytes, PdfReader& pdf_reader);
 
   int pages() const { return static_cast<int>(pages_.size()); }
   // `scale_for` says at how many pixels to the point a PDF's page is best drawn.
   Page page(int index, FunctionRef<double(Points)> scale_for) const;
 
  private:
-  FileFormat format_;
-  std::string_view bytes_;
-  std::vector<int> pages_;  // as the file numbers them
+  PdfReader& pdf_reader_;
+  std::vector<Source> pages_;
 };
 
 Bitmap decode(const Page& page);

@@ -1,11 +1,8 @@
 #include "runtime/album.hpp"
 
-#include <optional>
-
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "runtime/prompter.hpp"
-#include "runtime/quota.hpp"
 
 namespace turing {
 namespace {
@@ -15,10 +12,13 @@ using namespace std::chrono_literals;
 constexpr int kMaxPictures = image::kMaxPages;
 constexpr int64_t kMaxPixelsInAll = 4'000'000'000;
 constexpr int64_t kMaxTileBytes = 2'000'000'000;
+constexpr int kMaxPdfReaders = 4;
+constexpr int64_t kPdfReaderBytes = image::PdfLimits().bytes;
 // Decoding ends soon, so it is worth waiting for. Tiles last as long as their replies.
 constexpr auto kDecodingPatience = 30s;
 
 Quota decoding_quota("decoding images", image::kMaxDecodingBytes);
+Quota pdf_quota("reading PDFs", kMaxPdfReaders* kPdfReaderBytes);
 Quota tile_quota("the tiles of images", kMaxTileBytes);
 
 // A request's tiles, which keep their claim until the last pointer to any is gone.
@@ -54,8 +54,9 @@ int64_t resizing_bytes(const image::Layout& layout) {
 }  // namespace
 
 void validate(const ImageFile& file) {
+  image::PdfReader pdf_reader;
   about(printable(file.name),
-        [&] { image::Document(file.bytes).page(0, [](image::Points) { return 1.0; }); });
+        [&] { image::Document(file.bytes, pdf_reader).page(0, [](image::Points) { return 1.0; }); });
 }
 
 IllustratedText Album::render(const ChatTemplate& layout, const Conversation& conversation) {
@@ -133,7 +134,9 @@ void Album::show(size_t file) {
   for (const int number : numbers) count(pictures_[number]);
   if (!numbers.empty()) return;
 
-  const image::Document document = about(name, [&] { return image::Document(given.bytes); });
+  if (!pdf_claim_ && about(name, [&] { return image::format_of(given.bytes); }) == image::FileFormat::kPdf)
+    pdf_claim_.emplace(pdf_quota, kPdfReaderBytes, kDecodingPatience);
+  const image::Document document = about(name, [&] { return image::Document(given.bytes, pdf_reader_); });
   for (int index = 0; index < document.pages(); ++index) {
     Picture picture{document.pages() > 1 ? fmt::format("{}, page {} of {}", name, index + 1, document.pages())
                                          : name};

@@ -2,12 +2,14 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "engine/request.hpp"
 #include "image/document.hpp"
 #include "image/processor.hpp"
+#include "runtime/quota.hpp"
 #include "text/chat/illustrated.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
@@ -50,6 +52,8 @@ class Album {
   const Tokenizer& tokenizer_;
   std::span<const ImageFile> files_;
   int context_;
+  std::optional<Quota::Claim> pdf_claim_;  // outlasts the reader's worker
+  image::PdfReader pdf_reader_;
   std::vector<Picture> pictures_;
   std::map<size_t, std::vector<int>> pictures_of_;  // by file
   int shown_ = 0;

@@ -44,8 +44,17 @@ class Probe {
   }
 
   void decode() {
-    validate(files_[0]);
-    const image::Document document(files_[0].bytes);
+    image::PdfLimits limits;
+    if (ask_.contains("limits")) {
+      const Json& given = ask_["limits"];
+      limits = {given.value("page_milliseconds", limits.page_milliseconds),
+                given.value("wall_milliseconds", limits.wall_milliseconds),
+                given.value("total_seconds", limits.total_seconds), given.value("bytes", limits.bytes)};
+    } else {
+      validate(files_[0]);
+    }
+    image::PdfReader pdf_reader(limits);
+    const image::Document document(files_[0].bytes, pdf_reader);
     for (int index = 0; index < document.pages(); ++index) {
       const image::Page page = document.page(index, [](image::Points) { return 1.0; });
       if (ask_.contains("header_only")) continue;

@@ -41,17 +41,22 @@ def distance(one, other):
     return np.abs(one.astype(int) - other).max()
 
 
-def pdf(pages, size=(200, 100), entries="", trailer=""):
-    """A page is its drawing commands. `entries` go into each page's dictionary."""
+def stream(text, entries=""):
+    return f"<< {entries} /Length {len(text)} >>\nstream\n{text}\nendstream"
+
+
+def pdf(pages, size=(200, 100), entries="", trailer="", resources="", more=()):
+    """A page is its drawing commands, and has `entries` and `resources`. `more` objects follow the pages'."""
     kids = " ".join(f"{3 + 2 * index} 0 R" for index in range(len(pages)))
-    font = "<< /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>"
+    named = f"<< /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> {resources} >>"
     objects = ["<< /Type /Catalog /Pages 2 0 R >>", f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>"]
     for commands in pages:
         box = f"/MediaBox [0 0 {size[0]} {size[1]}] {entries}"
         objects.append(
-            f"<< /Type /Page /Parent 2 0 R {box} /Resources {font} /Contents {len(objects) + 2} 0 R >>"
+            f"<< /Type /Page /Parent 2 0 R {box} /Resources {named} /Contents {len(objects) + 2} 0 R >>"
         )
-        objects.append(f"<< /Length {len(commands)} >>\nstream\n{commands}\nendstream")
+        objects.append(stream(commands))
+    objects += more
     body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
     for number, text in enumerate(objects, 1):
         table += f"{len(body):010} 00000 n \n"

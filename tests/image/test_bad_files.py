@@ -60,7 +60,7 @@ def test_a_png_with_a_changed_byte_is_refused(probe):
 @pytest.mark.parametrize("kind", SAMPLES)
 def test_random_damage_ends_in_pixels_or_one_line(probe, kind):
     random, refusals = np.random.default_rng(0), 0
-    for _ in range(60):
+    for _ in range(20 if kind == "PDF" else 60):  # each PDF starts a process
         data = np.frombuffer(SAMPLES[kind], np.uint8).copy()
         data[random.integers(-200, 200, size=4)] = random.integers(256, size=4)
         try:
@@ -110,6 +110,15 @@ def test_what_is_enormous_is_refused_by_its_header(probe, data, cause):
     assert cause in refusal(probe, data, header_only=True)
 
 
+def test_a_jpeg_of_endless_scans_is_refused_by_its_header(probe):
+    data = encoded(PICTURE, "JPEG", progressive=True)
+    last_scan, room = data[data.rindex(b"\xff\xda") : -2], 100 - data.count(b"\xff\xda")
+    assert probe.pages(data[:-2] + last_scan * room + data[-2:], header_only=True) == []
+    assert "more than 100 scans" in refusal(
+        probe, data[:-2] + last_scan * (room + 1) + data[-2:], header_only=True
+    )
+
+
 @pytest.mark.parametrize("progressive", [False, True])
 def test_a_photograph_of_200_megapixels_is_within_the_limits(probe, progressive):
     assert probe.pages(jpeg_header(16_320, 12_240, progressive), header_only=True) == []
@@ -136,6 +145,26 @@ def test_a_tiff_whose_pages_go_in_a_circle(probe):
     assert "list of pages is broken" in refusal(probe, b"II*\0" + struct.pack("<IH12xI", 8, 1, 8))
 
 
+def tiff_with_tags(count, size, pages=1):
+    """Of one grey pixel. The private tags all have the same `size` bytes."""
+    tags = [(256, 3, 1, 1), (257, 3, 1, 1), (258, 3, 1, 8), (262, 3, 1, 1), (273, 4, 1, 8), (279, 4, 1, 1)]
+    tags += [(60_000 + index, 7, size, 8) for index in range(count)]
+    directory = struct.pack("<H", len(tags)) + b"".join(struct.pack("<HHII", *tag) for tag in tags)
+    first, *links = [8 + size + page * (len(directory) + 4) for page in range(pages)] + [0]
+    chain = b"".join(directory + struct.pack("<I", link) for link in links)
+    return b"II*\0" + struct.pack("<I", first) + b"\7" * size + chain
+
+
+@pytest.mark.parametrize(("most", "size"), [(2, 100_000), (294, 8)])
+def test_a_tiff_whose_tags_swell(probe, most, size):
+    assert probe.decode(tiff_with_tags(most, size)).max() == 7
+    assert "more than 300 tags, or tags of more than twice" in refusal(probe, tiff_with_tags(most + 1, size))
+
+
+def test_a_tiff_whose_pages_share_a_large_tag(probe):
+    assert "more than 1000 MB in all" in refusal(probe, tiff_with_tags(1, 1_100_000, pages=1000))
+
+
 def test_an_encrypted_pdf(probe):
     lock = (
         f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'ab' * 32}> /U <{'cd' * 32}> >> /ID [<01> <01>]"
@@ -152,6 +181,7 @@ def test_libvips_own_switch_turns_pdfs_off(build, tmp_path):
 def test_a_program_without_the_module_says_so_at_an_image(build, tmp_path):
     with Probe(shutil.copy(build / "image_probe", tmp_path), tmp_path) as probe:
         assert "made without libvips" in refusal(probe, plain(7))
+        assert "turing_pdf is missing" in refusal(probe, grey_pdf(7))
         (tmp_path / "libturing_vips.so").write_text("no library")
         assert "images need libvips" in refusal(probe, plain(7))
 

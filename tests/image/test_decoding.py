@@ -197,9 +197,10 @@ def test_an_animation_is_its_first_frame(probe, kind):
     assert distance(probe.decode(data), pillows(data)) == 0
 
 
-def test_every_page_of_a_tiff_is_read_and_no_thumbnail(probe):
+@pytest.mark.parametrize("options", [{}, {"bigtiff": True, "byteorder": ">"}], ids=str)
+def test_every_page_of_a_tiff_is_read_and_no_thumbnail(probe, options):
     pages, file = [noise(30, 20), noise(10, 50, seed=1)], io.BytesIO()
-    with tifffile.TiffWriter(file) as writer:
+    with tifffile.TiffWriter(file, **options) as writer:
         for page in pages:
             writer.write(page)
             writer.write(page[::2, ::2], subfiletype=1)

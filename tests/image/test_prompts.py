@@ -140,6 +140,11 @@ def test_a_document_is_its_pages(probe, reader, family):
     assert shown(probe, reader(family), files=files, text=f"a{marker}b{marker}").endswith("a[7][8][9]b[1]")
 
 
+def test_documents_share_a_reader_and_keep_their_pages(probe, reader):
+    files = [grey_pdf(7, 8), plain(1), grey_pdf(5, 6)]
+    assert "[5][6][1][7][8][5][6]" in shown(probe, reader("gemma3"), [say("user", 2, 1, 0, 2)], files)
+
+
 def test_a_raw_prompt_needs_a_marker_for_each_image(probe, reader):
     with pytest.raises(Refused, match="must hold <image> once for each of its 2 images, but has 1"):
         shown(probe, reader("idefics3"), files=FILES[:2], text="<image>")

@@ -1,10 +1,10 @@
 #include "image/vips/libvips.hpp"
 
-#include <cstdlib>
 #include <mutex>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "image/vips/stream.hpp"
 
 namespace turing::image {
 namespace {
@@ -23,9 +23,6 @@ constexpr Loader kLoaders[] = {
 
 const Loader& loader_of(FileFormat format) { return kLoaders[static_cast<int>(format)]; }
 
-// Of the six, libvips calls only PDF's loader untrusted. This is its own switch for those.
-bool blocks_pdf() { return std::getenv("VIPS_BLOCK_UNTRUSTED") != nullptr; }
-
 struct {
   std::mutex mutex;
   int active = 0;
@@ -34,7 +31,7 @@ struct {
 
 }  // namespace
 
-void start_libvips() {
+void start_libvips(Loaders loaders) {
   for (const char* domain : {"VIPS", "Poppler", "GLib-GObject"})
     g_log_set_handler(
         domain, G_LOG_LEVEL_MASK, [](const char*, GLogLevelFlags, const char*, void*) {}, nullptr);
@@ -42,8 +39,10 @@ void start_libvips() {
   vips_cache_set_max(0);  // it would keep pixels, and pointers to bytes that were only lent
   vips_block_untrusted_set(TRUE);
   vips_operation_block_set("VipsForeignLoad", TRUE);
-  for (const Loader& loader : kLoaders) vips_operation_block_set(loader.type, FALSE);
-  if (blocks_pdf()) vips_operation_block_set(loader_of(FileFormat::kPdf).type, TRUE);
+  for (const Loader& loader : kLoaders) {
+    const bool is_pdf = &loader == &loader_of(FileFormat::kPdf);
+    if (is_pdf == (loaders == Loaders::kPdf)) vips_operation_block_set(loader.type, FALSE);
+  }
 }
 
 Reading::Reading(const Source& source) : source_(source) {
@@ -59,11 +58,11 @@ Reading::~Reading() {
 }
 
 Owned<VipsImage> Reading::open() const {
-  const auto& [format, bytes, page, scale] = source_;
+  const auto& [format, bytes, page, scale, patches] = source_;
   const char* const operation = loader_of(format).operation;
   if (vips_type_find("VipsOperation", operation) == 0)
     fail("this libvips has no loader for {}", name_of(format));
-  const Owned<VipsSource> stream(vips_source_new_from_memory(bytes.data(), bytes.size()));
+  const Owned<VipsSource> stream = stream_of(source_);
   VipsImage* image = nullptr;
   // Phones write JPEGs that draw warnings, so those are no failure.
   const auto load = [&](auto... options) {
@@ -71,9 +70,7 @@ Owned<VipsImage> Reading::open() const {
                      VIPS_FAIL_ON_ERROR, options..., nullptr) == 0;
   };
   const bool is_pdf = format == FileFormat::kPdf;
-  if (is_pdf ? load("page", page, "scale", scale) : format == FileFormat::kTiff ? load("page", page) : load())
-    return Owned<VipsImage>(image);
-  if (is_pdf && blocks_pdf()) fail("PDFs are not read while VIPS_BLOCK_UNTRUSTED is set");
+  if (is_pdf ? load("page", page, "scale", scale) : load()) return Owned<VipsImage>(image);
   if (is_pdf && page == 0 && bytes.find("/Encrypt") != std::string_view::npos)
     fail("the PDF is encrypted; save a copy without its password");
   fail_as_damaged();

@@ -15,8 +15,11 @@ struct Unreference {
 template <class Object>
 using Owned = std::unique_ptr<Object, Unreference>;
 
-// Starts libvips with no cache, no messages, and no loaders but those of `FileFormat`.
-void start_libvips();
+// Of `FileFormat`'s. libvips calls PDF's untrusted, so only the worker has it.
+enum class Loaders { kPictures, kPdf };
+
+// Starts libvips with no cache, no messages, and no other loaders.
+void start_libvips(Loaders loaders);
 
 // One use of libvips on one picture. It starts no threads: pixels are made by whoever asks for a region.
 class Reading {

@@ -1,9 +1,10 @@
+#include "image/vips/vips_decoder.hpp"
+
 #include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include "image/vips/colour.hpp"
-#include "image/vips/libvips.hpp"
 
 namespace turing::image {
 namespace {
@@ -65,47 +66,42 @@ int64_t held_bytes_a_pixel(FileFormat format, VipsImage* image) {
   }
 }
 
-class VipsDecoder final : public Decoder {
- public:
-  VipsDecoder() { start_libvips(); }
-
-  Header read_header(const Source& source) const override {
-    const Reading reading(source);
-    const Owned<VipsImage> image = reading.open();
-    require_known_colours(image.get());
-    const Size size = Orientation(image.get()).upright();
-    return {size, field(image.get(), VIPS_META_N_PAGES),
-            size.area() * held_bytes_a_pixel(source.format, image.get())};
-  }
-
-  Bitmap decode(const Source& source) const override {
-    const Reading reading(source);
-    Owned<VipsImage> image = reading.open();
-    const Orientation orientation(image.get());
-    image = without_profile(std::move(image));
-    const Owned<VipsRegion> region(image ? vips_region_new(image.get()) : nullptr);
-    if (!region) reading.fail_as_damaged();
-
-    const Size size = orientation.upright();
-    Bitmap picture{size.width, size.height};
-    const size_t row_bytes = size_t{3} * image->Xsize;
-    std::vector<uint8_t> rgb(kStripRows * row_bytes);
-    for (int top = 0; top < image->Ysize; top += kStripRows) {
-      const VipsRect strip{0, top, image->Xsize, std::min(kStripRows, image->Ysize - top)};
-      if (vips_region_prepare(region.get(), &strip) != 0) reading.fail_as_damaged();
-      picture.rgb.resize(3 * size.area());  // not before the file has shown that it holds pixels
-      for (int y = 0; y < strip.height; ++y)
-        row_to_rgb(*image, VIPS_REGION_ADDR(region, 0, top + y), &rgb[y * row_bytes]);
-      orientation.place(rgb.data(), top, strip.height, picture.rgb.data());
-    }
-    return picture;
-  }
-};
-
 }  // namespace
 
+Header VipsDecoder::read_header(const Source& source) const {
+  const Reading reading(source);
+  const Owned<VipsImage> image = reading.open();
+  require_known_colours(image.get());
+  const Size size = Orientation(image.get()).upright();
+  return {size, field(image.get(), VIPS_META_N_PAGES),
+          size.area() * held_bytes_a_pixel(source.format, image.get())};
+}
+
+Bitmap VipsDecoder::decode(const Source& source) const {
+  const Reading reading(source);
+  Owned<VipsImage> image = reading.open();
+  const Orientation orientation(image.get());
+  image = without_profile(std::move(image));
+  const Owned<VipsRegion> region(image ? vips_region_new(image.get()) : nullptr);
+  if (!region) reading.fail_as_damaged();
+
+  const Size size = orientation.upright();
+  Bitmap picture{size.width, size.height};
+  const size_t row_bytes = size_t{3} * image->Xsize;
+  std::vector<uint8_t> rgb(kStripRows * row_bytes);
+  for (int top = 0; top < image->Ysize; top += kStripRows) {
+    const VipsRect strip{0, top, image->Xsize, std::min(kStripRows, image->Ysize - top)};
+    if (vips_region_prepare(region.get(), &strip) != 0) reading.fail_as_damaged();
+    picture.rgb.resize(3 * size.area());  // not before the file has shown that it holds pixels
+    for (int y = 0; y < strip.height; ++y)
+      row_to_rgb(*image, VIPS_REGION_ADDR(region, 0, top + y), &rgb[y * row_bytes]);
+    orientation.place(rgb.data(), top, strip.height, picture.rgb.data());
+  }
+  return picture;
+}
+
 extern "C" const Decoder* turing_vips_decoder() {
-  static const VipsDecoder kDecoder;
+  static const VipsDecoder kDecoder(Loaders::kPictures);
   return &kDecoder;
 }
 
