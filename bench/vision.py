@@ -38,7 +38,7 @@ class Reading:
 
 class Peer:
     def __init__(self, name: str) -> None:
-        self.processor: Any = AutoProcessor.from_pretrained(name)
+        self.processor: Any = AutoProcessor.from_pretrained(name)  # type: ignore[no-untyped-call]
         self.model: Any = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
         self.arrivals: list[float] = []
 

@@ -129,7 +129,7 @@ def open_runtime(
     if path.suffix in (".onnx", ".engine", ".plan") and (
         arguments.size or arguments.rank or arguments.runtime
     ):
-        raise ValueError(f"{path} has its size, rank and runtime already")
+        raise ValueError(f"{path} has its size, rank and runtime already: leave out those flags")
     if path.suffix in (".engine", ".plan"):
         engine = engines.Engine(path.read_bytes())
         return "tensorrt", engine.size, engine.bind

@@ -31,6 +31,11 @@ def replace_patch_embedding(model: nn.Module, stem: Stem) -> None:
         raise ValueError(f"cannot put a stem into {type(model).__name__}: {error}") from error
     old = model.get_submodule(name)
     new = stem.config.d_model, stem.config.patch_size
-    if isinstance(old, nn.Conv2d) and (shape := (old.out_channels, old.stride[0])) != new:
+    shape = new
+    if isinstance(old, nn.Conv2d):
+        shape = old.out_channels, old.stride[0]
+    elif isinstance(old, StemAsConvolution):
+        shape = old.stem.config.d_model, old.stem.config.patch_size
+    if shape != new:
         raise ValueError(f"the model's width and patch size are {shape}, and the stem's are {new}")
     model.set_submodule(name, StemAsConvolution(stem))

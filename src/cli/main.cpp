@@ -307,7 +307,8 @@ std::string describe_extra(const CLI::App& app) {
   const std::string& extra = extras.at(0);
   if (extra.starts_with('-')) return fmt::format("there is no flag {}", extra);
   if (app.get_subcommands().empty()) return fmt::format("there is no command '{}'", extra);
-  return fmt::format("'{}' is one argument too many; text with spaces needs quotes", extra);
+  return fmt::format(
+      "'{}' is one argument too many; text with spaces needs quotes, and a picture needs --image", extra);
 }
 
 std::string describe_misuse(const CLI::App& app, const CLI::ParseError& error) {

@@ -234,7 +234,8 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
       fail("tensor {} is stored twice", printable(name));
   }
   contents.generation = read_generation(gguf.metadata);
-  if (takes_projector(gguf.metadata)) contents.image_obstacle = "no mmproj file was found for it";
+  if (takes_projector(gguf.metadata))
+    contents.image_obstacle = "no mmproj file was found for it; --mmproj names one";
   contents.gguf_metadata = std::move(gguf.metadata);
   if (tower) add_own_tower(contents, *tower);
   return contents;

@@ -85,7 +85,7 @@ fs::path locate_on_hub(const ModelName& name, const OnProgress& on_progress) {
   const Cached cached = find_cached(cache, name);
   if (cached.entry && (cached.is_certain || is_offline())) return *cached.entry;
   if (is_offline())
-    fail("{} is not in the cache{}, and HF_HUB_OFFLINE is set", name.text(), cached.shortfall);
+    fail("the cache has no usable {}{}, and HF_HUB_OFFLINE is set", name.text(), cached.shortfall);
   if (!cached.entry) return download(cache, name, on_progress);
   try {
     // At the cached commit, since only `pull` replaces a model that runs.
@@ -103,8 +103,10 @@ fs::path locate(std::string_view model, const OnProgress& on_progress) {
   if (const std::optional<fs::path> stored = ollama::find(model); stored && find(model) == stored)
     return *stored;
   if (is_meant_as_path(model))
-    fail("cannot open {}: {} (to download a model, name it as hf.co/org/repo)", printable(model),
-         cause.message());
+    fail(
+        "cannot open {}: {} (nor is it in Ollama's store: turing list shows the models here; to download "
+        "one, name it as hf.co/org/repo)",
+        printable(model), cause.message());
   return in_cache([&] { return locate_on_hub(parse_name(model), on_progress); });
 }
 

@@ -159,7 +159,7 @@ void Album::count(const Picture& picture) {
          kMaxPixelsInAll / 1'000'000);
   for (const image::Layout::Cut& cut : picture.layout.cuts) tokens_ += cut.tokens;
   if (tokens_ > context_) {
-    throw TooLong(fmt::format("{}: with this the images alone take {} tokens, but the context holds {}",
+    throw TooLong(fmt::format("{}: the images up to this one take {} tokens, but the context holds {}",
                               picture.name, tokens_, context_),
                   tokens_, context_);
   }

@@ -166,7 +166,7 @@ def test_nothing_is_decoded_for_a_prompt_that_cannot_fit(probe, reader):
         shown(probe, gemma, [say("user", 0)], cut, context=60)
     with pytest.raises(TooLong, match=r"the prompt has \d+ tokens, but the context holds 60"):
         shown(probe, gemma, [say("user", 0, "x" * 40)], cut, context=60)
-    with pytest.raises(TooLong, match="file0, page 4 of 900: with this the images alone take 64 tokens"):
+    with pytest.raises(TooLong, match="file0, page 4 of 900: the images up to this one take 64 tokens"):
         shown(probe, gemma, [say("user", 0)], [grey_pdf(*[0] * 900)], context=60)
 
 

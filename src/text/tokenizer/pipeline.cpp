@@ -31,6 +31,17 @@ std::vector<Token> reserved_ids(std::span<const AddedToken> tokens) {
   return ids;
 }
 
+// Docling's models write a document's structure in tags that their vocabulary calls special, and are meant to
+// be decoded with those kept. Only the marks of turns and images are control tokens there.
+void show_document_tags(std::span<AddedToken> tokens) {
+  if (std::ranges::count(tokens, "<doctag>", &AddedToken::content) == 0) return;
+  constexpr std::string_view kOfControls[] = {"<|", "utterance", "image", "img", "<row_"};
+  for (AddedToken& token : tokens) {
+    const auto has = [&](std::string_view part) { return token.content.find(part) != std::string::npos; };
+    if (std::ranges::none_of(kOfControls, has)) token.special = false;
+  }
+}
+
 using WordModel = std::variant<Bpe, WordPiece, Unigram>;
 
 WordModel word_model(const Recipe& recipe) {
@@ -140,6 +151,7 @@ void add_tokenizer(TextAssets& assets, Recipe recipe) {
       fail("added token {} is longer than {} bytes", token.id, kMaxTokenBytes);
     require_utf8(token.content, fmt::format("added token {}", token.id));
   }
+  show_document_tags(recipe.added_tokens);
   assets.framing = recipe.framing;
   assets.pair_framing = recipe.pair_framing;
   std::optional<InfillTokens> named = recipe.infill;

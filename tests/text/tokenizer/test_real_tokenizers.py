@@ -36,6 +36,15 @@ def test_mixed_script_text_from_both_formats(probe, hub_folder, tmp_path, reposi
             assert ours["decoded"] == reference.decode(ours["ids"])
 
 
+def test_doclings_tags_are_shown_but_not_its_turns(probe, hub_folder):
+    folder = hub_folder("ibm-granite/granite-docling-258M", FILES)
+    page = "<doctag><otsl><fcel>North<fcel>120<nl></otsl><title>Sales</title><key_1></doctag>"
+    text = f"<|start_of_role|><image>{page}<|end_of_text|>"
+    [ours] = probe(folder, [text])["texts"]
+    assert ours["ids"] == Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    assert ours["decoded"] == page
+
+
 def test_long_runs_of_one_character(probe, hub_folder):
     folder = hub_folder(SMOLLM, FILES)
     assert_agrees(probe(folder, LONG_RUNS), Tokenizer.from_file(str(folder / "tokenizer.json")), LONG_RUNS)
