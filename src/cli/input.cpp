@@ -26,7 +26,7 @@ std::string read_text(std::FILE* stream, std::string_view origin) {
   if (std::ferror(stream) != 0) fail("cannot read {}: {}", origin, std::strerror(errno));
   if (text.find('\0') != std::string::npos)
     fail(
-        "{} holds NUL bytes, as UTF-16 and binary files do; save text as UTF-8, and give run a picture or "
+        "{} holds NUL bytes, as UTF-16 and binary files do; save it as UTF-8, or give run a picture or "
         "PDF with --image",
         origin);
   tokenizer::require_utf8(text, origin);
