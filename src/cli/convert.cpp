@@ -2,6 +2,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/file.hpp"
 #include "cli/commands.hpp"
 #include "cli/input.hpp"
 #include "cli/terminal.hpp"
@@ -97,6 +98,10 @@ void convert(const ConvertFlags& flags) {
   AtomicFile file(flags.output, inputs_of(files, flags));
   const fs::path mmproj_path = hub::namesake_projector(flags.output);
   std::optional<AtomicFile> mmproj;
+  // Only a pair is replaced by a pair. Else that file would be lost, or pass for the new model's.
+  if (is_gguf && is_present(mmproj_path) && !(files.info.vision && is_present(flags.output)))
+    fail("{} exists, and would go with {}; remove it, or choose another name", mmproj_path.string(),
+         flags.output);
   if (is_gguf && files.info.vision) mmproj.emplace(mmproj_path, inputs_of(files, flags));
   if (flags.calibration) file.reserve(files.info.weight_bytes);  // so that a full disk shows before that work
 

@@ -17,7 +17,12 @@ namespace fs = std::filesystem;
 Listing neighbours_of(const fs::path& model) {
   Listing listing;
   std::error_code unreadable;
-  for (const fs::path& folder : std::set{model.parent_path(), home_of(model)}) {
+  const fs::path home = home_of(model);
+  std::set folders{model.parent_path(), home};
+  for (fs::directory_iterator at(home, unreadable), end; at != end; at.increment(unreadable)) {
+    if (home_of(at->path() / model.filename()) == home) folders.insert(at->path());
+  }
+  for (const fs::path& folder : folders) {
     for (fs::directory_iterator at(folder, unreadable), end; at != end; at.increment(unreadable)) {
       if (upper(at->path().extension().string()) == ".GGUF") listing[at->path()] = {};
     }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 #include <tuple>
 
 #include "hub/gguf_files.hpp"
@@ -60,24 +61,32 @@ ProjectorChoice choose_projector(const Listing& listing, const std::string& mode
   if (listing.contains(namesake)) return {namesake};
 
   const Title own(model);
-  std::vector<Title> others;
+  std::vector<Title> others;  // that have no projector of their own
+  std::set<std::string> owned;
   for (const GgufModel& other : gguf_models(listing)) {
-    if (Title title(other.parts.front()); home_of(other.parts.front()) == home && title.text != own.text)
+    const std::string& path = other.parts.front();
+    if (const std::string its_own = namesake_projector(path); listing.contains(its_own)) {
+      owned.insert(its_own);
+    } else if (Title title(path); home_of(path) == home && title.text != own.text) {
       others.push_back(std::move(title));
+    }
   }
   ProjectorChoice choice;
-  std::tuple<bool, size_t, ptrdiff_t> best;
+  std::tuple<bool, bool, size_t, ptrdiff_t> best;
   for (const auto& [path, file] : listing) {
     if (!is_projector_name(path) || home_of(path) != home) continue;
     const Title title(path);
     const bool is_same = !title.text.empty() && title.text == own.text;
     if (!is_same && !own.covers(title)) continue;
     const auto is_rival = [&](const Title& other) { return other.text == title.text || other.covers(title); };
-    if (!is_same && std::ranges::any_of(others, is_rival)) {
+    if (!is_same && (owned.contains(path) || std::ranges::any_of(others, is_rival))) {
       choice.doubt = path;
       continue;
     }
-    const std::tuple rank{is_same, title.text.size(),
+    // Quantising a model beside its source must not change the source's encoder.
+    const bool is_rounded_for_another =
+        owned.contains(path) && !title.name.type.ends_with("F16") && title.name.type != "F32";
+    const std::tuple rank{!is_rounded_for_another, is_same, title.text.size(),
                           std::end(kBestTypes) - std::ranges::find(kBestTypes, title.name.type)};
     if (choice.path.empty() || rank > best) choice.path = path, best = rank;
   }

@@ -100,6 +100,16 @@ def test_what_an_mmproj_cannot_say_is_refused(convert, tmp_path):
     )
 
 
+def test_another_models_mmproj_is_neither_lost_nor_adopted(convert, tmp_path):
+    save_folder("idefics3", tmp_path)
+    other = tmp_path / "mmproj-out.gguf"
+    other.write_bytes(b"other")
+    assert "mmproj-out.gguf exists" in convert(tmp_path, status=1)
+    (tmp_path / "out.gguf").write_bytes(b"older")
+    assert "mmproj-out.gguf exists" in convert(tmp_path, "--mmproj=none", status=1)
+    assert other.read_bytes() == b"other"
+
+
 def test_neither_file_is_replaced_unless_both_are_written(convert, tmp_path):
     save_folder("idefics3", tmp_path)
     older = [convert(tmp_path), tmp_path / "mmproj-out.gguf"]

@@ -33,6 +33,12 @@ def test_another_models_projector_is_left_on_the_hub(hub, client):
     assert names_in(client.locate("org/repo:Q4_0").parent) == {"a-Q4_0.gguf"}
 
 
+@pytest.mark.parametrize("copy", ["m-Q4_K_M.gguf", "small-Q4_0.gguf"])
+def test_a_converted_pair_leaves_its_source_its_projector(hub, client, copy):
+    hub.publish("org/repo", gguf_files("m-F16.gguf", "mmproj-F16.gguf", copy, f"mmproj-{copy}"))
+    assert names_in(client.locate("org/repo:F16").parent) == {"m-F16.gguf", "mmproj-F16.gguf"}
+
+
 def test_a_model_without_its_projector_runs_offline_and_is_completed_online(hub, client):
     hub.publish("org/repo", REPOSITORY)
     model = client.locate("org/repo")

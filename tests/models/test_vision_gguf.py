@@ -123,7 +123,11 @@ def test_a_missing_or_doubtful_projector_is_the_cause(look, tmp_path):
     (tmp_path / "mmproj-F16.gguf").touch()
     with pytest.raises(Refused, match="could belong to another model .* name it mmproj-a.gguf"):
         look(path)
-    (tmp_path / "b.gguf").unlink()
+    (tmp_path / "Q8_0").mkdir()
+    rival = (tmp_path / "b.gguf").rename(tmp_path / "Q8_0" / "b.gguf")
+    with pytest.raises(Refused, match="could belong to another model"):
+        look(path)
+    rival.unlink()
     with pytest.raises(
         Refused, match="cannot use the projector mmproj-F16.gguf: mmproj-F16.gguf is not a GGUF"
     ):

@@ -70,8 +70,9 @@ function retry() {
 async function answer({ system, ...fields }) {
   const messages = system ? [{ role: "system", content: system }] : [];
   // An unanswered question is left out, as many templates refuse two in a row.
-  for (const { content, reply } of turns.slice(0, -1)) {
-    if (reply.text) messages.push({ role: "user", content }, reply.message());
+  for (const turn of turns.slice(0, -1)) {
+    if (turn.reply.text) messages.push({ role: "user", content: turn.content }, turn.reply.message());
+    else turn.showLeftOut();
   }
   messages.push({ role: "user", content: turns.at(-1).content });
 

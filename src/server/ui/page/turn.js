@@ -43,6 +43,10 @@ export class Turn {
     this.#figures.replaceChildren(...this.reply.figures().map((figure) => element("span", [figure])));
   }
 
+  showLeftOut() {
+    this.#figures.replaceChildren(element("span", ["Not answered, so the model no longer sees this message"]));
+  }
+
   #draw() {
     clearTimeout(this.#timer);
     this.#timer = null;
