@@ -1,10 +1,10 @@
 #include <algorithm>
-#include <set>
 
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "cli/commands.hpp"
 #include "cli/input.hpp"
+#include "cli/protected_files.hpp"
 #include "cli/terminal.hpp"
 #include "convert/gguf_export.hpp"
 #include "convert/mmproj_export.hpp"
@@ -19,12 +19,6 @@ namespace fs = std::filesystem;
 
 constexpr int kChunkTokens = 512;
 constexpr int kLeastTokens = 256;  // with fewer, the statistics are mostly chance
-
-std::vector<fs::path> inputs_of(const ModelFiles& files, const ConvertFlags& flags) {
-  std::set<fs::path> paths{files.path, flags.calibration.value_or("")};
-  for (const auto& [name, tensor] : files.checkpoint->tensors()) paths.insert(tensor.stored.file->path());
-  return {paths.begin(), paths.end()};
-}
 
 // The last part of a path or of a hub id.
 std::string short_name(const std::string& model) {
@@ -95,14 +89,16 @@ void convert(const ConvertFlags& flags) {
 
   ModelFiles files =
       open_model(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
-  AtomicFile file(flags.output, inputs_of(files, flags));
+  const std::vector<fs::path> inputs =
+      inputs_of(*files.checkpoint, {files.path, flags.calibration.value_or("")});
+  AtomicFile file(flags.output, inputs);
   const fs::path mmproj_path = hub::namesake_projector(flags.output);
   std::optional<AtomicFile> mmproj;
   // Only a pair is replaced by a pair. Else that file would be lost, or pass for the new model's.
   if (is_gguf && is_present(mmproj_path) && !(files.info.vision && is_present(flags.output)))
     fail("{} exists, and would go with {}; remove it, or choose another name", mmproj_path.string(),
          flags.output);
-  if (is_gguf && files.info.vision) mmproj.emplace(mmproj_path, inputs_of(files, flags));
+  if (is_gguf && files.info.vision) mmproj.emplace(mmproj_path, inputs);
   if (flags.calibration) file.reserve(files.info.weight_bytes);  // so that a full disk shows before that work
 
   fs::path writing = flags.output;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "base/text.hpp"
 #include "base/unit_length.hpp"
@@ -10,6 +9,7 @@
 #include "cli/commands.hpp"
 #include "cli/embeddings.hpp"
 #include "cli/input.hpp"
+#include "cli/protected_files.hpp"
 #include "cli/terminal.hpp"
 #include "text/tokenizer/utf8.hpp"
 
@@ -23,12 +23,6 @@ std::vector<std::string> gather_texts(const EmbedFlags& flags) {
   if (piped.ends_with('\n')) piped.pop_back();
   if (piped.empty()) fail("there is nothing to embed: pass a text, pipe one in, or use --image");
   return {piped};
-}
-
-std::vector<std::filesystem::path> inputs_of(const ModelFiles& files, const EmbedFlags& flags) {
-  std::set<std::filesystem::path> paths(flags.images.begin(), flags.images.end());
-  for (const auto& [name, tensor] : files.checkpoint->tensors()) paths.insert(tensor.stored.file->path());
-  return {paths.begin(), paths.end()};
 }
 
 void append(Embeddings& embeddings, const std::vector<float>& rows) {
@@ -89,7 +83,8 @@ void embed(const EmbedFlags& flags) {
          files.info.vision ? "; for the tokens of a picture, use --image" : "");
   }
   std::optional<AtomicFile> file;
-  if (flags.output) file.emplace(*flags.output, inputs_of(files, flags));
+  if (flags.output)
+    file.emplace(*flags.output, inputs_of(*files.checkpoint, {flags.images.begin(), flags.images.end()}));
 
   RuntimeOptions options = flags.model.runtime;
   options.defers_loading = true;  // images need none of the language model's layers

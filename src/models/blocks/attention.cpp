@@ -3,6 +3,14 @@
 #include "base/half.hpp"
 
 namespace turing {
+namespace {
+
+template <class T>
+const T* or_null(const std::optional<T>& part) {
+  return part ? &*part : nullptr;
+}
+
+}  // namespace
 
 void Attention::add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};

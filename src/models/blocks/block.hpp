@@ -8,11 +8,6 @@
 
 namespace turing {
 
-template <class T>
-const T* or_null(const std::optional<T>& part) {
-  return part ? &*part : nullptr;
-}
-
 // Deals out one buffer as rows. Whoever is passed a copy reuses the memory that the last one had.
 class Scratch {
  public:
