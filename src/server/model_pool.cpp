@@ -41,7 +41,9 @@ struct ModelPool::Slot {
   bool making_way = false;  // for as long as another needs its room
   bool needs_room = false;
 
-  bool takes_users() const { return !making_way && !failure && !(model && model->engine().broken()); }
+  bool takes_users() const {
+    return !making_way && !failure && !(dismissed && users == 0) && !(model && model->engine().broken());
+  }
 
   Clock::time_point expiry() const {
     if (users > 0) return Clock::time_point::max();
