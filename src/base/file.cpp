@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/platform.hpp"
+#include "base/uncached_reader.hpp"
 
 namespace turing {
 
@@ -42,7 +43,13 @@ bool File::has_changed() const {
          modification_time(status) != modified_;
 }
 
+void File::bypass_cache() const {
+  if (uncached_ == nullptr) uncached_ = std::make_unique<UncachedReader>(*this);
+}
+
 void File::read(uint64_t offset, std::span<std::byte> out) const {
+  if (uncached_ != nullptr && offset <= size_ && out.size() <= size_ - offset)
+    return uncached_->read(offset, out);
   while (!out.empty()) {
     const size_t wanted = std::min<uint64_t>(out.size(), size_ - std::min(offset, size_));
     const ssize_t count = pread(descriptor_, out.data(), wanted, static_cast<off_t>(start_ + offset));

@@ -10,6 +10,8 @@
 
 namespace turing {
 
+class UncachedReader;
+
 // A regular file, open for reading from any number of threads. Reads copy rather than map, so a file
 // that shrinks is an error instead of a signal, and its pages never count as the process's memory.
 class File {
@@ -30,6 +32,8 @@ class File {
 
   // Fills all of `out` or fails.
   void read(uint64_t offset, std::span<std::byte> out) const;
+  // Has later reads of a whole file leave the system's cache as it is. No other thread may be reading.
+  void bypass_cache() const;
 
  private:
   std::filesystem::path path_;
@@ -37,6 +41,7 @@ class File {
   uint64_t start_ = 0;
   uint64_t size_ = 0;
   int64_t modified_ = 0;
+  mutable std::unique_ptr<UncachedReader> uncached_;
 };
 
 using NamedFiles = std::map<std::string, std::shared_ptr<const File>, std::less<>>;

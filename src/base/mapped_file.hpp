@@ -18,6 +18,7 @@ class MappedFile {
   ~MappedFile();
 
   const std::byte* data() const { return static_cast<const std::byte*>(data_); }
+  const File& file() const { return *file_; }
 
   // Fails if a read has failed, or if the file has been written to since it was opened.
   void check_intact() const;

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -146,6 +147,15 @@ void read_into_cache(int descriptor, uint64_t offset, size_t bytes) {
   posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_WILLNEED);
 }
 
+void drop_from_cache(int descriptor, uint64_t offset, size_t bytes) {
+  posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(bytes), POSIX_FADV_DONTNEED);
+}
+
+// By its descriptor, because its path may lead to another file by now.
+int reopen_uncached(int descriptor) {
+  return open(fmt::format("/proc/self/fd/{}", descriptor).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
+}
+
 VirtualMemory::VirtualMemory(size_t bytes, Pages pages) {
   if (bytes == 0) return;
   const size_t alignment = pages == Pages::kHuge ? size_t{2} << 20 : 1;
@@ -167,6 +177,12 @@ VirtualMemory& VirtualMemory::operator=(VirtualMemory&& other) noexcept {
   std::swap(mapped_bytes_, other.mapped_bytes_);
   std::swap(data_, other.data_);
   return *this;
+}
+
+void VirtualMemory::release(size_t offset, size_t bytes) const {
+  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t begin = round_up(offset, page), end = (offset + bytes) / page * page;
+  if (begin < end) madvise(as<std::byte>() + begin, end - begin, MADV_DONTNEED);
 }
 
 VirtualMemory::~VirtualMemory() {

@@ -40,6 +40,9 @@ int64_t modification_time(const struct stat& status);
 void prefer_huge_pages(void* mapping, size_t bytes);
 // Starts reading part of a file into the cache, and may wait for it. `offset` is a multiple of 2 MiB.
 void read_into_cache(int descriptor, uint64_t offset, size_t bytes);
+void drop_from_cache(int descriptor, uint64_t offset, size_t bytes);
+// The same file, for aligned reads that bypass the cache; -1 if its file system has none.
+int reopen_uncached(int descriptor);
 
 // Zeroed, page-aligned memory that costs nothing until it is written.
 class VirtualMemory {
@@ -57,6 +60,9 @@ class VirtualMemory {
   T* as() const {
     return static_cast<T*>(data_);
   }
+
+  // Gives the whole pages among these bytes back to the system. They read as zeros afterwards.
+  void release(size_t offset, size_t bytes) const;
 
  private:
   void* mapping_ = nullptr;

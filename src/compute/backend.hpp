@@ -11,6 +11,10 @@
 
 namespace turing {
 
+class Experts;
+class Latent;
+class Recurrence;
+
 // What a device can do at best, measured on the spot.
 struct Ceilings {
   double read_bytes_per_second;
@@ -48,6 +52,8 @@ class Backend {
   virtual void download(std::span<float> to, const float* from) = 0;
   // Enqueued between steps. The two pages differ.
   virtual void copy_page(KvPages& cache, int from, int to) = 0;
+  // Likewise; the two ranges do not overlap.
+  virtual void copy(float* to, const float* from, size_t floats) = 0;
 
   // Calls `forward` with a copy of `batch` whose arrays are in the back end's memory. For a routine step, a
   // back end may replay the operations of an earlier one instead.
@@ -71,6 +77,11 @@ class Backend {
   // Values beyond a 16-bit float's range are clamped to it.
   virtual void store(KvPages& cache, Rows keys, Rows values, const Batch& batch) = 0;
   virtual void attend(const AttendArgs& args, const Batch& batch) = 0;
+
+  // The operations that only some families need, each set in a header of its name.
+  virtual Experts& experts();
+  virtual Latent& latent();
+  virtual Recurrence& recurrence();
 
   // Fused operations. Each default is the specification of its overrides.
   virtual void project(const NormedRows& input, std::span<const Projection> projections);

@@ -35,24 +35,33 @@ struct Batch {
   std::span<const int32_t> horizons;
   // [rows, kAxes] for heads that are turned along several axes; empty when each is the row's position.
   std::span<const int32_t> coordinates;
+  // [sequences] the slot of each one's recurrent state, which the step updates; empty for a model with none.
+  // A sequence whose first row is at position 0 starts from zeros, whatever its slot holds.
+  std::span<const int32_t> states;
   // The step's operations depend only on its numbers of rows, sequences and outputs.
   bool is_routine = true;
 
   int rows() const { return static_cast<int>(tokens.size()); }
   std::span<const int32_t> last_seen() const { return horizons.empty() ? positions : horizons; }
+  // Which of the batch's rows is at `index` in an array of `count`: all the rows, or else the outputs.
+  int row_among(int count, int index) const { return count == rows() ? index : outputs[index]; }
 };
 
 // A number of pages of each kind. Where the cache has no windowed pages, every layer uses the full ones.
 struct PageCounts {
-  PageCounts(int full = 0, int windowed = 0) : full(full), windowed(windowed) {}
+  PageCounts(int full = 0, int windowed = 0, int states = 0)
+      : full(full), windowed(windowed), states(states) {}
 
-  PageCounts& operator+=(PageCounts more) { return *this = {full + more.full, windowed + more.windowed}; }
+  PageCounts& operator+=(PageCounts more) {
+    return *this = {full + more.full, windowed + more.windowed, states + more.states};
+  }
 
   int full;      // of layers that see every position
   int windowed;  // of layers that see only the latest
+  int states;    // slots, each for the whole recurrent state of one sequence
 };
 
-enum class PageKind : uint8_t { kFull, kWindowed };
+enum class PageKind : uint8_t { kFull, kWindowed, kState };
 
 // The largest step that will be asked for.
 struct StepLimits {

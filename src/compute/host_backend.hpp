@@ -33,6 +33,7 @@ class HostBackend : public Backend {
   std::unique_ptr<Buffer> allocate(size_t floats) override { return std::make_unique<HostBuffer>(floats); }
   void upload(float* to, std::span<const float> from) override { std::copy(from.begin(), from.end(), to); }
   void download(std::span<float> to, const float* from) override { std::copy_n(from, to.size(), to.data()); }
+  void copy(float* to, const float* from, size_t floats) override { std::copy_n(from, floats, to); }
 
   void gather(Rows output, Rows input, std::span<const int32_t> indices) override {
     for (int row = 0; row < output.count; ++row)

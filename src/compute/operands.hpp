@@ -40,6 +40,15 @@ class Matrix {
   const int columns;
 };
 
+// Memory that is dealt out by pages. Between steps, pages that hold nothing may be lent to the expert cache;
+// they are reclaimed before their next use, and hold anything then.
+class Paged {
+ public:
+  virtual ~Paged() = default;
+  virtual void lend(int /*first*/, int /*count*/) {}
+  virtual void reclaim(int /*first*/, int /*count*/) {}
+};
+
 struct KvShape {
   int heads;
   int head_width;
@@ -48,10 +57,9 @@ struct KvShape {
 
 // One layer's keys and values as 16-bit floats, in whatever layout their back end chose. A slot that
 // a sequence has not written may hold anything, and must not affect it.
-class KvPages {
+class KvPages : public Paged {
  public:
   explicit KvPages(KvShape shape) : shape(shape) {}
-  virtual ~KvPages() = default;
 
   const KvShape shape;
 };
@@ -71,7 +79,7 @@ struct Linear {
 };
 
 // kGelu is the exact one, with erf.
-enum class Activation : uint8_t { kSilu, kGeluTanh, kGelu, kTanh, kRelu };
+enum class Activation : uint8_t { kSilu, kGeluTanh, kGelu, kTanh, kRelu, kSigmoid };
 
 // Turns (x[i], x[i + pairs]) of each head by position * frequencies[i], a float product, and multiplies
 // it by `scale`. Features past 2 * pairs stay as they are. A spatial one has frequencies for each axis, all
@@ -101,6 +109,9 @@ struct AttendArgs {
   float scale;
   int window = 0;  // how far back a query sees, its own position included; 0 for all
   float cap = 0;   // of the scaled scores, as in `Scaling`
+  // [query heads] or null: the score, not scaled, of one more position that every query sees, whose value is
+  // 0.
+  const float* sinks = nullptr;
 };
 
 // A norm whose result is only ever multiplied, so a fused operation need not store it.

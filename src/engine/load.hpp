@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "compute/expert_usage.hpp"
+
 namespace turing {
 
 struct SchedulerOptions {
@@ -22,6 +24,8 @@ struct EngineLoad {
   int cached_pages = 0;  // by the prefix cache alone, which gives them up when they are needed
   int64_t preemptions = 0;
   int64_t encoded_tiles = 0;
+  int64_t page_bytes = 0;  // that the pages and states in use take
+  ExpertUsage experts;
 };
 
 }  // namespace turing

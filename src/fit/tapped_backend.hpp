@@ -30,6 +30,10 @@ class TappedBackend final : public Backend {
   void upload(float* to, std::span<const float> from) override { inner_->upload(to, from); }
   void download(std::span<float> to, const float* from) override { inner_->download(to, from); }
   void copy_page(KvPages& cache, int from, int to) override { inner_->copy_page(cache, from, to); }
+  void copy(float* to, const float* from, size_t floats) override { inner_->copy(to, from, floats); }
+  Experts& experts() override { return inner_->experts(); }
+  Latent& latent() override { return inner_->latent(); }
+  Recurrence& recurrence() override { return inner_->recurrence(); }
   void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) override {
     inner_->step(batch, forward);
   }

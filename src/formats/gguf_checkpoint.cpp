@@ -6,6 +6,7 @@
 #include "formats/gguf_ollama.hpp"
 #include "formats/gguf_projector.hpp"
 #include "formats/readers.hpp"
+#include "formats/stacked_experts.hpp"
 
 namespace turing {
 namespace {
@@ -97,7 +98,7 @@ void imply_settings(Settings& settings) {
     unless_stated("sliding_window", int64_t{4096});
     unless_stated("attn_logit_softcapping", 50.0);
     unless_stated("final_logit_softcapping", 30.0);
-  } else if (type == "granite") {
+  } else if (type == "granite" || type == "granitemoe") {
     unless_stated("attention_multiplier", 1 / std::sqrt(head_width));
     settings.require("gguf.rope.scaling.finetuned", true);  // which here says whether heads are turned at all
   } else if (type == "qwen3_vl_text") {
@@ -118,8 +119,7 @@ void check_other_fields(const Settings& settings) {
       {"attention.value_length", head_width_of(settings)},
       {"rope.dimension_count", turned_width_of(settings)},
       {"rope.scaling.attn_factor", 1},
-      {"expert_count", 0},
-      {"expert_used_count", 0},
+      {"expert_shared_feed_forward_length", 0},
   };
   for (const std::string& key : settings.keys_under("gguf.")) {
     if (neutral.contains(key)) {
@@ -213,7 +213,6 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
   translate_rope_scaling(settings);
   read_rope_factors(settings, gguf.tensors);
   imply_settings(settings);
-  check_other_fields(settings);
   restore_single_rows(gguf.tensors);
   const std::optional<Readout> readout = read_readout(settings, gguf.tensors);
   if (readout) gguf.tensors.erase("output.weight");
@@ -233,6 +232,9 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
     if (!contents.tensors.emplace(common, std::move(tensor)).second)
       fail("tensor {} is stored twice", printable(name));
   }
+  if (architecture.adapt != nullptr) architecture.adapt(contents);
+  check_other_fields(contents.settings);
+  unstack_experts(contents);
   contents.generation = read_generation(gguf.metadata);
   if (takes_projector(gguf.metadata))
     contents.image_obstacle = "no mmproj file was found for it; --mmproj names one";

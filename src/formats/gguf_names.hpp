@@ -22,6 +22,8 @@ inline constexpr Spelling kSettings[] = {
     {"attention.layer_norm_epsilon", "layer_norm_epsilon"},
     {"attention.sliding_window", "sliding_window"},
     {"attention.causal", "is_causal"},
+    {"expert_count", "num_local_experts"},
+    {"expert_used_count", "num_experts_per_tok"},
     {"pooling_type", "pooling_type"},
     {"rope.freq_base", "rope_parameters.rope_theta"},
     {"rope.scaling.type", "rope_parameters.rope_type"},
@@ -90,6 +92,11 @@ inline constexpr Spelling kLlamaTensors[] = {
     {"blk.{}.ffn_gate", "model.layers.{}.mlp.gate_proj"},
     {"blk.{}.ffn_up", "model.layers.{}.mlp.up_proj"},
     {"blk.{}.ffn_down", "model.layers.{}.mlp.down_proj"},
+    {"blk.{}.ffn_gate_inp", "model.layers.{}.mlp.gate"},
+    {"blk.{}.ffn_gate_exps", "model.layers.{}.mlp.experts.gate_proj"},
+    {"blk.{}.ffn_up_exps", "model.layers.{}.mlp.experts.up_proj"},
+    {"blk.{}.ffn_gate_up_exps", "model.layers.{}.mlp.experts.gate_up_proj"},
+    {"blk.{}.ffn_down_exps", "model.layers.{}.mlp.experts.down_proj"},
     {"output_norm", "model.norm"},
     {"output", "lm_head"},
 };
@@ -160,6 +167,9 @@ struct Architecture {
   bool interleaves_rotary_pairs = false;
   std::span<const Spelling> settings;  // besides `kSettings`
   float norm_offset = 0;               // added to every tensor whose name ends in "norm.weight"
+  // For what no table can say. It is given settings and tensors under their common names, experts still
+  // stacked, and removes each "gguf." setting that it has understood.
+  void (*adapt)(CheckpointContents& contents) = nullptr;
 };
 
 inline constexpr Architecture kArchitectures[] = {
@@ -170,6 +180,7 @@ inline constexpr Architecture kArchitectures[] = {
     {{"gemma2", "gemma2"}, kGemmaTensors, false, kGemma2Settings, 1},
     {{"gemma3", "gemma3_text"}, kGemmaTensors, false, kGemma3Settings, 1},
     {{"granite", "granite"}, kLlamaTensors, true, kGraniteSettings},
+    {{"granitemoe", "granitemoe"}, kLlamaTensors, true, kGraniteSettings},
     {{"phi3", "phi3"}, kPhi3Tensors},
     {{"smollm3", "smollm3"}, kLlamaTensors, true},
     {{"gpt2", "gpt2"}, kGpt2Tensors},

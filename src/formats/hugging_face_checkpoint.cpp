@@ -5,6 +5,7 @@
 #include "formats/readers.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/sentence_transformers.hpp"
+#include "formats/stacked_experts.hpp"
 
 namespace turing {
 namespace {
@@ -25,6 +26,14 @@ constexpr Spelling kNormEndings[] = {{"LayerNorm.gamma", "LayerNorm.weight"},
 
 // GPT-2's linear layers are Conv1D modules, which store their weights transposed.
 constexpr std::string_view kConv1dWeights[] = {".c_attn.weight", ".c_proj.weight", ".c_fc.weight"};
+
+// Parts of the names in a layer of experts.
+constexpr Spelling kMixtureParts[] = {
+    {".block_sparse_moe.", ".mlp."},
+    {".mlp.router.layer.", ".mlp.gate."},
+    {".mlp.input_linear.", ".mlp.experts.gate_up_proj."},
+    {".mlp.output_linear.", ".mlp.experts.down_proj."},
+};
 
 bool ends_with_any(std::string_view name, std::span<const std::string_view> endings) {
   return std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
@@ -69,6 +78,9 @@ TensorTable read_weights(const std::filesystem::path& folder) {
 std::string decoder_name(std::string stored, const std::string& body) {
   for (const std::string_view wrapper : {"language_model.", "model.language_model.", "model.text_model."}) {
     if (stored.starts_with(wrapper)) stored.erase(0, wrapper.size());
+  }
+  for (const auto& [part, common] : kMixtureParts) {
+    if (const size_t at = stored.find(part); at != std::string::npos) stored.replace(at, part.size(), common);
   }
   return stored.starts_with(body) || stored.starts_with("lm_head.") ? stored : body + stored;
 }
@@ -130,6 +142,7 @@ CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder)
   if (contents.readout) contents.settings.set("tie_word_embeddings", true);  // so that no head is asked for
   add_model_tensors(contents, folder);
   if (quantization) join_quantised_modules(*quantization, contents);
+  unstack_experts(contents);
   add_module_tensors(contents, folder);
 
   if (is_present(folder / "generation_config.json")) {

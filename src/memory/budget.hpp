@@ -26,6 +26,7 @@ struct MemoryDemand {
   // An image encoder's scratch grows with the context, up to that of the largest tile.
   int64_t tile_page_bytes = 0;
   int tile_pages = 0;
+  int64_t state_bytes = 0;  // of one slot of recurrent state
 };
 
 struct CachePlan {

@@ -70,6 +70,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads)
   for (const auto& block : transformer.blocks) {
     info.page_bytes += block->page_bytes();
     if (block->window() > 0) info.window_page_bytes += block->page_bytes();
+    info.state_bytes += block->state_bytes();
     info.window = std::max(info.window, block->window());
   }
   for (const auto& block : transformer.blocks_for_every_row()) info.prefill_weights += block->row_weights();

@@ -21,9 +21,22 @@ enum class Task : uint8_t { kGenerate, kEmbed, kRank };
 struct MatrixUse {
   std::string tensor;
   ElementType type;      // as loaded
-  const Matrix* matrix;  // null in a model that is only described
+  const Matrix* matrix;  // null in a model that is only described, and for a routed expert's
   int rows;
   int columns;
+  bool is_routed = false;
+};
+
+// Of routed experts; all zero in a dense model.
+struct ExpertInfo {
+  int layers = 0;
+  int count = 0;   // over all layers
+  int chosen = 0;  // by a row in a layer
+  int width = 0;   // of an expert's input
+  int hidden = 0;
+  int64_t bytes = 0;
+  int64_t step_bytes = 0;     // of those, what one row reads
+  int64_t largest_bytes = 0;  // of one expert
 };
 
 struct ModelInfo {
@@ -46,6 +59,8 @@ struct ModelInfo {
   int64_t page_bytes = 0;         // one page of keys and values, over all layers
   int64_t window_page_bytes = 0;  // of those, in the layers that have a window
   int window = 0;                 // the longest of their windows
+  int64_t state_bytes = 0;        // one sequence's recurrent state, over all layers
+  ExpertInfo experts;             // whose bytes are among those above
   std::vector<MatrixUse> matrices;
   std::optional<VisionInfo> vision;  // absent for a model of text alone
 };
@@ -70,6 +85,8 @@ class Model {
 
   // Enqueues, between steps, a copy of one page onto another in every layer that uses that kind.
   virtual void copy_page(PageKind kind, int from, int to) = 0;
+  // Visits every layer's memory for that kind of page.
+  virtual void for_each_paged(PageKind kind, FunctionRef<void(Paged&)> visit) = 0;
 };
 
 // Whether a family answers to this model_type of a config.json.

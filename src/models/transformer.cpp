@@ -55,6 +55,10 @@ class TransformerModel final : public Model {
     for (const auto& block : transformer_.blocks) block->copy_page(backend_, kind, from, to);
   }
 
+  void for_each_paged(PageKind kind, FunctionRef<void(Paged&)> visit) override {
+    for (const auto& block : transformer_.blocks) block->for_each_paged(kind, visit);
+  }
+
  private:
   // The batch with the rows that are pooled as its outputs, only segments that the model has, and all that it
   // sees.
@@ -116,7 +120,7 @@ class TransformerModel final : public Model {
     // A layer opens with the block that looks across tokens.
     for (int layer = 0; const auto& block : transformer_.blocks_for_every_row()) {
       if (block->mixes_tokens()) insert(x, images, layer++);
-      block->add_to(x, backend_, batch, scratch);
+      block->add_to(x, x, backend_, batch, scratch);
     }
     if (output.count == 0) return;
     if (transformer_.pooling) return read_out(output, x, batch, scratch);
@@ -137,7 +141,7 @@ class TransformerModel final : public Model {
     backend_.gather(wanted, x, batch.outputs);
     for (const auto& block :
          std::span(transformer_.blocks).subspan(transformer_.blocks_for_every_row().size()))
-      block->add_to(wanted, backend_, batch, scratch);
+      block->add_to(wanted, wanted, backend_, batch, scratch);
   }
 
   void read_out(Rows output, Rows x, const Batch& batch, Scratch scratch) {

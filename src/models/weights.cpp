@@ -1,5 +1,7 @@
 #include "models/weights.hpp"
 
+#include <array>
+
 namespace turing {
 namespace {
 
@@ -27,6 +29,61 @@ std::vector<Linear> Weights::fused_linears(const std::string& module, const std:
     first += part.outputs;
   }
   return linears;
+}
+
+const ExpertLayer* Weights::experts(const std::string& module, ExpertParts parts, bool bias,
+                                    Sensitivity down_sensitivity) {
+  const int count = parts.router.matrix->rows, width = parts.router.matrix->columns, hidden = parts.hidden;
+  const std::pair<const char*, LinearSpec> matrices[] = {
+      {"gate_proj", {hidden, width}},
+      {"up_proj", {hidden, width}},
+      {"down_proj", {width, hidden, false, down_sensitivity}}};
+  // Copies, because a cache reads them long after the checkpoint is closed.
+  const auto tensors = std::make_shared<std::vector<Tensor>>();
+  std::array<ElementType, 3> types{};
+  int64_t each = 0;
+  for (int index = 0; index < 3 * count; ++index) {
+    const auto& [part, spec] = matrices[index % 3];
+    const std::string name = fmt::format("{}.{}.{}.weight", module, index / 3, part);
+    const Tensor& tensor = claim(name, {spec.outputs, spec.inputs});
+    const ElementType type = type_for(tensor.type(), spec.inputs, spec.sensitivity);
+    if (index < 3) {
+      types[index] = type;
+      each += stored_bytes(type, int64_t{width} * hidden);
+    }
+    if (type != types[index % 3])
+      fail("tensor {} is {}, unlike the other experts of its layer", printable(tensor.stored.name),
+           info(type).name);
+    uses_.push_back({name, type, nullptr, spec.outputs, spec.inputs, true});
+    if (backend_ != nullptr) tensors->push_back(tensor);
+  }
+  parts.sources = [tensors, types](int expert) -> ExpertSources {
+    const auto source = [&](int part) {
+      const Tensor& tensor = (*tensors)[3 * expert + part];
+      return convert(tensor.matrix(), types[part], printable(tensor.stored.name), tensor.importance);
+    };
+    return {source(0), source(1), source(2)};
+  };
+  if (bias) {
+    parts.gate_bias = expert_biases(module, "gate_proj", count, hidden);
+    parts.up_bias = expert_biases(module, "up_proj", count, hidden);
+    parts.down_bias = expert_biases(module, "down_proj", count, width);
+  }
+
+  const int chosen = parts.routing.chosen;
+  parameters_ += int64_t{3} * count * width * hidden;
+  bytes_ += count * each;
+  experts_ = {.layers = experts_.layers + 1,
+              .count = experts_.count + count,
+              .chosen = std::max(experts_.chosen, chosen),
+              .width = width,
+              .hidden = std::max(experts_.hidden, hidden),
+              .bytes = experts_.bytes + count * each,
+              .step_bytes = experts_.step_bytes + chosen * each,
+              .largest_bytes = std::max(experts_.largest_bytes, each)};
+  store_.experts.push_back(backend_ == nullptr ? std::make_unique<ExpertLayer>(std::move(parts))
+                                               : backend_->experts().load(std::move(parts)));
+  return store_.experts.back().get();
 }
 
 Norm Weights::rms_norm(const std::string& module, int width, float epsilon, float offset) {
@@ -86,7 +143,8 @@ WeightStore Weights::finish(ModelInfo& info) {
   info.matrices = std::move(uses_);
   info.parameters = parameters_;
   info.weight_bytes = bytes_;
-  info.step_bytes = step_bytes_.value_or(bytes_ - lookup_bytes_);
+  info.step_bytes = step_bytes_.value_or(bytes_read_by_a_step());
+  info.experts = experts_;
   return std::move(store_);
 }
 
@@ -116,10 +174,22 @@ const float* Weights::vector(const std::string& name, int size, float offset) {
   return constant(values);
 }
 
-const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity) {
+ElementType Weights::type_for(ElementType stored, int columns, Sensitivity sensitivity) const {
   const QuantMix* mix = checkpoint_.quant_mix();
-  const ElementType type =
-      mix == nullptr ? stored.type : mix->type_for(sensitivity, stored.type, stored.columns);
+  return mix == nullptr ? stored : mix->type_for(sensitivity, stored, columns);
+}
+
+const float* Weights::expert_biases(const std::string& module, const char* part, int experts, int size) {
+  std::vector<float> all;
+  for (int expert = 0; expert < experts; ++expert) {
+    const std::vector<float> own = read_vector(fmt::format("{}.{}.{}.bias", module, expert, part), size);
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  return constant(all);
+}
+
+const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity) {
+  const ElementType type = type_for(stored.type, stored.columns, sensitivity);
   store_.matrices.push_back(
       backend_ == nullptr
           ? std::make_unique<Matrix>(type, stored.rows, stored.columns)

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compute/experts.hpp"
 #include "formats/checkpoint.hpp"
 #include "models/model.hpp"
 
@@ -14,6 +15,7 @@ namespace turing {
 struct WeightStore {
   std::vector<std::unique_ptr<Matrix>> matrices;
   std::vector<std::unique_ptr<Buffer>> vectors;
+  std::vector<std::unique_ptr<ExpertLayer>> experts;
 };
 
 struct LinearSpec {
@@ -35,6 +37,11 @@ class Weights {
   // One stored matrix whose rows are linear maps of the same input, end to end. All take the first's bias and
   // sensitivity.
   std::vector<Linear> fused_linears(const std::string& module, const std::vector<LinearSpec>& parts);
+  // Completes `parts` from `module`.N.{gate,up,down}_proj.
+  const ExpertLayer* experts(const std::string& module, ExpertParts parts, bool bias,
+                             Sensitivity down_sensitivity);
+  // A tensor of one dimension, by its whole name. `offset` is added to it.
+  const float* vector(const std::string& name, int size, float offset = 0);
   // `offset` is added to its weights.
   Norm rms_norm(const std::string& module, int width, float epsilon, float offset = 0);
   Norm layer_norm(const std::string& module, int width, float epsilon);
@@ -53,7 +60,7 @@ class Weights {
   std::vector<float> host_vector(const std::string& module, int64_t size);
 
   // What is bound from here on is no part of a decoding step.
-  void end_of_step() { step_bytes_ = bytes_ - lookup_bytes_; }
+  void end_of_step() { step_bytes_ = bytes_read_by_a_step(); }
 
   // Numbers that the model computed for itself, in the back end's memory.
   const float* constant(std::span<const float> values);
@@ -62,9 +69,13 @@ class Weights {
   WeightStore finish(ModelInfo& info);
 
  private:
+  int64_t bytes_read_by_a_step() const {
+    return bytes_ - lookup_bytes_ - experts_.bytes + experts_.step_bytes;
+  }
   const Tensor& claim(const std::string& name, const Shape& shape);
   std::vector<float> read_vector(const std::string& name, int64_t size);
-  const float* vector(const std::string& name, int size, float offset = 0);
+  ElementType type_for(ElementType stored, int columns, Sensitivity sensitivity) const;
+  const float* expert_biases(const std::string& module, const char* part, int experts, int size);
   const Matrix* load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity);
 
   const Checkpoint& checkpoint_;
@@ -77,6 +88,7 @@ class Weights {
   int64_t bytes_ = 0;
   int64_t lookup_bytes_ = 0;  // of tables, from which a step reads only a row for each token
   std::optional<int64_t> step_bytes_;
+  ExpertInfo experts_;
 };
 
 }  // namespace turing

@@ -22,6 +22,7 @@ struct RuntimeOptions {
   int64_t memory = 0;             // bytes for weights, scratch and cache; 0 for what is free
   double cache_share = 1;         // of what the weights leave; a short or given context may take more
   bool fill_cache = false;        // lets old prompts take every page, even where unused ones cost nothing
+  bool prefetches = true;         // experts that are not all resident
   // For a request that is waiting: its first step loads each layer as it gets there, and throws what loading
   // would.
   bool defers_loading = false;

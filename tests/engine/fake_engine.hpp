@@ -99,6 +99,8 @@ class FakeModel final : public Model {
     std::copy_n(&cache_.at(from * kPageTokens), kPageTokens, &cache_.at(to * kPageTokens));
   }
 
+  void for_each_paged(PageKind /*kind*/, FunctionRef<void(Paged&)> /*visit*/) override {}
+
   ImageEncoder* image_encoder() override { return &encoder_; }
 
   Rows forward(const Batch& batch, std::span<const ImageRows> images) override {

@@ -52,7 +52,7 @@ def scratch(client):
     [
         ({"architecture": "mamba"}, "m-Q4_0.gguf cannot run: the architecture mamba is not supported"),
         ({"edit": add_unsupported_type}, "blk.0.ffn_up.weight has element type IQ2_XXS"),
-        ({"edit": lambda writer: writer.add_expert_count(8)}, "llama.expert_count is 8"),
+        ({"edit": lambda writer: writer.add_logit_scale(8)}, "llama.logit_scale is 8"),
     ],
 )
 def test_a_gguf_model_is_refused_by_its_header(hub, client, scratch, options, message):

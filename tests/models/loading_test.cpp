@@ -120,7 +120,7 @@ TEST_F(Loading, RefusesSettingsByTheirNamesInTheFile) {
       {"llama.rope.dimension_count", int64_t{32}},
       {"llama.rope.freq_base", 0.0},
       {"llama.rope.scaling.type", std::string("invented")},
-      {"llama.expert_count", int64_t{8}},
+      {"llama.expert_shared_feed_forward_length", int64_t{8}},
       {"llama.final_logit_softcapping", 30.0},
   };
   for (const auto& setting : cases)

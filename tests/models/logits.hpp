@@ -18,16 +18,18 @@ inline std::vector<std::vector<float>> run_prompts(Model& model, Backend& backen
   const int count = static_cast<int>(prompts.size());
   const int longest = static_cast<int>(std::ranges::max(prompts, {}, &Prompt::size).size());
   const auto page = [&](int prompt, int position) { return position / kPageTokens * count + prompt; };
-  model.reserve({count * chunk, count, count * chunk, longest}, count * divide_up(longest, kPageTokens));
+  model.reserve({count * chunk, count, count * chunk, longest},
+                {count * divide_up(longest, kPageTokens), 0, count});
 
   std::vector<std::vector<float>> logits(count);
   for (int start = 0; start < longest; start += chunk) {
-    std::vector<int32_t> tokens, positions, slots, pages, outputs, owners;
+    std::vector<int32_t> tokens, positions, slots, pages, outputs, owners, states;
     std::vector<SequenceRows> sequences;
     for (int prompt = 0; prompt < count; ++prompt) {
       const int end = std::min(start + chunk, static_cast<int>(prompts[prompt].size()));
       if (end <= start) continue;
       sequences.push_back({static_cast<int>(tokens.size()), end - start, static_cast<int>(pages.size())});
+      states.push_back(prompt);
       for (int position = 0; position < end; position += kPageTokens) pages.push_back(page(prompt, position));
       for (int position = start; position < end; ++position) {
         if ((position + 1) % stride == 0) {
@@ -39,7 +41,9 @@ inline std::vector<std::vector<float>> run_prompts(Model& model, Backend& backen
         slots.push_back(page(prompt, position) * kPageTokens + position % kPageTokens);
       }
     }
-    const Rows rows = model.forward({tokens, positions, slots, sequences, pages, outputs}, {});
+    Batch batch{tokens, positions, slots, sequences, pages, outputs};
+    batch.states = states;
+    const Rows rows = model.forward(batch, {});
     for (int row = 0; row < rows.count; ++row) {
       std::vector<float>& all = logits[owners[row]];
       all.resize(all.size() + rows.width);

@@ -22,6 +22,17 @@ class Pages final : public KvPages {
   Half* keys(int head) const { return keys_.as<Half>() + head * slots_ * shape.head_width; }
   Half* values(int head) const { return values_.as<Half>() + head * slots_ * value_width; }
 
+  void lend(int first, int count) override {
+    for (int head = 0; head < shape.heads; ++head) {
+      const auto release = [&](const VirtualMemory& memory, int width) {
+        const size_t page_bytes = sizeof(Half) * kPageTokens * width;
+        memory.release((static_cast<size_t>(head) * shape.pages + first) * page_bytes, count * page_bytes);
+      };
+      release(keys_, shape.head_width);
+      release(values_, value_width);
+    }
+  }
+
  private:
   size_t slots_ = static_cast<size_t>(shape.pages) * kPageTokens;
   VirtualMemory keys_{shape.heads * slots_ * shape.head_width * sizeof(Half)};

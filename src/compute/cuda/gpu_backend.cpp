@@ -107,6 +107,10 @@ class GpuBackend final : public Backend {
                           device_.stream));
   }
 
+  void copy(float* to, const float* from, size_t floats) override {
+    check(cudaMemcpyAsync(to, from, floats * sizeof(float), cudaMemcpyDeviceToDevice, writer().stream));
+  }
+
   void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) override {
     in_fragments_ = {};
     stepper_.step(batch, forward);

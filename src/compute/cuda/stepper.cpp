@@ -40,10 +40,10 @@ Batch Stepper::stage(const Batch& batch) {
   }
   plan_.splits = std::min<int>(std::bit_ceil<unsigned>(furthest / kSpanTokens + 1), kMaxSplits);
 
-  // Each row has nine integers, and at most an output, a sequence and a run. Each table of pages has
+  // Each row has nine integers, and at most an output, a state, a sequence and a run. Each table of pages has
   // `table_room_`.
   const auto most = [&] {
-    return batch.rows() * (10 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_;
+    return batch.rows() * (11 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_;
   };
   if (batch.pages.size_bytes() > table_room_ || most() > staged_.as<std::byte>().size()) {
     device_.wait();
@@ -68,7 +68,8 @@ Batch Stepper::stage(const Batch& batch) {
                .segments = append(batch.segments),
                .window_slots = append(batch.window_slots),
                .horizons = append(batch.horizons),
-               .coordinates = append(batch.coordinates)};
+               .coordinates = append(batch.coordinates),
+               .states = append(batch.states)};
   plan_.lone_rows = append(std::span<const SequenceRows>(lone_rows_));
   plan_.runs = append(std::span<const SequenceRows>(runs_));
   staged.pages = append(batch.pages);

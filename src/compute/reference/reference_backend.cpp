@@ -10,6 +10,7 @@
 #include "base/half.hpp"
 #include "base/platform.hpp"
 #include "compute/host_backend.hpp"
+#include "compute/reference/reference_experts.hpp"
 #include "formats/decode.hpp"
 
 namespace turing {
@@ -40,6 +41,7 @@ void put(float& target, double value, Write write) { target = write == Write::kA
 
 double apply(Activation activation, double x) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
+  if (activation == Activation::kSigmoid) return 1 / (1 + std::exp(-x));
   if (activation == Activation::kTanh) return std::tanh(x);
   if (activation == Activation::kRelu) return std::max(x, 0.0);
   if (activation == Activation::kGelu) return x / 2 * std::erfc(-x / std::numbers::sqrt2);
@@ -84,6 +86,7 @@ class ReferenceBackend final : public HostBackend {
   std::string describe() const override { return "scalar reference"; }
   Ceilings measure_ceilings() override { fail("the reference back end is not for timing"); }
   void reserve(const StepLimits&) override {}
+  Experts& experts() override { return *experts_; }
 
   std::unique_ptr<Matrix> load(const MatrixSource& source) override {
     std::vector<std::byte> stored(source.bytes());
@@ -187,6 +190,9 @@ class ReferenceBackend final : public HostBackend {
       }
     }
   }
+
+ private:
+  std::unique_ptr<Experts> experts_ = make_reference_experts(*this);
 };
 
 }  // namespace

@@ -138,6 +138,7 @@ class Chunker::Step {
 
   void write(Sequence& sequence, int begin) const {
     const int end = sequence.computed;
+    plan_.requests.push_back(sequence.id);
     plan_.sequences.push_back(
         {static_cast<int32_t>(plan_.tokens.size()), end - begin, static_cast<int32_t>(plan_.pages.size())});
     const auto locate = [&](const PageTable& table, std::vector<int32_t>& pages,

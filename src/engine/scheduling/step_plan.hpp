@@ -70,6 +70,8 @@ struct StepPlan {
   std::vector<int32_t> window_pages;
   std::vector<int32_t> horizons;
   std::vector<int32_t> coordinates;
+  std::vector<int32_t> states;
+  std::vector<RequestId> requests;  // [sequences]
   std::vector<TileRows> tiles;
   Encoding encoding;
   std::vector<Prediction> predictions;  // [outputs]
@@ -77,8 +79,8 @@ struct StepPlan {
 
   bool empty() const { return tokens.empty() && encoding.rows == 0; }
   Batch batch() const {
-    return {tokens,   positions,    slots,        sequences, pages,      outputs,
-            segments, window_slots, window_pages, horizons,  coordinates};
+    return {tokens,   positions,    slots,        sequences, pages,       outputs,
+            segments, window_slots, window_pages, horizons,  coordinates, states};
   }
 };
 

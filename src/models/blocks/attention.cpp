@@ -12,12 +12,13 @@ const T* or_null(const std::optional<T>& part) {
 
 }  // namespace
 
-void Attention::add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
+void Attention::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
   const Rows queries = scratch.take(x.count, query_width());
   const Rows keys = scratch.take(x.count, key_width());
   const Rows values = scratch.take(x.count, key_width());
   const Rows attended = scratch.take(x.count, query_width());
+  const Rows gates = parts_.gate ? scratch.take(x.count, query_width()) : Rows{};
 
   Batch paged = batch;
   if (kind_ == PageKind::kWindowed) {
@@ -25,22 +26,26 @@ void Attention::add_to(Rows x, Backend& backend, const Batch& batch, Scratch scr
     paged.pages = batch.window_pages;
   }
 
-  const Projection projections[] = {{parts_.query, queries}, {parts_.key, keys}, {parts_.value, values}};
-  project(backend, input, parts_.norm_place, projections);
+  const Projection projections[] = {{parts_.query, queries},
+                                    {parts_.key, keys},
+                                    {parts_.value, values},
+                                    {parts_.gate.value_or(Linear{}), gates}};
+  project(backend, input, parts_.norm_place, std::span(projections).first(parts_.gate ? 4 : 3));
   backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm),
                  or_null(rotary_)},
                 paged);
-  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.cap}, paged);
-  add_branch(backend, x, attended, parts_.output, parts_.end, input.scratch);
+  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.cap, parts_.sinks}, paged);
+  if (parts_.gate) backend.activate(gates, Activation::kSigmoid, attended.data);
+  add_branch(backend, sum, parts_.gate ? gates : attended, parts_.output, parts_.end, input.scratch);
 }
 
 int Attention::scratch_width() const {
-  return Scratch::footprint(parts_.query.matrix->columns) + 2 * Scratch::footprint(query_width()) +
-         2 * Scratch::footprint(key_width());
+  return Scratch::footprint(parts_.query.matrix->columns) +
+         (parts_.gate ? 3 : 2) * Scratch::footprint(query_width()) + 2 * Scratch::footprint(key_width());
 }
 
 int64_t Attention::row_weights() const {
-  return 2 * (parts_.query.matrix->size() + parts_.key.matrix->size());
+  return (parts_.gate ? 3 : 2) * parts_.query.matrix->size() + 2 * parts_.key.matrix->size();
 }
 
 int64_t Attention::page_bytes() const { return int64_t{2} * kPageTokens * key_width() * sizeof(Half); }
@@ -54,6 +59,10 @@ void Attention::allocate_state(Backend& backend, PageCounts pages, int context) 
 
 void Attention::copy_page(Backend& backend, PageKind kind, int from, int to) {
   if (kind == kind_) backend.copy_page(*cache_, from, to);
+}
+
+void Attention::for_each_paged(PageKind kind, FunctionRef<void(Paged&)> visit) {
+  if (kind == kind_) visit(*cache_);
 }
 
 std::vector<int> read_windows(const Settings& settings, int layers,

@@ -21,11 +21,13 @@ class Attention final : public Block {
     Linear output;
     int head_width;
     float scale;
-    int window = 0;  // these two as in AttendArgs
+    int window = 0;  // these three as in AttendArgs
     float cap = 0;
+    const float* sinks = nullptr;
     std::optional<Rotaries> rotaries;
     std::optional<Norm> query_norm;  // over each head
     std::optional<Norm> key_norm;
+    std::optional<Linear> gate;  // whose sigmoid multiplies what is attended
     BranchEnd end;
   };
 
@@ -38,7 +40,8 @@ class Attention final : public Block {
   int window() const override { return parts_.window; }
   void allocate_state(Backend& backend, PageCounts pages, int context) override;
   void copy_page(Backend& backend, PageKind kind, int from, int to) override;
-  void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
+  void for_each_paged(PageKind kind, FunctionRef<void(Paged&)> visit) override;
+  void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
   int query_width() const { return parts_.query.matrix->rows; }

@@ -44,7 +44,8 @@ struct BranchEnd {
 void add_branch(Backend& backend, Rows x, Rows hidden, const Linear& linear, const BranchEnd& end,
                 Rows spare);
 
-// One residual branch of a layer: x += f(norm(x)). It owns whatever state it keeps between steps.
+// One residual branch of a layer: sum += f(norm(x)), where `sum` is usually `x`. It owns whatever state it
+// keeps between steps.
 class Block {
  public:
   virtual ~Block() = default;
@@ -56,12 +57,15 @@ class Block {
   // A block that does not may be given only some of the batch's rows.
   virtual bool mixes_tokens() const { return false; }
   virtual int64_t page_bytes() const { return 0; }
+  // Of one slot of recurrent state.
+  virtual int64_t state_bytes() const { return 0; }
   // How many of the latest positions its pages are read for; 0 for all.
   virtual int window() const { return 0; }
   virtual void allocate_state(Backend& /*backend*/, PageCounts /*pages*/, int /*context*/) {}
   virtual void copy_page(Backend& /*backend*/, PageKind /*kind*/, int /*from*/, int /*to*/) {}
+  virtual void for_each_paged(PageKind /*kind*/, FunctionRef<void(Paged&)> /*visit*/) {}
 
-  virtual void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) = 0;
+  virtual void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) = 0;
 };
 
 }  // namespace turing

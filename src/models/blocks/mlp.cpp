@@ -2,14 +2,14 @@
 
 namespace turing {
 
-void Mlp::add_to(Rows x, Backend& backend, const Batch&, Scratch scratch) {
+void Mlp::add_to(Rows sum, Rows x, Backend& backend, const Batch&, Scratch scratch) {
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
   const Rows hidden = scratch.take(x.count, parts_.up.matrix->rows);
 
   const Projection up[] = {{parts_.up, hidden}};
   project(backend, input, parts_.norm_place, up);
   backend.activate(hidden, parts_.activation, nullptr);
-  backend.multiply(x, hidden, parts_.down, Write::kAdd);
+  backend.multiply(sum, hidden, parts_.down, Write::kAdd);
 }
 
 int Mlp::scratch_width() const {
@@ -18,13 +18,13 @@ int Mlp::scratch_width() const {
 
 int64_t Mlp::row_weights() const { return 2 * parts_.up.matrix->size(); }
 
-void GatedMlp::add_to(Rows x, Backend& backend, const Batch&, Scratch scratch) {
+void GatedMlp::add_to(Rows sum, Rows x, Backend& backend, const Batch&, Scratch scratch) {
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
   const Rows hidden = scratch.take(x.count, parts_.up.matrix->rows);
   const Rows spare = scratch.take(x.count, hidden.width);
 
   backend.project_gated({hidden, input, parts_.gate, parts_.up, parts_.activation, spare});
-  add_branch(backend, x, hidden, parts_.down, parts_.end, input.scratch);
+  add_branch(backend, sum, hidden, parts_.down, parts_.end, input.scratch);
 }
 
 int GatedMlp::scratch_width() const {

@@ -20,7 +20,7 @@ class Mlp final : public Block {
 
   int scratch_width() const override;
   int64_t row_weights() const override;
-  void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
+  void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
   Parts parts_;
@@ -42,7 +42,7 @@ class GatedMlp final : public Block {
 
   int scratch_width() const override;
   int64_t row_weights() const override;
-  void add_to(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
+  void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
   Parts parts_;

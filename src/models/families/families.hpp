@@ -9,8 +9,21 @@ namespace turing {
 // A family reads its settings and binds its weights. It runs twice: to check them, then to load them.
 using BuildFamily = Transformer(const Settings& settings, Weights& weights);
 
-BuildFamily build_bert, build_gemma2, build_gemma3, build_gpt2, build_granite, build_llama, build_mistral,
-    build_opt, build_phi3, build_qwen2, build_qwen3, build_qwen3_vl, build_roberta, build_smollm3;
+BuildFamily build_bert;
+BuildFamily build_gemma2;
+BuildFamily build_gemma3;
+BuildFamily build_gpt2;
+BuildFamily build_granite;
+BuildFamily build_granite_moe;
+BuildFamily build_llama;
+BuildFamily build_mistral;
+BuildFamily build_opt;
+BuildFamily build_phi3;
+BuildFamily build_qwen2;
+BuildFamily build_qwen3;
+BuildFamily build_qwen3_vl;
+BuildFamily build_roberta;
+BuildFamily build_smollm3;
 
 struct Family {
   std::string_view model_type;
@@ -18,11 +31,23 @@ struct Family {
 };
 
 inline constexpr Family kFamilies[] = {
-    {"bert", build_bert},       {"gemma2", build_gemma2},   {"gemma3_text", build_gemma3},
-    {"gpt2", build_gpt2},       {"granite", build_granite}, {"llama", build_llama},
-    {"mistral", build_mistral}, {"opt", build_opt},         {"phi3", build_phi3},
-    {"qwen2", build_qwen2},     {"qwen3", build_qwen3},     {"qwen3_vl_text", build_qwen3_vl},
-    {"roberta", build_roberta}, {"smollm3", build_smollm3}, {"xlm-roberta", build_roberta},
+    // In the order of the alphabet.
+    {"bert", build_bert},
+    {"gemma2", build_gemma2},
+    {"gemma3_text", build_gemma3},
+    {"gpt2", build_gpt2},
+    {"granite", build_granite},
+    {"granitemoe", build_granite_moe},
+    {"llama", build_llama},
+    {"mistral", build_mistral},
+    {"opt", build_opt},
+    {"phi3", build_phi3},
+    {"qwen2", build_qwen2},
+    {"qwen3", build_qwen3},
+    {"qwen3_vl_text", build_qwen3_vl},
+    {"roberta", build_roberta},
+    {"smollm3", build_smollm3},
+    {"xlm-roberta", build_roberta},
 };
 
 // What is put before a language model of the sizes `text`.

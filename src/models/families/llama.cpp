@@ -58,6 +58,11 @@ class Layer {
     };
   }
 
+  Mixture::Parts mixture(const MixtureSpec& spec) {
+    return bind_mixture(weights_, at_ + "mlp", spec, width_, norm("post_attention_layernorm", width_),
+                        sensitivity_);
+  }
+
  private:
   Norm norm(const char* module, int width) {
     return weights_.rms_norm(at_ + module, width, epsilon_, variant_.norm_offset);
@@ -88,7 +93,6 @@ class Layer {
 
 Transformer build_llama_variant(const Settings& settings, Weights& weights, const LlamaVariant& variant) {
   const Geometry& geometry = variant.geometry;
-  const int hidden = settings.integer("intermediate_size", 1, kMaxWidth);
   const float epsilon = settings.number("rms_norm_eps", 0, 1, 1e-6);
   const Activation activation = read_activation(settings, "silu");
   std::vector<std::optional<Rotaries>> rotaries = variant.rotaries;
@@ -102,7 +106,11 @@ Transformer build_llama_variant(const Settings& settings, Weights& weights, cons
     if (rotary) transformer.geometry.context = std::max(transformer.geometry.context, rotary->context);
     Layer layer(weights, variant, epsilon, index);
     transformer.add<Attention>(layer.attention(rotary));
-    transformer.add<GatedMlp>(layer.mlp(hidden, activation));
+    if (const auto& mixture = variant.mixtures.empty() ? std::nullopt : variant.mixtures[index]) {
+      transformer.add<Mixture>(layer.mixture(*mixture));
+    } else {
+      transformer.add<GatedMlp>(layer.mlp(settings.integer("intermediate_size", 1, kMaxWidth), activation));
+    }
   }
   transformer.final_norm = weights.rms_norm("model.norm", geometry.width, epsilon, variant.norm_offset);
   return transformer;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "models/blocks/mixture.hpp"
 #include "models/blocks/rope.hpp"
 #include "models/families/families.hpp"
 
@@ -21,8 +22,9 @@ struct LlamaVariant {
   float branch_scale = 1;
   std::optional<float> attention_scale;  // else one over the root of a head's width
   float attention_cap = 0;
-  std::vector<int> windows;                       // one for each layer, or none
-  std::vector<std::optional<Rotaries>> rotaries;  // one for each layer; or none, and all turn alike
+  std::vector<int> windows;                          // one for each layer, or none
+  std::vector<std::optional<Rotaries>> rotaries;     // one for each layer; or none, and all turn alike
+  std::vector<std::optional<MixtureSpec>> mixtures;  // likewise, in the place of a layer's dense network
 };
 
 Transformer build_llama_variant(const Settings& settings, Weights& weights, const LlamaVariant& variant);

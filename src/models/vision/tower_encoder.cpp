@@ -131,7 +131,7 @@ class TowerEncoder final : public ImageEncoder {
       if (tower_.rotary) backend_.rotate(queries, head_width_, *tower_.rotary, batch);
       backend_.attend({attended, queries, *cache_, 1 / std::sqrt(static_cast<float>(head_width_))}, batch);
       backend_.multiply(x, attended, layer.output, Write::kAdd);
-      Mlp(layer.mlp).add_to(x, backend_, batch, scratch);
+      Mlp(layer.mlp).add_to(x, x, backend_, batch, scratch);
     });
   }
 

@@ -46,6 +46,7 @@ TURING_INLINE F32 apply(Activation activation, F32 x) {
   if (activation == Activation::kGeluTanh) return times_sigmoid(x, 1.59576912F * (x + 0.044715F * x * x * x));
   if (activation == Activation::kGelu) return x * normal_distribution(x);
   if (activation == Activation::kRelu) return larger(F32{}, x);
+  if (activation == Activation::kSigmoid) return times_sigmoid(broadcast(1.0F), x);
   return soft_cap(x, 1);
 }
 

@@ -157,6 +157,7 @@ __global__ void average_kernel(Rows output, Rows input, const SequenceRows* sequ
 
 __device__ float apply(Activation activation, float x) {
   if (is_sigmoid_gate(activation)) return sigmoid_gate(activation, x);
+  if (activation == Activation::kSigmoid) return 1 / (1 + expf(-x));
   if (activation == Activation::kRelu) return x < 0 ? 0 : x;
   return activation == Activation::kGelu ? x * 0.5F * erfcf(x * -0.70710678F) : tanhf(x);
 }
