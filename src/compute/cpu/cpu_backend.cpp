@@ -9,6 +9,7 @@
 #include "compute/cpu/ceilings.hpp"
 #include "compute/cpu/instruction_sets.hpp"
 #include "compute/cpu/products.hpp"
+#include "compute/cpu/recurrence.hpp"
 #include "compute/cpu/weight_memory.hpp"
 #include "compute/host_backend.hpp"
 
@@ -118,6 +119,8 @@ class CpuBackend final : public HostBackend {
 
   void attend(const AttendArgs& args, const Batch& batch) override { attention_.attend(args, batch); }
 
+  Recurrence& recurrence() override { return recurrence_; }
+
   void project(const NormedRows& input, std::span<const Projection> projections) override {
     for (const Projection& projection : projections) weights_.fill(*projection.linear.matrix);
     products_.project(input.rows, &input.norm, projections, Write::kReplace);
@@ -133,6 +136,7 @@ class CpuBackend final : public HostBackend {
   Workers workers_;
   Products products_{workers_};
   Attention attention_{workers_};
+  CpuRecurrence recurrence_{workers_, recurrence_kernels_beside(workers_.kernels)};
   WeightMemory weights_{workers_.pool};
   bool defers_loading_ = false;
   int max_columns_ = 0;

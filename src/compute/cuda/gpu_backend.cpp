@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "compute/cuda/gpu_recurrence.hpp"
 #include "compute/cuda/stepper.hpp"
 #include "compute/cuda/uploader.hpp"
 
@@ -205,6 +206,8 @@ class GpuBackend final : public Backend {
     if (converts) in_fragments_ = args.output;
   }
 
+  Recurrence& recurrence() override { return recurrence_; }
+
  private:
   // The device, for work that may change any rows.
   const Device& writer() {
@@ -256,6 +259,7 @@ class GpuBackend final : public Backend {
 
   Device device_;
   Stepper stepper_{device_};
+  GpuRecurrence recurrence_{*this, device_};
   std::optional<Uploader> uploader_;  // while loading
   int most_chunks_ = 0;
   DeviceMemory fragments_;

@@ -11,6 +11,7 @@
 #include "base/platform.hpp"
 #include "compute/host_backend.hpp"
 #include "compute/reference/reference_experts.hpp"
+#include "compute/reference/reference_recurrence.hpp"
 #include "formats/decode.hpp"
 
 namespace turing {
@@ -87,6 +88,7 @@ class ReferenceBackend final : public HostBackend {
   Ceilings measure_ceilings() override { fail("the reference back end is not for timing"); }
   void reserve(const StepLimits&) override {}
   Experts& experts() override { return *experts_; }
+  Recurrence& recurrence() override { return *recurrence_; }
 
   std::unique_ptr<Matrix> load(const MatrixSource& source) override {
     std::vector<std::byte> stored(source.bytes());
@@ -193,6 +195,7 @@ class ReferenceBackend final : public HostBackend {
 
  private:
   std::unique_ptr<Experts> experts_ = make_reference_experts(*this);
+  std::unique_ptr<Recurrence> recurrence_ = make_reference_recurrence(*this);
 };
 
 }  // namespace

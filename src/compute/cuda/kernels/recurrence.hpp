@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compute/cuda/device.hpp"
+#include "compute/recurrence.hpp"
+
+// The batch's arrays are in the device's memory, and only their lengths shape a launch.
+namespace turing::cuda {
+
+void convolve(const Device& device, const ConvolveArgs& args, const Batch& batch);
+// Leaves the outputs in the values' place, not yet normed or gated.
+void advance_states(const Device& device, const DeltaArgs& args, const Batch& batch);
+
+}  // namespace turing::cuda
