@@ -40,7 +40,7 @@ struct PanelBlock {
 // Calls `field(line, shift, bits, at)` for each piece of a group's codes: `bits` bits of each byte of a line,
 // from bit `shift` up, are the code's from bit `at` up.
 template <int Bits, class Field>
-inline __attribute__((always_inline)) void for_each_code_field(int group, const Field& field) {
+constexpr __attribute__((always_inline)) void for_each_code_field(int group, const Field& field) {
   if constexpr (Bits == 8) {
     field(group, 0, 8, 0);
   } else if constexpr (Bits == 6) {
