@@ -18,6 +18,8 @@ struct TinyModel {
   bool tied = false;
   unsigned seed = 0;
   bool gemma = false;  // a Gemma 2, in which every other layer has the window
+  int experts = 0;     // makes it a Granite, of whose experts a token takes `chosen`
+  int chosen = 2;
 };
 
 // A Llama with random weights and no tokenizer: `folder.write("tiny.gguf", tiny_gguf({}).bytes())`.

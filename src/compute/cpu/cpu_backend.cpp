@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "compute/cpu/attention.hpp"
 #include "compute/cpu/ceilings.hpp"
+#include "compute/cpu/cpu_experts.hpp"
 #include "compute/cpu/instruction_sets.hpp"
 #include "compute/cpu/products.hpp"
 #include "compute/cpu/recurrence.hpp"
@@ -31,12 +32,10 @@ class CpuBackend final : public HostBackend {
 
   std::unique_ptr<Matrix> load(const MatrixSource& source) override {
     max_columns_ = std::max(max_columns_, source.columns);
-    std::unique_ptr<Matrix> matrix = weights_.place(source);
-    if (!defers_loading_) weights_.fill(*matrix);
-    return matrix;
+    return weights_.load(source);
   }
 
-  void defer_loading() override { defers_loading_ = true; }
+  void defer_loading() override { weights_.defer_loading(); }
 
   // Every result leaves this way, so none that came from a damaged mapping does.
   void download(std::span<float> to, const float* from) override {
@@ -49,7 +48,10 @@ class CpuBackend final : public HostBackend {
   void reserve(const StepLimits& limits) override {
     products_.reserve(limits.rows, max_columns_);
     attention_.reserve(limits);
+    experts_.reserve(limits.rows);
   }
+
+  Experts& experts() override { return experts_; }
 
   void copy_page(KvPages& cache, int from, int to) override { Attention::copy_page(cache, from, to); }
 
@@ -138,7 +140,7 @@ class CpuBackend final : public HostBackend {
   Attention attention_{workers_};
   CpuRecurrence recurrence_{workers_, recurrence_kernels_beside(workers_.kernels)};
   WeightMemory weights_{workers_.pool};
-  bool defers_loading_ = false;
+  CpuExperts experts_{workers_, products_, weights_};
   int max_columns_ = 0;
 };
 

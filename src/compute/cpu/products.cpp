@@ -11,7 +11,6 @@ namespace {
 // A run of tokens whose input stays in the second-level cache while panels stream past it.
 constexpr int kInputBytes = 384 << 10;
 constexpr int kMinTokenRun = 48;  // fewer would make the weights' stream the limit
-constexpr int kWholeTiles = 24;   // tokens that every instruction set's tiles divide
 constexpr int kMaxPanelRun = 32;  // with a long token run, more would push the outputs out of the cache
 constexpr size_t kMinPieceBytes = 32 << 10;
 
@@ -19,14 +18,33 @@ constexpr size_t kMinPieceBytes = 32 << 10;
 size_t float_stride(int columns) { return round_up(columns, kSliceColumns) + 16; }
 size_t slice_stride(int columns) { return divide_up(columns, kSliceColumns) + 1; }
 
+const PackedMatrix& packed(const Linear& linear) { return static_cast<const PackedMatrix&>(*linear.matrix); }
+
+}  // namespace
+
 size_t input_row_bytes(const Matrix& matrix) {
   return reads_slices(matrix.type) ? slice_stride(matrix.columns) * sizeof(InputSlice)
                                    : float_stride(matrix.columns) * sizeof(float);
 }
 
-const PackedMatrix& packed(const Linear& linear) { return static_cast<const PackedMatrix&>(*linear.matrix); }
-
-}  // namespace
+void multiply_panels(const Workers& workers, const PackedMatrix& matrix, Range panels, const float* bias,
+                     const std::byte* input, Rows output, Write write) {
+  const int first = panels.first * kPanelRows;
+  workers.kernels.multiply({
+      .type = matrix.type,
+      .panels = matrix.panel(panels.first),
+      .panel_bytes = matrix.panel_bytes,
+      .outputs = std::min(panels.count * kPanelRows, matrix.rows - first),
+      .input = input,
+      .input_stride = input_row_bytes(matrix),
+      .tokens = output.count,
+      .output = output.data,
+      .output_stride = static_cast<size_t>(output.width),
+      .bias = bias != nullptr ? bias + first : nullptr,
+      .write = write,
+      .streams = workers.streams,
+  });
+}
 
 void Products::reserve(int rows, int max_columns) {
   row_limit_ = rows;
@@ -36,12 +54,15 @@ void Products::reserve(int rows, int max_columns) {
   slices_ = VirtualMemory(rows * slice_stride(max_columns) * sizeof(InputSlice));
 }
 
-void Products::prepare(Rows input, const Norm* norm, std::span<const Projection> readers) {
+void Products::prepare(Rows input, const Norm* norm, std::span<const Projection> readers,
+                       std::span<const ElementType> later_readers) {
   invariant(input.count <= row_limit_ && float_stride(input.width) <= row_capacity_,
             "a product's input was reserved");
   const auto wants_slices = [](const Projection& reader) { return reads_slices(reader.linear.matrix->type); };
-  const bool as_slices = std::ranges::any_of(readers, wants_slices);
-  const bool as_floats = !std::ranges::all_of(readers, wants_slices);
+  const bool as_slices =
+      std::ranges::any_of(readers, wants_slices) || std::ranges::any_of(later_readers, reads_slices);
+  const bool as_floats =
+      !std::ranges::all_of(readers, wants_slices) || !std::ranges::all_of(later_readers, reads_slices);
   const int width = input.width;
 
   workers_.for_each_row(input.count, width, [&](int row, int thread) {
@@ -86,27 +107,20 @@ void Products::share_out(int tokens, int panels, const PackedMatrix& matrix, con
 
 void Products::multiply(const Projection& projection, Range tokens, Range panels, Write write) const {
   const PackedMatrix& matrix = packed(projection.linear);
-  const int first = panels.first * kPanelRows;
-  const VirtualMemory& input = reads_slices(matrix.type) ? slices_ : floats_;
-  workers_.kernels.multiply({
-      .type = matrix.type,
-      .panels = matrix.panel(panels.first),
-      .panel_bytes = matrix.panel_bytes,
-      .outputs = std::min(panels.count * kPanelRows, matrix.rows - first),
-      .input = input.as<std::byte>() + tokens.first * input_row_bytes(matrix),
-      .input_stride = input_row_bytes(matrix),
-      .tokens = tokens.count,
-      .output = projection.output.row(tokens.first) + first,
-      .output_stride = static_cast<size_t>(projection.output.width),
-      .bias = projection.linear.bias != nullptr ? projection.linear.bias + first : nullptr,
-      .write = write,
-      .streams = workers_.streams,
-  });
+  const Rows output{projection.output.row(tokens.first) + panels.first * kPanelRows, tokens.count,
+                    projection.output.width};
+  multiply_panels(workers_, matrix, panels, projection.linear.bias, prepared(matrix, tokens.first), output,
+                  write);
 }
 
-void Products::project(Rows input, const Norm* norm, std::span<const Projection> projections, Write write) {
+const std::byte* Products::prepared(const Matrix& reader, int row) const {
+  return (reads_slices(reader.type) ? slices_ : floats_).as<std::byte>() + row * input_row_bytes(reader);
+}
+
+void Products::project(Rows input, const Norm* norm, std::span<const Projection> projections, Write write,
+                       std::span<const ElementType> later_readers) {
   if (input.count == 0) return;
-  prepare(input, norm, projections);
+  prepare(input, norm, projections, later_readers);
   // The matrices are shared out as if they were stacked.
   int stacked = 0;
   for (const Projection& projection : projections) stacked += packed(projection.linear).panels;

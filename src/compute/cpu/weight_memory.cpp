@@ -17,7 +17,7 @@ constexpr uintptr_t kLineBytes = 64;
 
 }  // namespace
 
-std::unique_ptr<PackedMatrix> WeightMemory::place(const MatrixSource& source) {
+std::unique_ptr<PackedMatrix> WeightMemory::load(const MatrixSource& source) {
   const bool is_mapped =
       source.mapping != nullptr && reinterpret_cast<uintptr_t>(source.panels) % kLineBytes == 0;
   std::byte* memory = is_mapped ? nullptr : take(packed_bytes(source.type, source.rows, source.columns));
@@ -29,6 +29,7 @@ std::unique_ptr<PackedMatrix> WeightMemory::place(const MatrixSource& source) {
   } else {
     unfilled_.emplace(matrix.get(), Unfilled{source, memory});
   }
+  if (!defers_loading_) fill(*matrix);
   return matrix;
 }
 

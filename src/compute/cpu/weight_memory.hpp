@@ -16,8 +16,9 @@ class WeightMemory {
  public:
   explicit WeightMemory(ThreadPool& pool) : pool_(pool) {}
 
-  // Finds the matrix a place, but reads nothing.
-  std::unique_ptr<PackedMatrix> place(const MatrixSource& source);
+  // From here on, `load` finds a matrix its place, but leaves it to `fill`.
+  void defer_loading() { defers_loading_ = true; }
+  std::unique_ptr<PackedMatrix> load(const MatrixSource& source);
   // Reads and packs a matrix, unless that has been done.
   void fill(const Matrix& matrix);
 
@@ -33,6 +34,7 @@ class WeightMemory {
   std::byte* take(size_t bytes);
 
   ThreadPool& pool_;
+  bool defers_loading_ = false;
   std::map<const Matrix*, Unfilled> unfilled_;
   std::set<std::shared_ptr<const MappedFile>> mappings_;
   std::vector<VirtualMemory> slabs_;

@@ -1,0 +1,111 @@
+#include "compute/cpu/expert_slots.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/mapped_file.hpp"
+#include "base/uncached_reader.hpp"
+
+namespace turing::cpu {
+namespace {
+
+constexpr int kThreads = 6;
+
+// Reads as many panels at once as a window holds, because the disk prefers few long reads.
+void read_panels(const MatrixSource& source, std::byte* out, std::vector<std::byte>& rows) {
+  const size_t each = panel_bytes(source.type, source.columns);
+  const int panels = divide_up(source.rows, kPanelRows);
+  if (source.mapping != nullptr)
+    return source.mapping->file().read(source.panels - source.mapping->data(), {out, panels * each});
+
+  const int run = divide_up(panels, static_cast<int>(divide_up(panels * each, UncachedReader::kWindowBytes)));
+  const int64_t row_bytes = source.row_bytes();
+  rows.resize(std::max<size_t>(rows.size(), row_bytes * run * kPanelRows));
+  for (int panel = 0; panel < panels; panel += run) {
+    const int count = std::min(run * kPanelRows, source.rows - panel * kPanelRows);
+    source.read(panel * kPanelRows, count, rows.data());
+    const auto copy = [&](int first, int some, std::byte* to) {
+      std::memcpy(to, &rows[first * row_bytes], some * row_bytes);
+    };
+    pack_panels({source.type, count, source.columns, copy}, 0, divide_up(count, kPanelRows),
+                out + panel * each);
+  }
+}
+
+}  // namespace
+
+ExpertSlots::ExpertSlots(int slots, size_t slot_bytes)
+    : slot_bytes_(slot_bytes), memory_(slots * slot_bytes, VirtualMemory::Pages::kHuge), progress_(slots) {
+  jobs_.reserve(kExpertParts * std::min(slots, 2 * kMaxExperts));
+  for (int thread = 0; thread < kThreads; ++thread) threads_.emplace_back([this] { work(); });
+}
+
+ExpertSlots::~ExpertSlots() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_stopping_ = true;
+  }
+  queued_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+PackedExpert ExpertSlots::weights(int slot, const PackedExperts& layer) const {
+  const std::byte* memory = memory_of(slot);
+  return {memory + layer.offsets[kGate], memory + layer.offsets[kUp], memory + layer.offsets[kDown]};
+}
+
+void ExpertSlots::fetch(int slot, const PackedExperts& layer, int expert) {
+  {
+    const std::lock_guard lock(mutex_);
+    progress_[slot] = {kExpertParts};
+    for (int part = 0; part < kExpertParts; ++part) jobs_.push_back({slot, &layer, expert, part});
+  }
+  fetched_bytes_ += static_cast<int64_t>(layer.offsets.back());
+  for (int part = 0; part < kExpertParts; ++part) queued_.notify_one();
+}
+
+bool ExpertSlots::cancel(int slot) {
+  const std::lock_guard lock(mutex_);
+  const auto first = std::ranges::find(jobs_, slot, &Job::slot);
+  if (first == jobs_.end() || first->part != 0) return false;
+  fetched_bytes_ -= static_cast<int64_t>(first->layer->offsets.back());
+  jobs_.erase(first, first + kExpertParts);
+  progress_[slot] = {};
+  return true;
+}
+
+const std::optional<std::string>& ExpertSlots::await(int slot) {
+  std::unique_lock lock(mutex_);
+  finished_.wait(lock, [&] { return progress_[slot].parts_left == 0; });
+  return progress_[slot].error;
+}
+
+void ExpertSlots::move(int from, int to) const { std::memcpy(memory_of(to), memory_of(from), slot_bytes_); }
+
+void ExpertSlots::release_from(int slot) const {
+  memory_.release(slot * slot_bytes_, (progress_.size() - slot) * slot_bytes_);
+}
+
+void ExpertSlots::work() {
+  std::vector<std::byte> rows;
+  std::unique_lock lock(mutex_);
+  while (true) {
+    queued_.wait(lock, [&] { return is_stopping_ || !jobs_.empty(); });
+    if (is_stopping_) return;
+    const auto [slot, layer, expert, part] = jobs_.front();
+    jobs_.erase(jobs_.begin());
+    lock.unlock();
+    std::optional<std::string> error;
+    try {
+      read_panels(source_of(layer->parts.sources(expert), part), memory_of(slot) + layer->offsets[part],
+                  rows);
+    } catch (const std::exception& failure) {
+      error = failure.what();
+    }
+    lock.lock();
+    if (error) progress_[slot].error = std::move(error);
+    if (--progress_[slot].parts_left == 0) finished_.notify_all();
+  }
+}
+
+}  // namespace turing::cpu
