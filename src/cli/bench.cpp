@@ -50,9 +50,11 @@ Measurements measure(Runtime& runtime, const BenchFlags& flags, const std::vecto
     result.decode.emplace_back(load, repeat(fmt::format("decode x{}", load.sequences), flags.repeats,
                                             [&] { return time_decode(engine, vocabulary, load); }));
   }
-  result.kv_bytes = cache_bytes(
-      {.page_bytes = runtime.info().page_bytes, .window_page_bytes = runtime.info().window_page_bytes},
-      {engine.scheduler().pool().peak(), engine.scheduler().windows().pool().peak()});
+  result.kv_bytes = cache_bytes({.page_bytes = runtime.info().page_bytes,
+                                 .window_page_bytes = runtime.info().window_page_bytes,
+                                 .state_bytes = runtime.info().state_bytes},
+                                {engine.scheduler().pool().peak(), engine.scheduler().windows().pool().peak(),
+                                 engine.scheduler().states().pool().peak()});
   result.peak_memory = peak_resident_memory();  // first, because measuring the ceilings takes memory too
   show_status("measuring the ceilings");
   result.ceilings = runtime.backend().measure_ceilings();
@@ -71,12 +73,13 @@ double prefill_share(const ModelInfo& info, const Ceilings& ceilings, const Spee
   return 2 * static_cast<double>(info.prefill_weights) * speed.median() / ceiling;
 }
 
-// A step reads the weights once, and each sequence's keys and values.
+// A step reads the weights once, and each sequence's keys, values and recurrent state.
 double decode_share(const ModelInfo& info, const Ceilings& ceilings, const DecodeLoad& load,
                     const Speed& speed) {
   const double depth = load.depth + load.tokens / 2.0, unseen = std::max(depth - info.window, 0.0);
   const double cache_bytes = (depth * info.page_bytes - unseen * info.window_page_bytes) / kPageTokens;
-  const double token_bytes = static_cast<double>(info.step_bytes) / load.sequences + cache_bytes;
+  const double token_bytes =
+      static_cast<double>(info.step_bytes) / load.sequences + cache_bytes + info.state_bytes;
   return token_bytes * speed.median() / ceilings.read_bytes_per_second;
 }
 

@@ -14,6 +14,7 @@ struct SchedulerOptions {
   int expected_reply_tokens = 256;  // admission leaves room for each request to grow by this many
   // The prefix cache keeps this many pages, or as many as requests have held at once if that is more.
   int cached_pages = std::numeric_limits<int>::max();
+  int cached_states = std::numeric_limits<int>::max();  // likewise, snapshots of recurrent state
 };
 
 struct EngineLoad {

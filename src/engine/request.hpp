@@ -70,6 +70,9 @@ struct Request {
   bool use_cache = true;        // may resume from an earlier request's pages, and leaves its own
   std::string cache_scope;      // only requests of one scope share pages
   Lane lane = Lane::kInteractive;
+  // Positions in the prompt from which later ones are likely to go another way. Recurrent state is saved
+  // there.
+  std::vector<int> boundaries;
 };
 
 // A request that no amount of waiting would fit.

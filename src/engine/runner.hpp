@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/error.hpp"
 #include "base/platform.hpp"
 #include "engine/scheduling/step_plan.hpp"
 #include "models/model.hpp"
@@ -11,6 +12,7 @@ class Runner {
  public:
   Runner(Model& model, Backend& backend, const StepLimits& limits, PageCounts pages)
       : model_(model), backend_(backend), host_(sizeof(float) * limits.outputs * model.info().output_width) {
+    invariant(pages.states > 0 || model.info().state_bytes == 0, "recurrent state has a slot");
     model.reserve(limits, pages);
   }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/arithmetic.hpp"
 #include "fit/tapped_backend.hpp"
 
 namespace turing {
@@ -43,7 +42,8 @@ std::map<std::string, std::vector<float>> measure_importance(const Checkpoint& c
   });
   const std::unique_ptr<Model> model = load_model(checkpoint, backend);
   const int context = static_cast<int>(std::ranges::max(chunks, {}, &Chunk::size).size());
-  Engine engine(*model, backend, tokenizer, {kRows, 1, kRows, context}, divide_up(context, kPageTokens));
+  Engine engine(*model, backend, tokenizer, {kRows, 1, kRows, context},
+                {pages_for(context), 0, model->info().state_bytes > 0 ? 1 : 0});
   evaluate(engine, nullptr, chunks, on_chunk);
 
   std::map<std::string, std::vector<float>> importance;

@@ -60,6 +60,10 @@ double time_decode(Engine& engine, int vocabulary, const DecodeLoad& load) {
     fail("{} sequences need {} pages of cache, but memory holds {}", load.sequences, pages,
          engine.scheduler().pool().size());
   }
+  if (load.sequences > engine.scheduler().places()) {
+    fail("{} sequences cannot run at once: memory holds the recurrent state of {}", load.sequences,
+         engine.scheduler().places());
+  }
   std::set<RequestId> requests;
   for (int seed = 0; seed < load.sequences; ++seed) {
     Request request = random_request(vocabulary, std::max(load.depth, 1), seed);

@@ -24,6 +24,25 @@ int least_context(const MemoryDemand& demand) {
   return demand.context > 0 ? demand.context : std::min(demand.model_context, kLeastContext);
 }
 
+// Enough for each sequence's next turn, and for a few openings that they share.
+int most_states(const MemoryDemand& demand) {
+  return demand.sequences + (demand.keeps_snapshots ? 2 * demand.sequences + 4 : 0);
+}
+
+// The slots, beyond `states`, that are of use and that `bytes` hold.
+int more_states(const MemoryDemand& demand, int states, int64_t bytes) {
+  if (demand.state_bytes == 0) return 0;
+  return static_cast<int>(std::clamp<int64_t>(bytes / demand.state_bytes, 0, most_states(demand) - states));
+}
+
+// The longest context would leave slots nothing, so they get a third of what a useful one leaves. A second
+// slot may exceed the share: without it a chat has no snapshot to resume from.
+int states_before_pages(const MemoryDemand& demand, int64_t room, int64_t share) {
+  const int context = demand.context > 0 ? demand.context : std::min(demand.model_context, kUsefulContext);
+  const int64_t useful = cache_bytes(demand, pages_for_context(demand, context));
+  return more_states(demand, 1, std::max((share - useful) / 3, std::min(room - useful, demand.state_bytes)));
+}
+
 }  // namespace
 
 // A few windows' reach lets a long context leave room for other sequences, and the prefix cache keep a place
@@ -31,13 +50,14 @@ int least_context(const MemoryDemand& demand) {
 PageCounts pages_for_context(const MemoryDemand& demand, int context) {
   const int pages = pages_for(context);
   const int reaches = std::min(demand.sequences, 4) + 1;
-  return {pages, pages > demand.window_reach ? std::min(pages, reaches * demand.window_reach) : 0};
+  return {pages, pages > demand.window_reach ? std::min(pages, reaches * demand.window_reach) : 0,
+          demand.state_bytes > 0 ? 1 : 0};
 }
 
 int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages) {
   const int windowed = pages.windowed > 0 ? pages.windowed : pages.full;
   return pages.full * (demand.page_bytes - demand.window_page_bytes) + windowed * demand.window_page_bytes +
-         std::min(pages.full, demand.tile_pages) * demand.tile_page_bytes;
+         std::min(pages.full, demand.tile_pages) * demand.tile_page_bytes + pages.states * demand.state_bytes;
 }
 
 int64_t bytes_with(const MemoryDemand& demand, PageCounts pages) {
@@ -63,8 +83,11 @@ CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
         format_bytes(cache_bytes(demand, pages_for_context(demand, least))), least,
         format_bytes(free_bytes)));
   }
-  const int64_t room = free_bytes - bytes_with(demand, 0);
-  const auto share = static_cast<int64_t>(static_cast<double>(room) * demand.cache_share);
+  int64_t room = free_bytes - bytes_with(demand, 0);
+  auto share = static_cast<int64_t>(static_cast<double>(room) * demand.cache_share);
+  const int states = states_before_pages(demand, room, share);
+  room -= states * demand.state_bytes;
+  share -= states * demand.state_bytes;
   const auto bytes_for = [&](int context) { return cache_bytes(demand, pages_for_context(demand, context)); };
   const int64_t allowed = std::min(room, std::max(share, bytes_for(kUsefulContext)));
   const int context =
@@ -78,10 +101,12 @@ CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
     const auto grown = [&](int64_t least) {
       return static_cast<int>(std::min({least + more, least * demand.sequences, kMaxPages}));
     };
-    return PageCounts(grown(one.full), grown(one.windowed));
+    return PageCounts(grown(one.full), grown(one.windowed), one.states);
   };
-  return {context, with_more(largest_up_to(
-                       kMaxPages, [&](int more) { return cache_bytes(demand, with_more(more)) <= share; }))};
+  PageCounts pages = with_more(
+      largest_up_to(kMaxPages, [&](int more) { return cache_bytes(demand, with_more(more)) <= share; }));
+  pages.states += states + more_states(demand, pages.states + states, share - cache_bytes(demand, pages));
+  return {context, pages};
 }
 
 std::string format_bytes(int64_t bytes) {

@@ -26,12 +26,14 @@ struct MemoryDemand {
   // An image encoder's scratch grows with the context, up to that of the largest tile.
   int64_t tile_page_bytes = 0;
   int tile_pages = 0;
-  int64_t state_bytes = 0;  // of one slot of recurrent state
+  int64_t state_bytes = 0;      // of one slot of recurrent state
+  bool keeps_snapshots = true;  // of that state, in further slots
 };
 
 struct CachePlan {
   int context;
-  PageCounts pages;  // a full context for every sequence where memory allows, and always for one
+  PageCounts
+      pages;  // a full context for every sequence where memory allows, and always for one; slots likewise
 };
 
 // What one sequence needs for a context of this many tokens.

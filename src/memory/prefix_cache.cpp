@@ -30,7 +30,11 @@ PrefixCache::Match PrefixCache::find(const std::string& scope, std::span<const T
     match.shared.push_back(page);
   }
   match.known = match.tokens;
-  if (has_windows()) cut_to_windows(match);
+  if (has_states()) {
+    cut_to_snapshot(match, scope, tokens);
+  } else if (has_windows()) {
+    cut_to_windows(match);
+  }
   for (const int32_t page : match.shared) match.held += nodes_[page].holders > 0;
   return match;
 }
@@ -85,7 +89,34 @@ void PrefixCache::record(Lease& lease, std::span<const Token> tokens) {
   }
 }
 
+void PrefixCache::take_state(Lease& lease, const Match& match, std::span<const Token> tokens) {
+  if (!has_states()) return;
+  touch_forks(lease, tokens);
+  lease.state = states_.take(match.state_source);
+}
+
+int32_t PrefixCache::save_state(const Lease& lease, std::span<const Token> tokens) {
+  const StateCache::Path path{lease.scope, lease.table, tokens};
+  const StateCache::Saved last = states_.last_on(path);
+  if (last.position < std::ssize(tokens)) return states_.add(path);
+  states_.touch(last);
+  return kNone;
+}
+
+void PrefixCache::leave_state(Lease& lease, std::span<const Token> tokens) {
+  if (lease.state == kNone) return;
+  const StateCache::Path path{lease.scope, lease.table, tokens};
+  if (const StateCache::Saved last = states_.last_on(path);
+      std::ssize(tokens) < last.position + kWorthASnapshot) {
+    states_.touch(last);
+  } else {
+    states_.keep(std::exchange(lease.state, kNone), path);
+  }
+  touch_forks(lease, tokens);
+}
+
 void PrefixCache::release(Lease& lease) {
+  if (lease.state != kNone) states_.give_back(std::exchange(lease.state, kNone));
   for (; std::ssize(lease.window_table) > lease.window_first; lease.window_table.pop_back())
     windows_.let_go(lease.window_table.back(), true);
   lease.window_table.clear();
@@ -139,6 +170,32 @@ void PrefixCache::cut_to_windows(Match& match) const {
   match.tokens = pages * kPageTokens;
 }
 
+// Leaves the longest start of the match that ends at a snapshot, and whose window is all there.
+void PrefixCache::cut_to_snapshot(Match& match, const std::string& scope,
+                                  std::span<const Token> tokens) const {
+  PageTable& nodes = match.shared;
+  if (match.source != kNone) nodes.push_back(match.source);
+  const auto [position, slot] = states_.last_on({scope, nodes, tokens.first(match.known)}, [&](int end) {
+    return !has_windows() ||
+           std::none_of(nodes.begin() + first_in_window(end), nodes.begin() + pages_for(end),
+                        [&](int32_t node) { return windows_.of(node) == kNone; });
+  });
+  match.tokens = position;
+  match.state_source = slot;
+  match.source = position % kPageTokens != 0 ? nodes[position / kPageTokens] : kNone;
+  if (match.source != kNone) match.window_source = windows_.of(match.source);
+  nodes.resize(position / kPageTokens);
+}
+
+// A sequence counts as using the snapshots from which requests would resume that part from it at its forks.
+// Earlier ones serve more requests, and so give way later.
+void PrefixCache::touch_forks(const Lease& lease, std::span<const Token> tokens) {
+  for (auto fork = lease.forks.rbegin(); fork != lease.forks.rend(); ++fork) {
+    states_.touch(
+        states_.last_on({lease.scope, lease.table, tokens.first(std::min<size_t>(*fork, tokens.size()))}));
+  }
+}
+
 // Also drops an idle sibling that only begins this edge, such as the page that this one was copied from.
 void PrefixCache::insert(Edge edge, int32_t page) {
   edge.page = page;
@@ -181,6 +238,7 @@ void PrefixCache::evict(int32_t page) {
 
 void PrefixCache::discard(int32_t page) {
   windows_.detach(page);
+  states_.detach(page);
   pool_.give_back(page);
 }
 

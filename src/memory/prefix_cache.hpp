@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <limits>
 #include <list>
 #include <set>
 #include <span>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/token.hpp"
+#include "memory/state_cache.hpp"
 #include "memory/window_cache.hpp"
 
 namespace turing {
@@ -20,6 +21,8 @@ namespace turing {
 //
 // Where layers with a window have pages of their own, a node may have one of those too. A sequence holds only
 // the ones in its window, and can start only where the nodes in its window still have theirs.
+//
+// Where layers have recurrent state, a sequence holds a slot for it, and can start only at a snapshot.
 class PrefixCache {
  public:
   // One sequence's hold on its pages.
@@ -29,7 +32,8 @@ class PrefixCache {
     int recorded = 0;        // leading tokens that the tree knows; pages beyond them are private
     PageTable window_table;  // indexed as `table`, and held from `window_first` on
     int window_first = 0;
-    std::array<int, 2> forks{};  // positions from which later requests are likely to go another way
+    int32_t state = -1;   // its slot
+    std::set<int> forks;  // positions from which later requests are likely to go another way
   };
 
   struct Match {
@@ -38,14 +42,18 @@ class PrefixCache {
     PageTable shared;     // the pages that match in full
     int32_t source = -1;  // the page that holds the remaining tokens, if any
     int32_t window_source = -1;
-    int held = 0;  // of `shared`, those that another sequence holds already
+    int32_t state_source = -1;  // the slot with the snapshot after `tokens`
+    int held = 0;               // of `shared`, those that another sequence holds already
   };
 
-  // Keeps `idle_pages` that nobody holds, or as many as were ever held at once if that is more.
-  PrefixCache(PageCounts pages, int idle_pages, int window = 0)
+  // Keeps `idle_pages` that nobody holds, or as many as were ever held at once if that is more; `snapshots`
+  // likewise.
+  PrefixCache(PageCounts pages, int idle_pages, int window = 0,
+              int snapshots = std::numeric_limits<int>::max())
       : pool_(pages.full),
         max_idle_(idle_pages),
         windows_(pages.windowed, idle_pages),
+        states_(pages.states, snapshots),
         behind_(pages.windowed > 0 ? pages_behind(window) : 0) {}
   PrefixCache(const PrefixCache&) = delete;
   PrefixCache& operator=(const PrefixCache&) = delete;
@@ -53,6 +61,8 @@ class PrefixCache {
   const PagePool& pool() const { return pool_; }
   const WindowCache& windows() const { return windows_; }
   bool has_windows() const { return windows_.pool().size() > 0; }
+  const StateCache& states() const { return states_; }
+  bool has_states() const { return states_.pool().size() > 0; }
   int idle_pages() const { return static_cast<int>(idle_.size()); }
   int held_pages() const { return pool_.used() - idle_pages(); }
 
@@ -71,6 +81,16 @@ class PrefixCache {
   // The lease's pages now hold the keys and values of `tokens`. A full page that the tree has already is
   // exchanged for that one.
   void record(Lease& lease, std::span<const Token> tokens);
+
+  // In these three, `tokens` are those that the lease's state has seen.
+
+  // Follows `share`, and gives the lease a slot. Unless that is the match's own, the caller has it copied.
+  void take_state(Lease& lease, const Match& match, std::span<const Token> tokens);
+  // Follows `record`. Returns the slot that the caller has the state copied to, or -1 if one has it already.
+  int32_t save_state(const Lease& lease, std::span<const Token> tokens);
+  // Precedes `release`. The lease's slot becomes a snapshot, unless one lies shortly before.
+  void leave_state(Lease& lease, std::span<const Token> tokens);
+
   // Empties the lease. What was recorded stays until it gives way.
   void release(Lease& lease);
 
@@ -101,6 +121,8 @@ class PrefixCache {
   // The first page that is needed to go on from `position`, or from the start of its page.
   int first_in_window(int position) const { return std::max(position / kPageTokens - behind_, 0); }
   void cut_to_windows(Match& match) const;
+  void cut_to_snapshot(Match& match, const std::string& scope, std::span<const Token> tokens) const;
+  void touch_forks(const Lease& lease, std::span<const Token> tokens);
   void insert(Edge edge, int32_t page);
   void close(int32_t page);
   void hold(int32_t page);
@@ -111,6 +133,7 @@ class PrefixCache {
   PagePool pool_;
   int max_idle_;
   WindowCache windows_;
+  StateCache states_;
   int behind_;
   std::set<Edge> edges_;
   std::vector<Node> nodes_;  // by page

@@ -79,22 +79,24 @@ void shorten(std::vector<Token>& tokens, int64_t most) {
 void validate(const Format& format) { binding::check(format); }
 
 Prompter::Prompter(TextAssets text, Request defaults, int context, Preset preset,
-                   std::shared_ptr<const image::Processor> processor)
+                   std::shared_ptr<const image::Processor> processor, bool finds_boundaries)
     : text_(std::move(text)),
       defaults_(std::move(defaults)),
       context_(context),
       preset_(std::move(preset)),
-      template_(parse(text_.chat_template)),
-      tool_template_(text_.tool_chat_template.empty() ? template_ : parse(text_.tool_chat_template)),
+      template_(parse(text_.chat_template, finds_boundaries)),
+      tool_template_(text_.tool_chat_template.empty() ? template_
+                                                      : parse(text_.tool_chat_template, finds_boundaries)),
       binder_(std::make_shared<binding::Binder>(tokenizer())),
       processor_(std::move(processor)) {}
 
-Prompter::Parsed Prompter::parse(const std::string& source) const {
+Prompter::Parsed Prompter::parse(const std::string& source, bool finds_boundaries) const {
   if (!preset_.chat_obstacle.empty()) return Error(preset_.chat_obstacle);
   if (source.empty()) return Error("the model has no chat template");
   try {
     const ChatTemplate layout(source, text_.special_tokens);
-    return Chat{layout, std::make_shared<const ReplySyntax>(spell(layout.syntax(), tokenizer()))};
+    return Chat{layout, std::make_shared<const ReplySyntax>(spell(layout.syntax(), tokenizer())),
+                finds_boundaries ? BoundaryFinder(layout, tokenizer()) : BoundaryFinder()};
   } catch (const Error& error) {
     return error;
   }
@@ -131,7 +133,7 @@ void Prompter::bind(Request& request, const Format& format) const {
 Request Prompter::chat(const Conversation& conversation, const Demands& demands) const {
   const Parsed& parsed = conversation.tools != nullptr ? tool_template_ : template_;
   if (const auto* error = std::get_if<Error>(&parsed)) throw *error;
-  const auto& [layout, spelled] = std::get<Chat>(parsed);
+  const auto& [layout, spelled, boundaries] = std::get<Chat>(parsed);
   if (conversation.continue_final_message) refuse_to_bind_the_rest(demands);
 
   const Json variables = with_thinking(conversation.variables, demands.thinking);
@@ -156,6 +158,7 @@ Request Prompter::chat(const Conversation& conversation, const Demands& demands)
   request.form = std::move(form);
   request.binding = std::move(binding);
   album.fill(request, text, [&](const MarkedText& opening) { return encode_chat(opening); });
+  request.boundaries = boundaries.find(request.prompt);
   if (const std::optional<int> budget = budget_for(demands.thinking); budget && spelled->thought) {
     // Where no grammar holds the model to an answer, it is begun, or the model could think again.
     const ThoughtSyntax& thought = *layout.syntax().thought;

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "engine/request.hpp"
+#include "runtime/boundaries.hpp"
 #include "runtime/preset.hpp"
 #include "text/chat/chat_template.hpp"
 #include "text/reply/demands.hpp"
@@ -32,9 +33,9 @@ void validate(const ImageFile& file);
 class Prompter {
  public:
   // `context` is the length that `embed` and `rank` truncate to, and that images must fit. `processor` is
-  // null for a model of text alone.
+  // null for a model of text alone. Only one with recurrent state has a use for the boundaries of chats.
   Prompter(TextAssets text, Request defaults, int context, Preset preset = {},
-           std::shared_ptr<const image::Processor> processor = nullptr);
+           std::shared_ptr<const image::Processor> processor = nullptr, bool finds_boundaries = false);
 
   const Tokenizer& tokenizer() const { return *text_.tokenizer; }
   // Without a prompt.
@@ -76,11 +77,12 @@ class Prompter {
   struct Chat {
     ChatTemplate layout;
     std::shared_ptr<const ReplySyntax> spelled;
+    BoundaryFinder boundaries;
   };
   // Parsed, or the reason why it cannot be: a model with a broken template can still complete text.
   using Parsed = std::variant<Chat, Error>;
 
-  Parsed parse(const std::string& source) const;
+  Parsed parse(const std::string& source, bool finds_boundaries) const;
   std::vector<Token> encode_chat(const MarkedText& prompt) const;
 
   TextAssets text_;

@@ -67,7 +67,9 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
           .window_reach =
               info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0,
           .tile_page_bytes = vision.token_bytes * kPageTokens,
-          .tile_pages = pages_for(vision.most_tokens)};
+          .tile_pages = pages_for(vision.most_tokens),
+          .state_bytes = info.state_bytes,
+          .keeps_snapshots = info.task == Task::kGenerate};
 }
 
 // The host's pages cost nothing until they are used. Unless the user has granted them, old prompts must not
@@ -75,8 +77,13 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
 SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const RuntimeOptions& options) {
   SchedulerOptions scheduling = options.scheduling;
   if (device == Device::kCpu && !options.fill_cache) {
-    const int64_t pages = std::max(kLeastCachedBytes, info.weight_bytes) / info.page_bytes;
-    scheduling.cached_pages = static_cast<int>(std::min<int64_t>(scheduling.cached_pages, pages));
+    const auto limit = [&](int& count, int64_t bytes_each) {
+      if (bytes_each == 0) return;
+      count = static_cast<int>(
+          std::min<int64_t>(count, std::max(kLeastCachedBytes, info.weight_bytes) / bytes_each));
+    };
+    limit(scheduling.cached_pages, info.page_bytes);
+    limit(scheduling.cached_states, info.state_bytes);
   }
   return scheduling;
 }
@@ -122,7 +129,8 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
       prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context,
                 std::move(files.preset),
                 files.info.vision ? image::make_processor(files.checkpoint->settings(), *files.info.vision)
-                                  : nullptr),
+                                  : nullptr,
+                files.info.state_bytes > 0),
       model_(load_model(*files.checkpoint, backend())),
       engine_(*model_, backend(), prompter_.tokenizer(),
               step_limits(info(), options.sequences, placement_.cache.context), placement_.cache.pages,
@@ -130,6 +138,10 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
   if (options.context == 0 && placement_.cache.context < info().context) {
     options.on_notice(fmt::format("free memory holds a context of {} tokens, not the model's {}",
                                   placement_.cache.context, info().context));
+  }
+  if (const int places = engine_.scheduler().places(); places < options.sequences) {
+    options.on_notice(fmt::format("free memory holds the recurrent state of {} requests at once, not {}",
+                                  places, options.sequences));
   }
 }
 

@@ -78,7 +78,8 @@ class FakeEncoder final : public ImageEncoder {
 };
 
 // Caches tokens where a real model caches keys and values, and reads them back through the page tables,
-// so a wrong slot, page or position changes its logits.
+// so a wrong slot, page or position changes its logits. So does a recurrent state, if it is given slots, that
+// has seen other tokens than those.
 class FakeModel final : public Model {
  public:
   // Fills the zeroed logits that follow `history`.
@@ -93,9 +94,14 @@ class FakeModel final : public Model {
   const ModelInfo& info() const override { return info_; }
   void reserve(const StepLimits& /*limits*/, PageCounts pages) override {
     cache_.assign(pages.full * kPageTokens, -1);
+    states_.assign(pages.states, {-1});
   }
 
-  void copy_page(PageKind /*kind*/, int from, int to) override {
+  void copy_page(PageKind kind, int from, int to) override {
+    if (kind == PageKind::kState) {
+      states_.at(to) = states_.at(from);
+      return;
+    }
     std::copy_n(&cache_.at(from * kPageTokens), kPageTokens, &cache_.at(to * kPageTokens));
   }
 
@@ -112,6 +118,7 @@ class FakeModel final : public Model {
       for (int i = 0; i < image.count; ++i)
         cache_.at(batch.slots[image.first_row + i]) = static_cast<Token>(image.values[i]);
     }
+    if (!states_.empty()) recur(batch);
     logits_.assign(batch.outputs.size() * info_.output_width, 0);
     const Rows logits{logits_.data(), static_cast<int>(batch.outputs.size()), info_.output_width};
     auto sequence = batch.sequences.begin();
@@ -122,6 +129,11 @@ class FakeModel final : public Model {
       for (int position = 0; position <= batch.positions[row]; ++position) {
         const int page = batch.pages[sequence->first_page + position / kPageTokens];
         history.push_back(cache_.at(page * kPageTokens + position % kPageTokens));
+      }
+      if (!states_.empty()) {
+        std::vector<Token> seen = states_[batch.states[sequence - batch.sequences.begin()]];
+        seen.resize(seen.size() - (sequence->first_row + sequence->row_count - 1 - row));
+        if (seen != history) history.push_back(-1);
       }
       predict(history, {logits.row(output), static_cast<size_t>(logits.width)});
     }
@@ -145,6 +157,16 @@ class FakeModel final : public Model {
   int second_text_rows = 0;
 
  private:
+  void recur(const Batch& batch) {
+    invariant(batch.states.size() == batch.sequences.size(), "each sequence has a slot");
+    for (size_t index = 0; index < batch.states.size(); ++index) {
+      const auto [first_row, row_count, first_page] = batch.sequences[index];
+      std::vector<Token>& state = states_.at(batch.states[index]);
+      if (batch.positions[first_row] == 0) state.clear();
+      for (const int32_t slot : batch.slots.subspan(first_row, row_count)) state.push_back(cache_[slot]);
+    }
+  }
+
   ModelInfo info_{.vocabulary = FakeTokenizer::kSize,
                   .layers = 1,
                   .width = 1,
@@ -153,6 +175,7 @@ class FakeModel final : public Model {
                   .prefill_weights = 12000};
   FakeEncoder encoder_{now};
   std::vector<Token> cache_;
+  std::vector<std::vector<Token>> states_;
   std::vector<float> logits_;
 };
 
@@ -191,8 +214,8 @@ struct Outcome {
 
 struct FakeEngine {
   explicit FakeEngine(const StepLimits& limits = {.rows = 16, .sequences = 4, .outputs = 8, .context = 128},
-                      int pages = 16, const SchedulerOptions& options = {}, Task task = Task::kGenerate,
-                      std::optional<VisionInfo> vision = {})
+                      PageCounts pages = 16, const SchedulerOptions& options = {},
+                      Task task = Task::kGenerate, std::optional<VisionInfo> vision = {})
       : model(task, std::move(vision)),
         engine(model, *backend, tokenizer, limits, pages, options, [this] { return model.now; }) {}
 

@@ -10,9 +10,10 @@ namespace {
 
 // Random arrivals, cancellations and allowances, against a cache in which a slot holds a hash of every
 // token up to it, as keys and values depend on all of those. With a window, a second cache holds the same.
+// A recurrent state is that hash too, but is never read from the pages. Such a model sees images as well.
 class Simulation {
  public:
-  Simulation(int seed, bool has_window)
+  Simulation(int seed, bool has_window, bool has_state)
       : random_(seed),
         limits_{.rows = 6 + below(60),
                 .sequences = 1 + below(6),
@@ -20,11 +21,16 @@ class Simulation {
                 .context = 40 + below(has_window ? 400 : 160)},
         window_(has_window ? 1 + below(80) : 0),
         pages_(pages_for(limits_.context) + below(has_window ? 60 : 16),
-               has_window ? window_reach(window_, limits_.rows) + below(12) : 0),
-        scheduler_(limits_, pages_, {.row = 100, .window = window_},
-                   {.expected_reply_tokens = below(2) * 20, .cached_pages = below(20)}),
+               has_window ? window_reach(window_, limits_.rows) + below(12) : 0,
+               has_state ? 1 + below(12) : 0),
+        scheduler_(limits_, pages_,
+                   {.row = 100, .window = window_, .whole_tiles = has_state && below(2) == 0},
+                   {.expected_reply_tokens = below(2) * 20,
+                    .cached_pages = below(20),
+                    .cached_states = has_state ? below(12) : 0}),
         cache_(pages_.full * kPageTokens),
-        window_cache_(pages_.windowed * kPageTokens) {}
+        window_cache_(pages_.windowed * kPageTokens),
+        states_(pages_.states) {}
 
   void run() {
     for (int step = 0; (step < 200 || !live_.empty()) && !testing::Test::HasFailure(); ++step) {
@@ -39,10 +45,11 @@ class Simulation {
     }
     EXPECT_EQ(scheduler_.load().held_pages, 0);
     EXPECT_EQ(scheduler_.windows().held_pages(), 0);
+    EXPECT_EQ(scheduler_.states().held_slots(), 0);
     preemptions += scheduler_.load().preemptions;
   }
 
-  static inline int64_t preemptions = 0, copies = 0, sheds = 0;
+  static inline int64_t preemptions = 0, copies = 0, sheds = 0, resumed = 0;
 
  private:
   struct Live {
@@ -67,15 +74,27 @@ class Simulation {
               {},
               request.score_prompt ? 1 : size,
               std::clamp(size + *request.max_tokens - 1, size, limits_.context)};
-    for (Token& token : request.prompt) {
-      token = below(60) == 0 ? 1 : 0;  // so that prefixes are often shared
-      live.hashes.push_back(mix(live.hashes.empty() ? 0 : live.hashes.back(), token));
+    for (Token& token : request.prompt) token = below(60) == 0 ? 1 : 0;  // so that prefixes are often shared
+    std::vector<Token> seen = request.prompt;
+    std::vector<TileSpan> tiles;
+    if (!states_.empty()) {
+      while (below(3) != 0) request.boundaries.push_back(below(size) / 8 * 8);
+      const int first = below(size) / 16 * 16;
+      if (!request.score_prompt && first < size - 1 && below(4) == 0) {
+        const int room = std::min(limits_.rows - limits_.sequences + 1, size - 1 - first);
+        const int count = std::min(room, 12);
+        tiles.push_back({.key = -count, .first = first, .rows = 1, .columns = count});
+        std::fill_n(seen.begin() + first, count, -count);
+      }
     }
+    for (const Token token : seen)
+      live.hashes.push_back(mix(live.hashes.empty() ? 0 : live.hashes.back(), token));
     live_[next_id_] = live;
-    scheduler_.add(next_id_++, request);
+    scheduler_.add(next_id_++, request, tiles);
   }
 
   void remove(RequestId id) {
+    resumed += scheduler_.cached_tokens(id) > 0;
     scheduler_.remove(id);
     live_.erase(id);
     parked_.erase(id);
@@ -100,14 +119,20 @@ class Simulation {
       ASSERT_EQ(std::ranges::count(plan.pages, slot / kPageTokens), 1) << "a shared page is written";
     for (const int32_t slot : plan.window_slots)
       ASSERT_EQ(std::ranges::count(plan.window_pages, slot / kPageTokens), 1) << "a shared page is written";
+    ASSERT_EQ(std::set(plan.states.begin(), plan.states.end()).size(),
+              states_.empty() ? 0 : plan.sequences.size());
   }
 
   void execute(const StepPlan& plan) {
     for (const auto [kind, from, to] : plan.copies) {
-      std::vector<uint64_t>& cache = kind == PageKind::kFull ? cache_ : window_cache_;
-      std::copy_n(&cache.at(from * kPageTokens), kPageTokens, &cache.at(to * kPageTokens));
+      auto& cache = kind == PageKind::kFull ? cache_ : kind == PageKind::kWindowed ? window_cache_ : states_;
+      const int size = kind == PageKind::kState ? 1 : kPageTokens;
+      std::copy_n(&cache.at(from * size), size, &cache.at(to * size));
       ++copies;
     }
+    std::vector<Token> tokens = plan.tokens;
+    for (const StepPlan::TileRows& tile : plan.tiles)
+      std::fill_n(&tokens.at(tile.first_row), tile.count, tile.key);
     auto rows = plan.sequences.begin();
     for (size_t output = 0, row = 0; row < plan.tokens.size(); ++row) {
       if (static_cast<int>(row) == rows->first_row + rows->row_count) ++rows;
@@ -116,7 +141,12 @@ class Simulation {
                          position % kPageTokens);
       };
       const int position = plan.positions[row];
-      cache_.at(plan.slots[row]) = mix(position == 0 ? 0 : stored(position - 1), plan.tokens[row]);
+      cache_.at(plan.slots[row]) = mix(position == 0 ? 0 : stored(position - 1), tokens[row]);
+      if (!states_.empty()) {
+        uint64_t& state = states_.at(plan.states.at(rows - plan.sequences.begin()));
+        state = mix(position == 0 ? 0 : state, tokens[row]);
+        ASSERT_EQ(state, stored(position));
+      }
       if (window_ > 0) window_cache_.at(plan.window_slots.at(row)) = stored(position);
       for (int past = std::max(position + 1 - window_, 0); past <= position; ++past) {
         const int page = plan.window_pages.at(rows->first_page + past / kPageTokens);
@@ -155,23 +185,27 @@ class Simulation {
   Scheduler scheduler_;
   std::vector<uint64_t> cache_;
   std::vector<uint64_t> window_cache_;
+  std::vector<uint64_t> states_;
   RequestId next_id_ = 0;
   std::map<RequestId, Live> live_;
   std::set<RequestId> parked_;  // as if they waited for their masks
 };
 
-class Simulated : public testing::TestWithParam<bool> {};
+class Simulated : public testing::TestWithParam<std::tuple<bool, bool>> {};
 
 TEST_P(Simulated, EverySequenceFinishesOnItsOwnTokensAndEveryPageComesBack) {
-  Simulation::preemptions = Simulation::copies = Simulation::sheds = 0;
+  Simulation::preemptions = Simulation::copies = Simulation::sheds = Simulation::resumed = 0;
+  const auto [has_window, has_state] = GetParam();
   for (int seed = 0; seed < 100 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
-    Simulation(seed, GetParam()).run();
+    Simulation(seed, has_window, has_state).run();
   }
-  EXPECT_GT(std::min({Simulation::preemptions, Simulation::copies, Simulation::sheds}), 20);
+  EXPECT_GT(std::min({Simulation::preemptions, Simulation::copies, Simulation::resumed}), 100);
+  EXPECT_GT(Simulation::sheds, has_state ? 5 : 20) << "few slots let few crowd the pages";
 }
 
-INSTANTIATE_TEST_SUITE_P(WithoutAndWithWindows, Simulated, testing::Bool());
+INSTANTIATE_TEST_SUITE_P(WindowsAndRecurrentState, Simulated,
+                         testing::Combine(testing::Bool(), testing::Bool()));
 
 }  // namespace
 }  // namespace turing

@@ -78,6 +78,47 @@ TEST(Budget, CountsOnlyTheWindowOfLayersThatHaveOne) {
   EXPECT_EQ(plan_cache(mistral, bytes_with(mistral, {0, 5 * reach})).context, 131072);
 }
 
+MemoryDemand recurrent(int context, int sequences) {
+  MemoryDemand hybrid = demand(context, sequences);
+  hybrid.state_bytes = 75 * kMegabyte;
+  return hybrid;
+}
+
+TEST(Budget, GivesRecurrentStateSlotsForSequencesAndSnapshots) {
+  MemoryDemand hybrid = recurrent(0, 4);
+  EXPECT_EQ(plan_cache(hybrid, 9000 * kMegabyte).pages.full, 4 * 256);
+  EXPECT_EQ(plan_cache(hybrid, 9000 * kMegabyte).pages.states, 16);
+  EXPECT_EQ(plan_cache(hybrid, 3000 * kMegabyte).pages.states, 10) << "and what pages leave";
+  hybrid.keeps_snapshots = false;
+  EXPECT_EQ(plan_cache(hybrid, 9000 * kMegabyte).pages.states, 4);
+  EXPECT_EQ(plan_cache(demand(0, 4), 9000 * kMegabyte).pages.states, 0);
+}
+
+TEST(Budget, PutsASecondSlotBetweenAUsefulContextAndALongerOne) {
+  const MemoryDemand hybrid = recurrent(0, 16);
+  const CachePlan one = plan_cache(hybrid, bytes_with(hybrid, {128, 0, 2}) - 1);
+  EXPECT_EQ(one.pages.states, 1);
+  EXPECT_GT(one.context, 4096);
+  const CachePlan two = plan_cache(hybrid, bytes_with(hybrid, {128, 0, 2}));
+  EXPECT_EQ(two.pages.states, 2);
+  EXPECT_EQ(two.context, 4096);
+}
+
+TEST(Budget, NeedsOneSlotAndNeverPlansMoreThanIsFree) {
+  for (const int context : {0, 1000}) {
+    MemoryDemand hybrid = recurrent(context, 16);
+    const int64_t least = least_bytes(hybrid);
+    EXPECT_EQ(least, least_bytes(demand(context, 16)) + hybrid.state_bytes);
+    for (int64_t free = least; free < 12'000 * kMegabyte; free += 37 * kMegabyte) {
+      hybrid.cache_share = free / kMegabyte % 2 == 0 ? 1 : 0.25;
+      const CachePlan plan = plan_cache(hybrid, free);
+      ASSERT_LE(bytes_with(hybrid, plan.pages), free);
+      ASSERT_GE(plan.pages.states, 1);
+      ASSERT_GE(plan.context, std::max(context, 256));
+    }
+  }
+}
+
 TEST(Budget, RefusesWeightsThatDoNotFit) {
   EXPECT_FAILS(plan_cache(demand(0), 900 * kMegabyte), "954 MiB of weights");
   EXPECT_FAILS(plan_cache(demand(0), 900 * kMegabyte), "858 MiB is free");

@@ -43,7 +43,8 @@ void run(const std::vector<std::string>& args) {
   const auto model = load_model(*checkpoint, *backend);
   const FakeTokenizer tokenizer;
   const int context = model->info().context;
-  Engine engine(*model, *backend, tokenizer, {std::stoi(args[3]), 1, 1, context}, pages_for(context));
+  Engine engine(*model, *backend, tokenizer, {std::stoi(args[3]), 1, 1, context},
+                {pages_for(context), 0, model->info().state_bytes > 0 ? 1 : 0});
   engine.submit(read_request());
   while (!engine.idle()) {
     for (const Event& event : engine.step()) {

@@ -91,7 +91,7 @@ class Chunker::Step {
     if (rules_.whole && (sequence.remaining() > std::min(most, rows_) || outputs_ == 0)) return 0;
     const int least = plan_.mix.extra == 0 ? kLeastChunk : 0;
     int granted = 0;
-    while (granted < most && sequence.remaining() > 0) {
+    while (granted < most && sequence.remaining() > 0 && sequence.computed < sequence.stop) {
       const TileSpan* tile = sequence.tile_at(sequence.computed);
       const bool encodes = tile != nullptr && !is_encoded_(tile->key);
       const Share share = encodes ? Share{1, rules_.row} : next_rows(sequence, tile);
@@ -141,6 +141,7 @@ class Chunker::Step {
     plan_.requests.push_back(sequence.id);
     plan_.sequences.push_back(
         {static_cast<int32_t>(plan_.tokens.size()), end - begin, static_cast<int32_t>(plan_.pages.size())});
+    if (sequence.lease.state >= 0) plan_.states.push_back(sequence.lease.state);
     const auto locate = [&](const PageTable& table, std::vector<int32_t>& pages,
                             std::vector<int32_t>& slots) {
       if (table.empty()) return;

@@ -21,20 +21,59 @@ constexpr int kShelterPercent = 50;
 constexpr int kStrandedSteps = 8192;
 // Fewer shared tokens than this are sooner computed than waited for.
 constexpr int kWorthWaitingFor = 8;
+// A stretch this long with no boundary is taken for a document, and its end for one of several questions.
+constexpr int kDocumentTokens = 1024;
+constexpr int kQuestionTokens = 256;
 
 int index_of(Lane lane) { return static_cast<int>(lane); }
+
+// Where slots are short, a quarter of them are left to snapshots: a chat that finds none is read from its
+// start.
+StepLimits within_slots(StepLimits limits, int slots, bool keeps_snapshots) {
+  if (slots > 0)
+    limits.sequences = std::min(limits.sequences, slots - (keeps_snapshots ? (slots + 1) / 4 : 0));
+  return limits;
+}
+
+void add_boundaries(Sequence& sequence, const Request& request) {
+  std::set<int>& forks = sequence.lease.forks;
+  const auto prompt = static_cast<int>(request.prompt.size());
+  for (const int boundary : request.boundaries) {
+    if (boundary > 0 && boundary < prompt) forks.insert(boundary);
+  }
+  if (!sequence.tiles.empty()) forks.insert(sequence.tiles.back().end());
+  const int question = prompt - kQuestionTokens;
+  if (question >= kDocumentTokens &&
+      forks.upper_bound(question - kDocumentTokens) == forks.upper_bound(question))
+    forks.insert(question);
+}
+
+// Whether `leader` is about to compute tokens that `wanted` opens with, beyond the known ones.
+bool will_record(const Sequence& leader, std::span<const Token> wanted, int known) {
+  const size_t worth = std::min<size_t>(known + kWorthWaitingFor, wanted.size());
+  return static_cast<size_t>(known) < worth && leader.tokens.size() >= worth &&
+         std::ranges::equal(wanted.first(worth), std::span(leader.tokens).first(worth));
+}
+
+// Has `leader` make a snapshot where it parts from `wanted`, if it has yet to get there and none is near.
+bool ask_for_snapshot(Sequence& leader, std::span<const Token> wanted, int resumable) {
+  const auto common = static_cast<int>(std::ranges::mismatch(wanted, leader.tokens).in1 - wanted.begin());
+  if (common <= leader.computed || common < std::max(resumable, leader.saved) + kWorthASnapshot) return false;
+  leader.lease.forks.insert(common);
+  return true;
+}
 
 }  // namespace
 
 Scheduler::Scheduler(const StepLimits& limits, PageCounts pages, const RowRules& rules,
                      const SchedulerOptions& options)
-    : limits_(limits),
+    : limits_(within_slots(limits, pages.states, !rules.whole)),
       whole_(rules.whole),
       expected_reply_tokens_(options.expected_reply_tokens),
       window_reach_(pages.windowed > 0
                         ? std::min(window_reach(rules.window, limits.rows), pages_for(limits.context))
                         : 0),
-      cache_(pages, options.cached_pages, rules.window),
+      cache_(pages, options.cached_pages, rules.window, options.cached_states),
       chunker_(limits, rules) {
   invariant(pages.full >= pages_for(limits.context) && pages.windowed >= window_reach_,
             "the cache holds one full context");
@@ -58,6 +97,7 @@ void Scheduler::add(RequestId id, const Request& request, std::span<const TileSp
               .next_output = request.score_prompt && !whole_ ? 0 : prompt - 1,
               .lease = {.scope = request.cache_scope, .forks = {prompt - 1}}};
   for (const TileSpan& tile : tiles) sequence.add_tile(tile);
+  if (cache_.has_states()) add_boundaries(sequence, request);
 }
 
 void Scheduler::extend(RequestId id, Token token) { find(id).tokens.push_back(token); }
@@ -65,7 +105,7 @@ void Scheduler::extend(RequestId id, Token token) { find(id).tokens.push_back(to
 void Scheduler::remove(RequestId id) {
   Sequence& sequence = find(id);
   record(sequence);
-  cache_.release(sequence.lease);
+  release(sequence);
   const int lane = index_of(sequence.lane);
   if (running_[lane].erase(id) == 0) waiting_[lane].erase(id);
 }
@@ -89,9 +129,10 @@ std::optional<RequestId> Scheduler::stranded() const {
 
 StepPlan Scheduler::plan(Allowance allowance, IsEncoded is_encoded) {
   StepPlan plan;
-  claim_pages();
+  claim_pages(plan);
   shelter_overdue();
   admit(plan);
+  set_stops();
   chunker_.fill(plan, running_, allowance, is_encoded);
   for (const StepPlan::Prediction& prediction : plan.predictions) {
     Sequence& sequence = find(prediction.request);
@@ -154,11 +195,34 @@ bool Scheduler::beyond(int percent, PageCounts pages) const {
 }
 
 void Scheduler::record(Sequence& sequence) {
-  if (sequence.use_cache) cache_.record(sequence.lease, std::span(sequence.tokens).first(sequence.computed));
+  if (sequence.use_cache) cache_.record(sequence.lease, sequence.computed_tokens());
+}
+
+void Scheduler::save_state(Sequence& sequence, StepPlan& plan) {
+  const int32_t slot = cache_.save_state(sequence.lease, sequence.computed_tokens());
+  if (slot >= 0) plan.copies.push_back({PageKind::kState, sequence.lease.state, slot});
+  sequence.saved = sequence.computed;
+}
+
+// A slot that is not held now is still there at the start of the next plan, when the snapshots are made.
+void Scheduler::set_stops() {
+  for (Sequences& lane : running_) {
+    for (auto& [id, sequence] : lane) {
+      const std::set<int>& forks = sequence.lease.forks;
+      const auto next = forks.lower_bound(std::max(sequence.computed + 1, sequence.saved + kWorthASnapshot));
+      sequence.stop =
+          sequence.use_cache && states().has_room() && next != forks.end() ? *next : Sequence::kNoStop;
+    }
+  }
+}
+
+void Scheduler::release(Sequence& sequence) {
+  if (sequence.use_cache) cache_.leave_state(sequence.lease, sequence.computed_tokens());
+  cache_.release(sequence.lease);
 }
 
 void Scheduler::preempt(Sequence& sequence) {
-  cache_.release(sequence.lease);
+  release(sequence);
   sequence.computed = 0;
   const int lane = index_of(sequence.lane);
   waiting_[lane].insert(running_[lane].extract(sequence.id));
@@ -166,10 +230,11 @@ void Scheduler::preempt(Sequence& sequence) {
 }
 
 // Covers every token that the running sequences have, so a prompt that has started never waits for pages.
-void Scheduler::claim_pages() {
+void Scheduler::claim_pages(StepPlan& plan) {
   for (Sequences& lane : running_) {
     for (auto& [id, sequence] : lane) {
       record(sequence);
+      if (sequence.use_cache && sequence.computed >= sequence.stop) save_state(sequence, plan);
       cache_.slide(sequence.lease, sequence.computed);
     }
   }
@@ -220,7 +285,7 @@ Scheduler::Verdict Scheduler::try_to_start(Sequence& sequence, int followers, St
   while (true) {
     if (running_count() + followers < limits_.sequences) {
       const PrefixCache::Match match = cache_.find(sequence.lease.scope, sequence.reusable());
-      if (sequence.sheltered == 0 && has_leader(sequence, match.known)) return Verdict::kFollows;
+      if (sequence.sheltered == 0 && finds_leader(sequence, match)) return Verdict::kFollows;
       if (fits(sequence, match)) {
         start(sequence, match, plan);
         return Verdict::kStarted;
@@ -233,17 +298,14 @@ Scheduler::Verdict Scheduler::try_to_start(Sequence& sequence, int followers, St
 }
 
 // A lower lane never leads: the follower would inherit its pace.
-bool Scheduler::has_leader(const Sequence& sequence, int known) const {
-  const std::span<const Token> reusable = sequence.reusable();
-  const size_t worth = std::min<size_t>(known + kWorthWaitingFor, reusable.size());
-  if (static_cast<size_t>(known) == worth) return false;
-  const auto wanted = reusable.first(worth);
+bool Scheduler::finds_leader(const Sequence& sequence, const PrefixCache::Match& match) {
+  const std::span<const Token> wanted = sequence.reusable();
   for (int lane = 0; lane <= index_of(sequence.lane); ++lane) {
-    for (const auto& [id, other] : running_[lane]) {
-      if (other.use_cache && other.lease.scope == sequence.lease.scope && other.tokens.size() >= worth &&
-          std::equal(wanted.begin(), wanted.end(), other.tokens.begin())) {
+    for (auto& [id, other] : running_[lane]) {
+      if (!other.use_cache || other.lease.scope != sequence.lease.scope) continue;
+      if (cache_.has_states() ? ask_for_snapshot(other, wanted, match.tokens)
+                              : will_record(other, wanted, match.known))
         return true;
-      }
     }
   }
   return false;
@@ -269,7 +331,7 @@ Sequence* Scheduler::victim_for(const Sequence& sequence) {
 
 void Scheduler::start(Sequence& sequence, const PrefixCache::Match& match, StepPlan& plan) {
   cache_.share(sequence.lease, match);
-  sequence.computed = match.tokens;
+  sequence.computed = sequence.saved = match.tokens;
   grow(sequence);
   const auto copy = [&](PageKind kind, int32_t source, const PageTable& table) {
     if (source >= 0 && source != table[match.shared.size()])
@@ -279,8 +341,11 @@ void Scheduler::start(Sequence& sequence, const PrefixCache::Match& match, StepP
   copy(PageKind::kWindowed, match.window_source, sequence.lease.window_table);
   if (!std::exchange(sequence.started, true)) {
     sequence.cached = match.tokens;
-    sequence.lease.forks[1] = match.known;
+    sequence.lease.forks.insert(match.known);
   }
+  cache_.take_state(sequence.lease, match, sequence.computed_tokens());
+  if (match.state_source >= 0 && match.state_source != sequence.lease.state)
+    plan.copies.push_back({PageKind::kState, match.state_source, sequence.lease.state});
   const int lane = index_of(sequence.lane);
   running_[lane].insert(waiting_[lane].extract(sequence.id));
 }

@@ -13,7 +13,8 @@ namespace turing {
 // again what it does not find there. It handles only integers, and knows no clock.
 class Scheduler {
  public:
-  // `pages` must hold one full context; the windowed ones, if any, what one sequence reaches of it.
+  // `pages` must hold one full context; the windowed ones, if any, what one sequence reaches of it. With
+  // slots, the model has recurrent state.
   Scheduler(const StepLimits& limits, PageCounts pages, const RowRules& rules = {},
             const SchedulerOptions& options = {});
 
@@ -39,6 +40,9 @@ class Scheduler {
   int cached_tokens(RequestId id) const { return find(id).cached; }
   const PagePool& pool() const { return cache_.pool(); }
   const WindowCache& windows() const { return cache_.windows(); }
+  const StateCache& states() const { return cache_.states(); }
+  // How many sequences may run at once: the limit, unless slots are short.
+  int places() const { return limits_.sequences; }
   EngineLoad load() const;
 
  private:
@@ -52,13 +56,16 @@ class Scheduler {
   bool beyond(int percent, PageCounts pages) const;
 
   void record(Sequence& sequence);
+  void save_state(Sequence& sequence, StepPlan& plan);
+  void set_stops();
+  void release(Sequence& sequence);
   void preempt(Sequence& sequence);
-  void claim_pages();
+  void claim_pages(StepPlan& plan);
   void grow(Sequence& sequence);
   void shelter_overdue();
   void admit(StepPlan& plan);
   Verdict try_to_start(Sequence& sequence, int followers, StepPlan& plan);
-  bool has_leader(const Sequence& sequence, int known) const;
+  bool finds_leader(const Sequence& sequence, const PrefixCache::Match& match);
   bool fits(const Sequence& sequence, const PrefixCache::Match& match) const;
   Sequence* victim_for(const Sequence& sequence);
   void start(Sequence& sequence, const PrefixCache::Match& match, StepPlan& plan);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <vector>
 
@@ -13,7 +14,10 @@ namespace turing {
 
 // What the scheduler knows of a request.
 struct Sequence {
+  static constexpr int kNoStop = std::numeric_limits<int>::max();
+
   int remaining() const { return static_cast<int>(tokens.size()) - computed; }
+  std::span<const Token> computed_tokens() const { return std::span(tokens).first(computed); }
   // The tokens that may come from the cache: no logits are wanted of their rows, and the last is its own.
   std::span<const Token> reusable() const {
     return std::span(tokens).first(use_cache ? std::min<size_t>(next_output, tokens.size() - 1) : 0);
@@ -36,7 +40,9 @@ struct Sequence {
   int next_output;  // logits are wanted from this row on, once each
   PrefixCache::Lease lease;
 
-  int computed = 0;  // leading tokens whose keys and values are in the lease's pages
+  int computed = 0;    // leading tokens whose keys and values are in the lease's pages
+  int saved = 0;       // where it last resumed from a snapshot, or made one
+  int stop = kNoStop;  // its chunk ends here, or with the tile that this lies in, for a snapshot
   bool started = false;
   int cached = 0;         // tokens that it started with
   int64_t last_step = 0;  // in which it had a row

@@ -77,7 +77,7 @@ struct StepPlan {
   std::vector<Prediction> predictions;  // [outputs]
   StepMix mix;
 
-  bool empty() const { return tokens.empty() && encoding.rows == 0; }
+  bool empty() const { return tokens.empty() && copies.empty() && encoding.rows == 0; }
   Batch batch() const {
     return {tokens,   positions,    slots,        sequences, pages,       outputs,
             segments, window_slots, window_pages, horizons,  coordinates, states};

@@ -184,7 +184,9 @@ void prepend(const std::vector<Token>& earlier, const ServedModel& model, Reques
   const int64_t length = std::ssize(prompt);
   prompt.erase(prompt.begin(), std::ranges::mismatch(prompt, opening).in1);
   prompt.insert(prompt.begin(), earlier.begin(), earlier.end());
-  for (PlacedTile& tile : request.tiles) tile.position += static_cast<int>(std::ssize(prompt) - length);
+  const auto shift = static_cast<int>(std::ssize(prompt) - length);
+  for (PlacedTile& tile : request.tiles) tile.position += shift;
+  for (int& boundary : request.boundaries) boundary += shift;
 }
 
 }  // namespace
