@@ -51,14 +51,19 @@ std::vector<int> places_of(const Tokens& opening, std::span<const Token> tokens)
 
 BoundaryFinder::BoundaryFinder(const ChatTemplate& layout, const Tokenizer& tokenizer) {
   const auto encode = [&](const std::vector<Json>& messages) {
-    try {
-      return tokenizer.encode(layout.render({Json(messages)}));
-    } catch (const Error&) {
-      return Tokens();  // a template that refuses a sample only has fewer boundaries
+    // A template for tools may insist on a list. One that refuses a sample even so only has fewer boundaries.
+    for (const Json& tools : {Json(), Json::array()}) {
+      try {
+        return tokenizer.encode(layout.render({Json(messages), &tools}));
+      } catch (const Error&) {
+        continue;
+      }
     }
+    return Tokens();
   };
   const Json one = message("user", kOneText), other = message("user", kOtherText);
-  const Json answer = message("assistant", "Because.");
+  const Json answer =
+      message("assistant", "Because");  // with no full stop, which ends default system prompts
   const Tokens first = encode({one}), other_first = encode({other}), second = encode({one, answer, one});
 
   question_ =
