@@ -10,10 +10,22 @@ void check(cudaError_t status) {
   if (status != cudaSuccess) fail("CUDA: {}", cudaGetErrorString(status));
 }
 
-Event make_event() {
+Event make_event(unsigned flags) {
   cudaEvent_t event = nullptr;
-  check(cudaEventCreate(&event));
+  check(cudaEventCreateWithFlags(&event, flags));
   return Event(event);
+}
+
+Stream make_urgent_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, -1));
+  return Stream(stream);
+}
+
+PinnedMemory allocate_pinned(size_t bytes) {
+  void* data = nullptr;
+  check(cudaMallocHost(&data, bytes));
+  return PinnedMemory(static_cast<std::byte*>(data));
 }
 
 DeviceMemory::DeviceMemory(size_t bytes, cudaStream_t stream) : bytes_(bytes) {

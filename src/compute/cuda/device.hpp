@@ -26,7 +26,15 @@ template <class Handle, auto Release>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<Release>>;
 
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
-Event make_event();
+Event make_event(unsigned flags = cudaEventDisableTiming);
+
+// A stream beside the device's own, whose kernels go first.
+using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+Stream make_urgent_stream();
+
+// The host's memory, which kernels can read too.
+using PinnedMemory = Owned<std::byte*, cudaFreeHost>;
+PinnedMemory allocate_pinned(size_t bytes);
 
 // Zeroed, for whatever is enqueued afterwards.
 class DeviceMemory {
@@ -44,7 +52,7 @@ class DeviceMemory {
   size_t bytes_ = 0;
 };
 
-// The first visible GPU, and the one stream that all work goes through.
+// The first visible GPU, and the stream that all work but the fetching of experts goes through.
 class Device {
  public:
   Device();

@@ -39,4 +39,24 @@ constexpr int64_t matrix_footprint(ElementType type, int rows, int columns) {
   return int64_t{tile_footprint(type)} * (round_up(rows, 32) / 16) * divide_up(columns, 128);
 }
 
+inline constexpr int kSlotAlignment = 256;
+
+// Of one expert. A cache's slots all have the size of the model's largest.
+constexpr int64_t expert_slot_footprint(ElementType gate, ElementType up, ElementType down, int width,
+                                        int hidden) {
+  return round_up(matrix_footprint(gate, hidden, width) + matrix_footprint(up, hidden, width) +
+                      matrix_footprint(down, width, hidden),
+                  kSlotAlignment);
+}
+
+// What a cache takes beside its own slots, for experts on their way. Experts of F32 take two more.
+inline constexpr int kTransitSlots = 6;
+
+// The scratch of mixtures in steps of `rows`, with or without a cache.
+constexpr int64_t mixing_footprint(int rows, int chosen, int experts, int width, int hidden) {
+  const int64_t tokens = round_up(rows, 128), picks = round_up(int64_t{rows} * chosen, 128);
+  return tokens * (6 * round_up(width, 128) + 4 * experts + 4) +
+         picks * (10 * round_up(hidden, 128) + 4 * width + 32) + 24 * experts;
+}
+
 }  // namespace turing::cuda

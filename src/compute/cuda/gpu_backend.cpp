@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "compute/cuda/gpu_experts.hpp"
 #include "compute/cuda/gpu_recurrence.hpp"
 #include "compute/cuda/stepper.hpp"
 #include "compute/cuda/uploader.hpp"
@@ -32,14 +33,14 @@ Pages pages_of(const KvPages& cache) {
   return {pages.memory.as<uint16_t>().data(), cache.shape.heads, cache.shape.head_width, pages.stored_width};
 }
 
-const Tiles& tiles_of(const Matrix& matrix) { return static_cast<const TiledMatrix&>(matrix).tiles; }
-
 Factor factor_of(const Linear& linear, Rows output) {
   return {tiles_of(*linear.matrix), linear.bias, output.data};
 }
 
 class GpuBackend final : public Backend {
  public:
+  explicit GpuBackend(GpuOptions options) : experts_(device_, std::move(options), [this] { writer(); }) {}
+
   std::string describe() const override { return device_.name + ", CUDA"; }
 
   int64_t free_memory() const override {
@@ -89,6 +90,7 @@ class GpuBackend final : public Backend {
     fragments_ = device_.allocate(tokens * most_chunks_ * kChunkColumns * sizeof(uint16_t));
     scales_ = device_.allocate(tokens * sizeof(float));
     workspace_ = device_.allocate(kWorkspaceBytes);
+    experts_.reserve(limits.rows);
   }
 
   void upload(float* to, std::span<const float> from) override {
@@ -206,6 +208,7 @@ class GpuBackend final : public Backend {
     if (converts) in_fragments_ = args.output;
   }
 
+  Experts& experts() override { return experts_; }
   Recurrence& recurrence() override { return recurrence_; }
 
  private:
@@ -243,7 +246,7 @@ class GpuBackend final : public Backend {
 
   // In seconds, of a few tries.
   double fastest(FunctionRef<void()> enqueue) const {
-    const Event start = make_event(), end = make_event();
+    const Event start = make_event(cudaEventDefault), end = make_event(cudaEventDefault);
     float best = std::numeric_limits<float>::max();
     for (int attempt = 0; attempt < 10; ++attempt) {
       check(cudaEventRecord(start.get(), device_.stream));
@@ -259,6 +262,7 @@ class GpuBackend final : public Backend {
 
   Device device_;
   Stepper stepper_{device_};
+  GpuExperts experts_;
   GpuRecurrence recurrence_{*this, device_};
   std::optional<Uploader> uploader_;  // while loading
   int most_chunks_ = 0;
@@ -270,6 +274,6 @@ class GpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_gpu_backend() { return std::make_unique<GpuBackend>(); }
+std::unique_ptr<Backend> make_gpu_backend(GpuOptions options) { return std::make_unique<GpuBackend>(std::move(options)); }
 
 }  // namespace turing::cuda

@@ -5,5 +5,6 @@
 extern "C" turing::Backend* turing_cuda_backend() {
   using namespace turing::cuda;
   self_check(*make_gpu_backend());
-  return make_gpu_backend().release();
+  const auto check_experts = [](const ExpertTypes& types, bool cached) { self_check_experts(*make_gpu_backend(), types, cached); };
+  return make_gpu_backend({check_experts}).release();
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "compute/experts.hpp"
 #include "compute/reference/reference_backend.hpp"
 #include "formats/random_blocks.hpp"
 
@@ -29,14 +30,33 @@ Floats noise(size_t count, float magnitude) {
   return values;
 }
 
-// For each step and element type, that product's output.
-std::vector<Floats> run_layer(Backend& backend) {
+// Gives arrays of noise in a back end's memory.
+struct Noise {
+  Backend& backend;
   std::vector<std::unique_ptr<Buffer>> buffers;
-  const auto array = [&](size_t count) {
+
+  float* operator()(size_t count) {
     float* data = buffers.emplace_back(backend.allocate(count))->data();
     backend.upload(data, noise(count, 1));
     return data;
-  };
+  }
+};
+
+// The prompt and then each token by itself. `after` is given the step's rows.
+void run_steps(Backend& backend, FunctionRef<void(const Batch&)> forward, FunctionRef<void(int)> after) {
+  std::vector<int32_t> counting(kContext);
+  std::iota(counting.begin(), counting.end(), 0);
+  for (int first = 0, rows = kPrompt; first < kContext; first += rows, rows = 1) {
+    const auto own = std::span(counting).subspan(first, rows);
+    const SequenceRows sequence[] = {{0, rows, 0}};
+    backend.step({own, own, own, sequence, std::span(counting).first(2), {}}, forward);
+    after(rows);
+  }
+}
+
+// For each step and element type, that product's output.
+std::vector<Floats> run_layer(Backend& backend) {
+  Noise array{backend};
   const auto table = backend.load(random_matrix(ElementType::kF16, kContext, kWidth, 1));
   std::vector<std::unique_ptr<Matrix>> matrices;
   matrices.reserve(kElementTypes.size());
@@ -64,34 +84,66 @@ std::vector<Floats> run_layer(Backend& backend) {
   };
 
   std::vector<Floats> results;
-  std::vector<int32_t> counting(kContext);
-  std::iota(counting.begin(), counting.end(), 0);
-  for (int first = 0, rows = kPrompt; first < kContext; first += rows, rows = 1) {
-    const auto own = std::span(counting).subspan(first, rows);
-    const SequenceRows sequence[] = {{0, rows, 0}};
-    backend.step({own, own, own, sequence, std::span(counting).first(2), {}}, forward);
-    for (size_t i = 0; i < matrices.size(); ++i) {
+  run_steps(backend, forward, [&](int rows) {
+    for (size_t i = 0; i < matrices.size(); ++i)
       backend.download(results.emplace_back(rows * kMatrixRows), outputs + i * kPrompt * kMatrixRows);
-    }
-  }
+  });
   return results;
+}
+
+// For each step, the mixture's output.
+std::vector<Floats> run_mixture(Backend& backend, const ExpertTypes& types, bool cached) {
+  constexpr int kExperts = 4;
+  if (cached) backend.experts().use_cache({.bytes = 2 * 3 * kWidth * kWidth, .uses_host = false});
+  Noise array{backend};
+  const auto table = backend.load(random_matrix(ElementType::kF16, kContext, kWidth, 1));
+  const auto router = backend.load(random_matrix(ElementType::kF16, kExperts, kWidth, 2));
+  const auto sources = [&](int expert) -> ExpertSources {
+    const auto part = [&](int index) { return random_matrix(types[index], kWidth, kWidth, 3 * expert + index); };
+    return {part(0), part(1), part(2)};
+  };
+  const auto layer = backend.experts().load({.norm = {.weight = array(kWidth), .epsilon = 1e-5F},
+                                             .router = {router.get()},
+                                             .routing = {.chosen = 2},
+                                             .hidden = kWidth,
+                                             .sources = sources});
+  float *inputs = array(kPrompt * kWidth), *sums = array(kPrompt * kWidth);
+  backend.reserve({kPrompt, 1, 0, kContext});
+
+  const auto forward = [&](const Batch& batch) {
+    const Rows x{inputs, batch.rows(), kWidth}, sum{sums, batch.rows(), kWidth};
+    backend.embed(x, *table, batch.tokens, Write::kReplace);
+    backend.scale(sum, x, {0}, Write::kReplace);
+    backend.experts().mix(sum, x, *layer, batch);
+  };
+  std::vector<Floats> results;
+  run_steps(backend, forward, [&](int rows) { backend.download(results.emplace_back(rows * kWidth), sums); });
+  return results;
+}
+
+void compare(const Floats& actual, const Floats& expected, const Backend& backend, std::string_view weights) {
+  double errors = 0, squares = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    errors += std::pow(actual[i] - expected[i], 2);
+    squares += std::pow(expected[i], 2);
+  }
+  const double error = std::sqrt(errors / squares);
+  if (error <= kTolerance) return;
+  fail("{} failed its self-check: a layer of {} is off by {:.1f}%", backend.describe(), weights, 100 * error);
 }
 
 }  // namespace
 
 void self_check(Backend& backend) {
   const std::vector<Floats> expected = run_layer(*make_reference_backend()), actual = run_layer(backend);
-  for (size_t i = 0; i < expected.size(); ++i) {
-    double errors = 0, squares = 0;
-    for (size_t j = 0; j < expected[i].size(); ++j) {
-      errors += std::pow(actual[i][j] - expected[i][j], 2);
-      squares += std::pow(expected[i][j], 2);
-    }
-    const double error = std::sqrt(errors / squares);
-    if (error <= kTolerance) continue;
-    fail("{} failed its self-check: a layer of {} weights is off by {:.1f}%", backend.describe(),
-         kElementTypes[i % kElementTypes.size()].name, 100 * error);
-  }
+  for (size_t i = 0; i < expected.size(); ++i)
+    compare(actual[i], expected[i], backend, fmt::format("{} weights", kElementTypes[i % kElementTypes.size()].name));
+}
+
+void self_check_experts(Backend& backend, const ExpertTypes& types, bool cached) {
+  const std::vector<Floats> expected = run_mixture(*make_reference_backend(), types, false), actual = run_mixture(backend, types, cached);
+  for (size_t i = 0; i < expected.size(); ++i)
+    compare(actual[i], expected[i], backend, fmt::format("{} experts", info(types[0]).name));
 }
 
 }  // namespace turing::cuda

@@ -1,11 +1,13 @@
 #pragma once
 
-#include "compute/backend.hpp"
+#include "compute/cuda/gpu_backend.hpp"
 
 namespace turing::cuda {
 
 // Runs a tiny layer of every element type, as a prompt and as decoding, and fails unless the results
 // are the reference's. The back end must be new, and is of no further use.
 void self_check(Backend& backend);
+// Likewise for a tiny mixture of experts.
+void self_check_experts(Backend& backend, const ExpertTypes& types, bool cached);
 
 }  // namespace turing::cuda

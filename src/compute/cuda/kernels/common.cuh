@@ -15,6 +15,7 @@ struct Grid {
   dim3 blocks;
   int threads;
   int shared_bytes = 0;
+  cudaStream_t stream = nullptr;  // or the device's own
 };
 
 template <auto Kernel, class... Args>
@@ -23,8 +24,12 @@ void launch(const Device& device, Grid grid, const Args&... args) {
   static const bool overlaps = device.prepare(reinterpret_cast<const void*>(Kernel));
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
   overlap.val.programmaticStreamSerializationAllowed = overlaps;
-  const cudaLaunchConfig_t config{grid.blocks,   dim3(grid.threads), static_cast<size_t>(grid.shared_bytes),
-                                  device.stream, &overlap,           1};
+  const cudaLaunchConfig_t config{grid.blocks,
+                                  dim3(grid.threads),
+                                  static_cast<size_t>(grid.shared_bytes),
+                                  grid.stream != nullptr ? grid.stream : device.stream,
+                                  &overlap,
+                                  1};
   check(cudaLaunchKernelEx(&config, Kernel, args...));
 }
 
@@ -75,6 +80,13 @@ __device__ inline float soft_cap(float x, float cap) { return cap == 0 ? x : cap
 __device__ inline float sigmoid_gate(Activation activation, float x) {
   const float z = activation == Activation::kSilu ? x : 1.5957691216F * (x + 0.044715F * x * x * x);
   return __fdividef(x, 1 + __expf(-z));
+}
+
+__device__ inline float activated(Activation activation, float x) {
+  if (is_sigmoid_gate(activation)) return sigmoid_gate(activation, x);
+  if (activation == Activation::kSigmoid) return 1 / (1 + expf(-x));
+  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
+  return activation == Activation::kGelu ? x * 0.5F * erfcf(x * -0.70710678F) : tanhf(x);
 }
 
 // `Fragments` are [token / 8][chunk][quarter][lane], where lane 4 * (token % 8) + b holds a quarter (eight

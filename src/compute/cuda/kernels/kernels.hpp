@@ -32,6 +32,9 @@ size_t tile_bytes(ElementType type);
 // `overflow` when a float is beyond the range of 16 bits.
 void repack(const Device& device, const Tiles& tiles, const std::byte* stored, int first_row, int rows,
             int columns, int* overflow);
+// The same from the CPU's panels, on `stream`. It writes the padding too.
+void retile(const Device& device, cudaStream_t stream, const Tiles& tiles, const std::byte* panels,
+            int columns, int* overflow);
 void embed(const Device& device, Rows output, const Tiles& table, const int32_t* indices, Write write);
 
 // A product's input: 16-bit floats in the order that tensor cores read them. Each token is divided by a
@@ -41,6 +44,7 @@ struct Fragments {
   float* scales;  // [tokens] those powers of two
   int tokens;
   int chunks;
+  bool is_for_groups;  // in the narrow product's order, however many tokens there are
 };
 
 inline constexpr int kFragmentTokens = 128;

@@ -11,14 +11,30 @@ constexpr int panel_count(const Product& product) {
   return panels;
 }
 
-// The two rows of tiles that a warp multiplies: neighbours in one matrix, or the same row of gate and up.
+// The two rows of tiles that a warp multiplies.
 template <class Tile>
-class Panel {
- public:
+struct TileRows {
   struct Shares {
     typename Tile::Share of[2];
   };
 
+  __device__ Shares load(int chunk) const {
+    return {{rows[0][chunk].load(lane_index()), rows[1][chunk].load(lane_index())}};
+  }
+
+  __device__ void prefetch_chunk(int chunk) const {
+    if (lane_index() * 128U >= sizeof(Tile)) return;
+    for (const Tile* tiles : rows)
+      prefetch(reinterpret_cast<const char*>(tiles + chunk) + lane_index() * 128);
+  }
+
+  const Tile* rows[2];
+};
+
+// Neighbouring rows of tiles in one matrix of a product, or the same row of gate and up.
+template <class Tile>
+class Panel : public TileRows<Tile> {
+ public:
   __device__ Panel(const Product& product, int index) : product_(product), factor_(product.factors) {
     if (product.gated) {
       first_row_ = index * kTileRows;
@@ -27,19 +43,9 @@ class Panel {
       for (; first_row_ >= factor_->tiles.rows; ++factor_)
         first_row_ -= round_up(factor_->tiles.rows, kPanelRows);
     }
-    tiles_[0] = tile_row<Tile>(factor_->tiles, first_row_);
-    tiles_[1] =
-        product.gated ? tile_row<Tile>(factor_[1].tiles, first_row_) : tiles_[0] + product.input.chunks;
-  }
-
-  __device__ Shares load(int chunk) const {
-    return {{tiles_[0][chunk].load(lane_index()), tiles_[1][chunk].load(lane_index())}};
-  }
-
-  __device__ void prefetch_chunk(int chunk) const {
-    if (lane_index() * 128U >= sizeof(Tile)) return;
-    for (const Tile* tiles : tiles_)
-      prefetch(reinterpret_cast<const char*>(tiles + chunk) + lane_index() * 128);
+    this->rows[0] = tile_row<Tile>(factor_->tiles, first_row_);
+    this->rows[1] =
+        product.gated ? tile_row<Tile>(factor_[1].tiles, first_row_) : this->rows[0] + product.input.chunks;
   }
 
   // Of row `row` of both tiles, here and below.
@@ -80,7 +86,6 @@ class Panel {
   const Product& product_;
   const Factor* factor_;
   int first_row_;
-  const Tile* tiles_[2];
 };
 
 // One quarter of a chunk, as the `a` of two `mma` for each tile.

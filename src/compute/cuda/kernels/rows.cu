@@ -39,7 +39,7 @@ __device__ float2 block_sum_and_max(float sum, float peak) {
 }
 
 __device__ void write_fragment(const Fragments& fragments, int token, int column, uint4 pairs) {
-  if (has_warpgroups() && fragments.tokens > kNarrowTokens) {
+  if (has_warpgroups() && fragments.tokens > kNarrowTokens && !fragments.is_for_groups) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       uint4* blocks = warpgroup_fragment_of(fragments, token, column / kChunkColumns, column / 2 % 16 + i);
@@ -155,20 +155,13 @@ __global__ void average_kernel(Rows output, Rows input, const SequenceRows* sequ
   row_of(output, blockIdx.x)[column] = sum / sequence.row_count;
 }
 
-__device__ float apply(Activation activation, float x) {
-  if (is_sigmoid_gate(activation)) return sigmoid_gate(activation, x);
-  if (activation == Activation::kSigmoid) return 1 / (1 + expf(-x));
-  if (activation == Activation::kRelu) return x < 0 ? 0 : x;
-  return activation == Activation::kGelu ? x * 0.5F * erfcf(x * -0.70710678F) : tanhf(x);
-}
-
 __global__ void activate_kernel(Rows rows, Activation activation, const float* factors) {
   start_next_kernel();
   await_inputs();
   const int column = blockIdx.y * kThreads + threadIdx.x;
   if (column >= rows.width) return;
   float* value = row_of(rows, blockIdx.x) + column;
-  *value = apply(activation, *value) * (factors != nullptr ? factors[value - rows.data] : 1);
+  *value = activated(activation, *value) * (factors != nullptr ? factors[value - rows.data] : 1);
 }
 
 __global__ void scale_kernel(Rows output, Rows input, Scaling scaling, Write write) {

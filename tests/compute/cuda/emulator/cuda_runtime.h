@@ -61,12 +61,17 @@ inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(va
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline void atomicAdd(float* target, float value) { *target += value; }
+inline int atomicAdd(int* target, int value) { return (*target += value) - value; }
 #define __expf std::exp
 #define __cosf std::cos
 #define __sinf std::sin
 
 inline float __shfl_sync(unsigned, float value, int lane) {
   return __uint_as_float(emulator::exchange({__float_as_uint(value)})[lane][0]);
+}
+
+inline int __shfl_sync(unsigned, int value, int lane) {
+  return static_cast<int>(emulator::exchange({static_cast<uint32_t>(value)})[lane][0]);
 }
 
 inline float __shfl_xor_sync(unsigned mask, float value, int lanes) {
@@ -80,8 +85,21 @@ inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t choices) {
   return result;
 }
 
-// The runtime. Work is done at once, unless its stream is being captured. As in CUDA, a call that would
-// allocate or wait during a capture is an error.
+// The runtime. As in CUDA, a call that would allocate or wait during a capture is an error, and so is a copy
+// whose ends are not where its kind says.
+namespace emulator {
+
+// One side's work is done at once, and the other's only when something waits for it, so a missing wait shows.
+// The urgent streams are those made with a priority.
+enum class Late { kUrgentStreams, kOtherStreams };
+inline Late late = Late::kUrgentStreams;
+// What `cudaHostRegister` will take in all.
+inline size_t pinnable_bytes = SIZE_MAX;
+// Calls of `cudaMalloc` and `cudaMallocHost` so far.
+inline int allocations = 0;
+
+}  // namespace emulator
+
 #define CUDART_VERSION 13000
 
 enum cudaError_t {
@@ -92,10 +110,15 @@ enum cudaError_t {
   cudaErrorNoDevice,
   cudaErrorNoKernelImageForDevice,
   cudaErrorStreamCaptureUnsupported,
+  cudaErrorNotReady,
 };
 enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
 enum {
   cudaStreamNonBlocking,
+  cudaEventDefault,
+  cudaEventDisableTiming,
+  cudaEventWaitDefault,
+  cudaHostRegisterDefault,
   cudaStreamCaptureModeThreadLocal,
   cudaFuncAttributeMaxDynamicSharedMemorySize,
   cudaFuncAttributePreferredSharedMemoryCarveout,
@@ -103,7 +126,7 @@ enum {
 };
 
 using cudaStream_t = struct EmulatedStream*;
-using cudaEvent_t = double*;
+using cudaEvent_t = struct EmulatedEvent*;
 using cudaGraph_t = std::vector<std::function<void()>>*;
 using cudaGraphExec_t = cudaGraph_t;
 
@@ -135,20 +158,27 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total);
 cudaError_t cudaMalloc(void** data, size_t bytes);
 cudaError_t cudaFree(void* data);
-inline cudaError_t cudaMallocHost(void** data, size_t bytes) { return cudaMalloc(data, bytes); }
+cudaError_t cudaMallocHost(void** data, size_t bytes);
 inline cudaError_t cudaFreeHost(void* data) { return cudaFree(data); }
+cudaError_t cudaHostRegister(void* data, size_t bytes, unsigned flags);
+cudaError_t cudaHostUnregister(void* data);
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream);
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream);
 
-inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t*, int) { return cudaSuccess; }
-inline cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags);
 
-cudaError_t cudaEventCreate(cudaEvent_t* event);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
-inline cudaError_t cudaEventSynchronize(cudaEvent_t) { return cudaStreamSynchronize(nullptr); }
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
+// Late work is not ready when first asked about, and is the next time.
+cudaError_t cudaEventQuery(cudaEvent_t event);
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end);
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int mode);

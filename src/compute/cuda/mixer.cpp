@@ -1,0 +1,111 @@
+#include "compute/cuda/mixer.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+#include "base/error.hpp"
+#include "compute/cuda/uploader.hpp"
+
+namespace turing::cuda {
+namespace {
+
+constexpr int kWarpsToFill = 24;  // of a multiprocessor, in two rounds
+
+}  // namespace
+
+void Mixer::fit(const ExpertLayer& layer) {
+  sizes_ = {std::max(sizes_.experts, layer.experts()), std::max(sizes_.chosen, layer.parts.routing.chosen),
+            std::max(sizes_.width, layer.width()), std::max(sizes_.hidden, layer.parts.hidden)};
+}
+
+void Mixer::reserve(int rows) {
+  const auto floats = [&](size_t count, int width) {
+    return device_.allocate(count * width * sizeof(float));
+  };
+  const int picks = rows * sizes_.chosen;
+  most_rows_ = rows;
+  inputs_ = fragment_room(rows, sizes_.width);
+  gated_ = fragment_room(picks, sizes_.hidden);
+  logits_ = floats(rows, sizes_.experts);
+  sorted_ = device_.allocate(sorted_bytes(picks, most_groups(picks, sizes_.experts)));
+  gates_ = floats(picks, sizes_.hidden);
+  ups_ = floats(picks, sizes_.hidden);
+  outputs_ = floats(picks, sizes_.width);
+}
+
+Mixer::FragmentRoom Mixer::fragment_room(int tokens, int width) const {
+  const size_t room = round_up(tokens, kFragmentTokens);
+  return {device_.allocate(room * round_up(width, kChunkColumns) * sizeof(uint16_t)),
+          device_.allocate(room * sizeof(float))};
+}
+
+Fragments Mixer::FragmentRoom::of(Rows rows) const {
+  return {halves.as<uint4>().data(), scales.as<float>().data(), rows.count,
+          divide_up(rows.width, kChunkColumns), true};
+}
+
+SortedPicks Mixer::lay_out(std::byte* memory, int picks) {
+  auto* ranks = reinterpret_cast<int32_t*>(memory);
+  return {ranks, ranks + picks, reinterpret_cast<PickGroup*>(ranks + 2 * picks)};
+}
+
+size_t Mixer::sorted_bytes(int picks, int groups) {
+  return 2 * sizeof(int32_t) * picks + groups * sizeof(PickGroup);
+}
+
+void Mixer::route(Choice* choices, Rows x, const ExpertLayer& layer, const Batch& batch) {
+  invariant(x.count <= most_rows_, "a mixture is within the limits that were reserved");
+  const ExpertParts& parts = layer.parts;
+  const Rows logits{logits_.as<float>().data(), x.count, layer.experts()};
+  routed_ = inputs_.of(x);
+  Product router{.input = routed_,
+                 .factors = {{tiles_of(*parts.router.matrix), parts.router.bias, logits.data}}};
+  router.input.is_for_groups = false;
+  make_fragments(device_, router.input, x, parts.norm);
+  if (x.count <= kNarrowTokens) {
+    multiply_narrow(device_, router);
+  } else {
+    multiply_wide(device_, router);
+    make_fragments(device_, routed_, x, parts.norm);
+  }
+  choose(device_, {logits, parts.routing, batch.tokens.data(),
+                   x.count == batch.rows() ? nullptr : batch.outputs.data(), choices});
+}
+
+void Mixer::compute(const GpuExpertLayer& layer, const Wave& wave) {
+  const ExpertParts& parts = layer.parts;
+  const auto& [gate, up, down] = layer.layout.parts;
+  const SortedPicks picks = lay_out(sorted(), routed_.tokens * parts.routing.chosen);
+  const auto multiply = [&](GroupedProduct product, const ExpertLayout::Part& part) {
+    product.first_rank = wave.first_rank;
+    product.groups = picks.groups + wave.first_group;
+    product.type = part.type;
+    product.rows = part.rows;
+    // As many as one row's experts need. They order the sums, so neither the wave nor the rows may count.
+    const int panels = divide_up(part.rows, kPanelRows) * parts.routing.chosen;
+    const int splits = routed_.tokens <= kNarrowTokens ? device_.multiprocessors * kWarpsToFill / panels : 1;
+    multiply_groups(device_, product, wave.groups, splits);
+  };
+
+  float *gates = gates_.as<float>().data(), *ups = ups_.as<float>().data();
+  const GroupedProduct::Factor first{gate.tiles_at, parts.gate_bias, gates},
+      second{up.tiles_at, parts.up_bias, ups};
+  if (gate.type == up.type) {
+    multiply({.input = routed_, .tokens = picks.rows, .factors = {first, second}}, gate);
+  } else {
+    multiply({.input = routed_, .tokens = picks.rows, .factors = {first}}, gate);
+    multiply({.input = routed_, .tokens = picks.rows, .factors = {second}}, up);
+  }
+
+  const size_t skipped = static_cast<size_t>(wave.first_rank) * parts.hidden;
+  const Rows hidden{gates + skipped, wave.count, parts.hidden};
+  cuda::gate(device_, hidden, ups + skipped, parts.gating, nullptr);
+  make_fragments(device_, gated_.of(hidden), hidden, {});
+  multiply({.input = gated_.of(hidden), .factors = {{down.tiles_at, parts.down_bias, outputs()}}}, down);
+}
+
+void Mixer::add(Rows sum, const Choice* choices, int chosen) {
+  add_picks(device_, sum, outputs(), choices, lay_out(sorted(), sum.count * chosen).ranks, chosen);
+}
+
+}  // namespace turing::cuda
