@@ -283,6 +283,7 @@ struct Heads {
   int width;
   int window;
   float cap = 0;
+  float sinks = 0;  // their magnitude, if there are any
 };
 
 // Runs steps over two sequences with fixed queries, keys and values; returns the last step's output.
@@ -298,6 +299,7 @@ Floats attend_in_steps(Rig& rig, const Heads& heads, const std::vector<std::vect
   const Rows output = rig.random_rows(kContext, query_width, 7);
   const Rows stale =
       rig.rows(Floats(kContext * key_width, std::numeric_limits<float>::quiet_NaN()), key_width);
+  const float* sinks = heads.sinks > 0 ? rig.random_rows(1, heads.query_heads, 8, heads.sinks).data : nullptr;
   KvPages& cache = rig.pages(heads.key_heads, heads.width);
   for (const int sequence : {0, 1}) {
     rig.step({{sequence, 0, kContext}}, [&](const Batch& batch) { rig->store(cache, stale, stale, batch); });
@@ -317,15 +319,16 @@ Floats attend_in_steps(Rig& rig, const Heads& heads, const std::vector<std::vect
     rig.step(pieces, [&](const Batch& batch) {
       rig->store(cache, rows_from(operands[1], 0, rows), rows_from(operands[2], 0, rows), batch);
       if (rows > 100) return;  // such steps only fill the cache
-      rig->attend(
-          {rows_from(output, 0, rows), rows_from(operands[0], 0, rows), cache, 0.3F, heads.window, heads.cap},
-          batch);
+      rig->attend({rows_from(output, 0, rows), rows_from(operands[0], 0, rows), cache, 0.3F, heads.window,
+                   heads.cap, sinks},
+                  batch);
     });
   }
   return rig.read(rows_from(output, 0, rows));
 }
 
-constexpr Heads kHeads[] = {{4, 1, 64, 0}, {2, 2, 128, 0}, {6, 2, 16, 270}, {7, 1, 80, 5}, {2, 1, 32, 40, 2}};
+constexpr Heads kHeads[] = {
+    {4, 1, 64, 0}, {2, 2, 128, 0}, {6, 2, 16, 270, 0, 10}, {7, 1, 80, 5}, {2, 1, 32, 40, 2}};
 
 TEST_P(Operations, Attend) {
   const std::vector<std::vector<Piece>> cases[] = {
@@ -341,6 +344,13 @@ TEST_P(Operations, Attend) {
                           [&](Rig& rig) { return attend_in_steps(rig, heads, steps); });
     }
   }
+}
+
+// Most of these sinks take all of the weight or none, and their powers are beyond a float's range.
+TEST_P(Operations, AttendWithExtremeSinks) {
+  expect_as_reference(GetParam().attention_tolerance, [](Rig& rig) {
+    return attend_in_steps(rig, {12, 2, 16, 0, 0, 300}, {{{0, 0, 20}, {1, 0, 1}}});
+  });
 }
 
 TEST_P(Operations, AttendBothWays) {

@@ -92,13 +92,16 @@ class Bundle {
                     args_.cap});
   }
 
-  // Folds the segments' results together in order, and writes the output.
+  // Folds the segments' results together in order, after any sink, and writes the output.
   void combine(FunctionRef<Partial(int segment)> result_of) const {
     alignas(64) float sums[kBundleQueries * kMaxHeadWidth];
     SoftmaxTotals totals[kBundleQueries];
     const int width = cache_.value_width;
     std::fill_n(sums, count_ * width, 0.0F);
-    std::fill_n(totals, count_, SoftmaxTotals{-FLT_MAX, 0});
+    for (int i = 0; i < count_; ++i) {
+      totals[i] =
+          args_.sinks == nullptr ? SoftmaxTotals{-FLT_MAX, 0} : SoftmaxTotals{args_.sinks[query_head(i)], 1};
+    }
 
     for (int segment = first_segment(); segment < end_segment(); ++segment) {
       const Partial next = result_of(segment);
@@ -119,9 +122,9 @@ class Bundle {
   }
 
  private:
+  int query_head(int i) const { return head_ * group_ + (first_ + i) % group_; }
   float* head_of(Rows rows, int i) const {
-    return rows.row((first_ + i) / group_) +
-           (head_ * group_ + (first_ + i) % group_) * cache_.shape.head_width;
+    return rows.row((first_ + i) / group_) + query_head(i) * cache_.shape.head_width;
   }
 
   const AttendArgs& args_;

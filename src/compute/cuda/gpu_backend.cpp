@@ -193,10 +193,16 @@ class GpuBackend final : public Backend {
 
   void attend(const AttendArgs& args, const Batch& batch) override {
     const AttentionPlan& plan = stepper_.plan();
-    const Attention attention{
-        args.output, args.queries,           pages_of(args.cache),     args.scale,
-        args.window, batch.positions.data(), batch.last_seen().data(), batch.pages.data(),
-        args.cap};
+    const Attention attention{args.output,
+                              args.queries,
+                              pages_of(args.cache),
+                              args.scale,
+                              args.window,
+                              batch.positions.data(),
+                              batch.last_seen().data(),
+                              batch.pages.data(),
+                              args.cap,
+                              args.sinks};
     // A product comes next, and is spared a kernel if its input is ready.
     const int width = args.output.width;
     const bool converts =

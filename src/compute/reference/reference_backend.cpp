@@ -70,6 +70,7 @@ void attend_head(const AttendArgs& args, const Batch& batch, int row, int head, 
     const double score = dot(args.queries.row(row) + head * width, cache.keys.data() + offset(at), width);
     weights.push_back(apply(Scaling{args.scale, args.cap}, score));
   }
+  if (args.sinks != nullptr) weights.push_back(args.sinks[head]);
   const double peak = *std::max_element(weights.begin(), weights.end());
   for (double& weight : weights) weight = std::exp(weight - peak);
   const double total = std::accumulate(weights.begin(), weights.end(), 0.0);

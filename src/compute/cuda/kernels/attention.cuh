@@ -15,6 +15,12 @@ __device__ inline int first_visible(const Attention& attention, int row) {
   return attention.window > 0 ? max(0, attention.positions[row] + 1 - attention.window) : 0;
 }
 
+// A softmax's total with the head's sink in it. A sink far above the peak makes it infinite, and the output
+// 0.
+__device__ inline float with_sink(const Attention& attention, int head, float peak, float total) {
+  return attention.sinks == nullptr ? total : total + exp2f(attention.sinks[head] * kLog2E - peak);
+}
+
 // A warp's running softmax of sixteen queries. Lane 4 * r + c works for queries r (side 0) and r + 8
 // (side 1); with one side, there are only eight. Scores are in powers of two.
 template <int Width, int Sides>

@@ -120,6 +120,7 @@ struct Attention {
   const int32_t* horizons;
   const int32_t* page_tables;
   float cap;
+  const float* sinks;
 };
 
 inline constexpr int kHeadWidths[] = {16, 32, 64, 80, 96, 128, 256};

@@ -118,7 +118,7 @@ __global__ void __launch_bounds__(Width)
   partials += (blockIdx.x * gridDim.y + blockIdx.y) * splits;
   const Merged merged =
       count <= 8 ? merge<8>(partials, count, threadIdx.x) : merge<kMaxSplits>(partials, count, threadIdx.x);
-  const float value = merged.sum / merged.total;
+  const float value = merged.sum / with_sink(attention, blockIdx.y, merged.peak, merged.total);
   row_of(attention.output, row)[column] = value;
   if (fragments.data == nullptr) return;
   // A mean of 16-bit floats is in their range as it is.

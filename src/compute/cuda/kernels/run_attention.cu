@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
 
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
-    const float gain = 1 / lanes_sum<4>(tile.totals[side]);
+    const float gain = 1 / with_sink(attention, head, tile.peaks[side], lanes_sum<4>(tile.totals[side]));
     if (own_row + 8 * side > last_row) continue;
     float* output = row_of(attention.output, own_row + 8 * side) + head * width;
 #pragma unroll
