@@ -101,7 +101,7 @@ void imply_settings(Settings& settings) {
   } else if (type == "granite" || type == "granitemoe") {
     unless_stated("attention_multiplier", 1 / std::sqrt(head_width));
     settings.require("gguf.rope.scaling.finetuned", true);  // which here says whether heads are turned at all
-  } else if (type == "qwen3_vl_text") {
+  } else if (type == "qwen3_vl_text" || type == "qwen3_vl_moe_text") {
     const std::string key = "rope_parameters.mrope_section";
     const std::vector<int64_t> shares = settings.integers(key);
     if (shares.size() != 4 || shares[3] != 0) settings.refuse(key, "but must be three numbers and a 0");

@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "formats/gguf_mixtures.hpp"
 #include "formats/readers.hpp"
 
 // GGUF's names for what transformers names otherwise.
@@ -32,6 +33,7 @@ inline constexpr Spelling kSettings[] = {
     {"rope.scaling.original_context_length", "rope_parameters.original_max_position_embeddings"},
     {"rope.scaling.yarn_beta_fast", "rope_parameters.beta_fast"},
     {"rope.scaling.yarn_beta_slow", "rope_parameters.beta_slow"},
+    {"rope.scaling.yarn_truncate", "rope_parameters.truncate"},
 };
 
 // These follow it too, in some architectures.
@@ -173,10 +175,13 @@ struct Architecture {
 };
 
 inline constexpr Architecture kArchitectures[] = {
-    {{"llama", "llama"}, kLlamaTensors, true},
+    {{"llama", "llama"}, kLlamaTensors, true, {}, 0, adapt_llama},
     {{"qwen2", "qwen2"}, kLlamaTensors},
     {{"qwen3", "qwen3"}, kLlamaTensors},
     {{"qwen3vl", "qwen3_vl_text"}, kLlamaTensors, false, kQwen3VlSettings},
+    {{"qwen3moe", "qwen3_moe"}, kLlamaTensors, false, kQwen3MoeSettings, 0, adapt_qwen3_moe},
+    {{"qwen3vlmoe", "qwen3_vl_moe_text"}, kLlamaTensors, false, kQwen3VlMoeSettings, 0, adapt_qwen3_moe},
+    {{"gpt-oss", "gpt_oss"}, kGptOssTensors, false, kGptOssSettings, 0, adapt_gpt_oss},
     {{"gemma2", "gemma2"}, kGemmaTensors, false, kGemma2Settings, 1},
     {{"gemma3", "gemma3_text"}, kGemmaTensors, false, kGemma3Settings, 1},
     {{"granite", "granite"}, kLlamaTensors, true, kGraniteSettings},

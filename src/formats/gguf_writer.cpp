@@ -84,14 +84,15 @@ Header make_header(const Metadata& fields, std::span<const GgufTensor> tensors) 
     std::visit([&](const auto& held) { header.add_value(held); }, value);
   }
   uint64_t offset = 0;
-  for (const auto& [name, shape, rows] : tensors) {
+  for (const GgufTensor& tensor : tensors) {
+    const auto& [name, shape, rows, stacked] = tensor;
     invariant(gguf_has_type(rows.type), "a GGUF file holds only GGUF's types");
     header.add(name);
     header.add<uint32_t>(shape.size());
     for (auto size = shape.rbegin(); size != shape.rend(); ++size) header.add(*size);
     header.add<uint32_t>(type_number(rows.type));
     header.add(offset);
-    offset += aligned(rows.bytes());
+    offset += aligned(tensor.bytes());
   }
   return header;
 }
@@ -114,15 +115,14 @@ void write_gguf(AtomicFile& file, const Metadata& fields, std::vector<GgufTensor
                 FunctionRef<void(double)> on_progress) {
   const Header header = make_header(fields, tensors);
   uint64_t offset = aligned(header.bytes().size()), size = offset;
-  for (const GgufTensor& tensor : tensors) size += aligned(tensor.rows.bytes());
+  for (const GgufTensor& tensor : tensors) size += aligned(tensor.bytes());
   file.reserve(size);
   file.write(0, header.bytes());
 
   ThreadPool pool(threads);
   std::atomic<uint64_t> written = offset;
-  for (GgufTensor& tensor : tensors) {
-    const MatrixSource source = std::move(tensor.rows);
-    const int task_rows = std::max(1, kTaskNumbers / source.columns);
+  const auto write = [&](const MatrixSource& source) {
+    const int task_rows = std::clamp(kTaskNumbers / source.columns, 1, divide_up(source.rows, pool.size()));
     pool.run(divide_up(source.rows, task_rows), [&](int task, int thread) {
       const int first = task * task_rows, count = std::min(task_rows, source.rows - first);
       std::vector<std::byte> bytes(count * source.row_bytes());
@@ -131,7 +131,12 @@ void write_gguf(AtomicFile& file, const Metadata& fields, std::vector<GgufTensor
       written += bytes.size();
       if (thread == 0) on_progress(static_cast<double>(written) / static_cast<double>(size));
     });
-    offset += aligned(source.bytes());
+    offset += source.bytes();
+  };
+  for (GgufTensor& tensor : tensors) {
+    for (int index = 0; index < tensor.matrices(); ++index)
+      write(tensor.stacked ? tensor.stacked(index) : std::exchange(tensor.rows, {}));
+    offset = aligned(offset);
   }
 }
 

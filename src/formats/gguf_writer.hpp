@@ -15,6 +15,11 @@ struct GgufTensor {
   std::string name;
   Shape shape;
   MatrixSource rows;  // of a type that GGUF has; a vector is one column
+  // When set, the tensor is `shape[0]` matrices like `rows`, each of which is made only when its turn comes.
+  std::function<MatrixSource(int index)> stacked;
+
+  int matrices() const { return stacked ? static_cast<int>(shape[0]) : 1; }
+  int64_t bytes() const { return matrices() * rows.bytes(); }
 };
 
 bool gguf_has_type(ElementType type);

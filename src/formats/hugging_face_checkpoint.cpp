@@ -31,12 +31,29 @@ constexpr std::string_view kConv1dWeights[] = {".c_attn.weight", ".c_proj.weight
 constexpr Spelling kMixtureParts[] = {
     {".block_sparse_moe.", ".mlp."},
     {".mlp.router.layer.", ".mlp.gate."},
+    {".mlp.router.", ".mlp.gate."},
     {".mlp.input_linear.", ".mlp.experts.gate_up_proj."},
     {".mlp.output_linear.", ".mlp.experts.down_proj."},
+    {".w1.", ".gate_proj."},
+    {".w3.", ".up_proj."},
+    {".w2.", ".down_proj."},
 };
+
+// gpt-oss has bare parameters where others have modules.
+constexpr Spelling kGptOssEndings[] = {{"_proj_bias", "_proj.bias"},
+                                       {"_proj_blocks", "_proj.blocks"},
+                                       {"_proj_scales", "_proj.scales"},
+                                       {".sinks", ".sinks.weight"}};
 
 bool ends_with_any(std::string_view name, std::span<const std::string_view> endings) {
   return std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+std::string with_ending_respelled(std::string name, std::span<const Spelling> endings) {
+  for (const auto& [stored, common] : endings) {
+    if (name.ends_with(stored)) name.replace(name.size() - stored.size(), stored.size(), common);
+  }
+  return name;
 }
 
 // transformers 5 keeps under rope_parameters what earlier versions spread over several keys.
@@ -87,10 +104,7 @@ std::string decoder_name(std::string stored, const std::string& body) {
 
 std::string encoder_name(std::string name) {
   if (name.starts_with("bert.") || name.starts_with("roberta.")) name.erase(0, name.find('.') + 1);
-  for (const auto& [stored, common] : kNormEndings) {
-    if (name.ends_with(stored)) name.replace(name.size() - stored.size(), stored.size(), common);
-  }
-  return name;
+  return with_ending_respelled(std::move(name), kNormEndings);
 }
 
 // What a model that embeds or ranks keeps from its training to predict words and sentences.
@@ -107,6 +121,7 @@ void add(CheckpointContents& contents, const std::string& name, Tensor tensor) {
 void add_model_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {
   const bool is_encoder = sentence_transformers::is_encoder(contents.settings);
   const bool is_gpt2 = contents.settings.text("model_type") == "gpt2";
+  const bool is_gpt_oss = contents.settings.text("model_type") == "gpt_oss";
   bool has_vision = false;
   for (auto& [stored_name, stored] : read_weights(folder)) {
     if (ends_with_any(stored_name, kBuffers)) continue;
@@ -116,14 +131,37 @@ void add_model_tensors(CheckpointContents& contents, const std::filesystem::path
       has_vision = true;
       continue;
     }
-    const std::string name = is_encoder ? encoder_name(stored_name)
-                                        : decoder_name(stored_name, is_gpt2 ? "transformer." : "model.");
+    std::string name = is_encoder ? encoder_name(stored_name)
+                                  : decoder_name(stored_name, is_gpt2 ? "transformer." : "model.");
+    if (is_gpt_oss) name = with_ending_respelled(std::move(name), kGptOssEndings);
     if (contents.readout && is_leftover(name, *contents.readout)) continue;
     add(contents, name, {std::move(stored), is_gpt2 && ends_with_any(name, kConv1dWeights)});
   }
   // Fine-tunes of the language model alone often keep the whole config.json.
   if (!has_vision && contents.settings.has("vision_family"))
     contents.settings.set("vision_family", std::nullopt);
+}
+
+// Modules that predict further tokens, which transformers ignores. Some are stored as layers after the last,
+// known by their norm of the next token's embedding.
+void drop_further_predictions(CheckpointContents& contents) {
+  constexpr std::string_view kMark = ".enorm.weight";
+  auto& tensors = contents.tensors;
+  std::vector<std::string> modules{"model.mtp."};
+  for (const auto& [name, tensor] : tensors) {
+    if (name.starts_with("model.layers.") && name.ends_with(kMark))
+      modules.push_back(name.substr(0, name.size() - kMark.size() + 1));
+  }
+  for (const std::string& module : modules) {
+    auto at = tensors.lower_bound(module);
+    while (at != tensors.end() && at->first.starts_with(module)) at = tensors.erase(at);
+  }
+}
+
+StackLayout stack_layout(const std::string& model_type) {
+  if (model_type == "gpt_oss") return {StackLayout::Order::kInputsFirst, true};
+  return {model_type == "qwen3_vl_moe_text" ? StackLayout::Order::kEither
+                                            : StackLayout::Order::kOutputsFirst};
 }
 
 void add_module_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {
@@ -141,8 +179,9 @@ CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder)
   contents.readout = sentence_transformers::read_readout(folder, contents.settings);
   if (contents.readout) contents.settings.set("tie_word_embeddings", true);  // so that no head is asked for
   add_model_tensors(contents, folder);
+  drop_further_predictions(contents);
   if (quantization) join_quantised_modules(*quantization, contents);
-  unstack_experts(contents);
+  unstack_experts(contents, stack_layout(contents.settings.text("model_type")));
   add_module_tensors(contents, folder);
 
   if (is_present(folder / "generation_config.json")) {

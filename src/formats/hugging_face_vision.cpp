@@ -16,9 +16,8 @@ struct Wrapper {
 };
 
 constexpr Wrapper kWrappers[] = {
-    {"gemma3", "gemma3", "gemma3_text"},
-    {"idefics3", "idefics3", "llama"},
-    {"qwen3_vl", "qwen3_vl", "qwen3_vl_text"},
+    {"gemma3", "gemma3", "gemma3_text"},       {"idefics3", "idefics3", "llama"},
+    {"qwen3_vl", "qwen3_vl", "qwen3_vl_text"}, {"qwen3_vl_moe", "qwen3_vl", "qwen3_vl_moe_text"},
     {"smolvlm", "idefics3", "llama"},
 };
 

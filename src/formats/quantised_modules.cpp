@@ -10,7 +10,9 @@ namespace {
 
 using Method = QuantizationConfig::Method;
 using Tensors = decltype(CheckpointContents::tensors);
+using Types = std::initializer_list<std::string_view>;
 
+constexpr int kFp4Block = info(ElementType::kMXFP4).block_size;
 constexpr int64_t kMaxSide = 1 << 24;
 
 // These serve engines that quantise activations and the cache to 8-bit floats, or repeat what shapes say.
@@ -38,23 +40,22 @@ class Module {
     return {static_cast<int>(shape[0]), static_cast<int>(shape[1])};
   }
 
-  // A matrix of `rows` and `columns`; a lone number may have any shape.
-  StoredTensor take(std::string_view part, std::initializer_list<std::string_view> types, int rows,
-                    int columns) {
-    StoredTensor tensor = (*this)[part].stored;
-    if (std::ranges::count(types, tensor.type_name) == 0)
-      fail("tensor {} has element type {}, which is not supported there", printable(tensor.name),
-           tensor.type_name);
-    const Shape shape{rows, columns};
-    if (tensor.shape != shape && !(rows == 1 && tensor.shape.size() < 2 && tensor.elements() == columns)) {
-      fail("tensor {} has shape {}, but the quantization_config calls for {}", printable(tensor.name),
-           format_shape(tensor.shape), format_shape(shape));
-    }
-    drop(part);
+  // A matrix of `rows` and `columns`.
+  StoredTensor take(std::string_view part, Types types, int rows, int columns) {
+    StoredTensor tensor = extract(part, types, {rows, columns});
     // Codes of any kind are read as 32-bit words.
-    tensor.shape = {rows, tensor.type_name == "F8_E4M3" ? columns / 4 : columns};
+    if (tensor.type_name == "F8_E4M3") tensor.shape[1] /= 4;
     tensor.type = tensor.type.value_or(ElementType::kF32);
     tensor.check_extent();
+    return tensor;
+  }
+
+  // Of a type that has one byte for each element.
+  StoredTensor take_bytes(std::string_view part, Types types, const Shape& shape) {
+    StoredTensor tensor = extract(part, types, shape);
+    if (static_cast<uint64_t>(tensor.elements()) > tensor.file->size() - tensor.offset)
+      fail("{} is truncated: it ends before tensor {} does", tensor.file->path().string(),
+           printable(tensor.name));
     return tensor;
   }
 
@@ -67,13 +68,31 @@ class Module {
     codes.type = type;
     codes.type_name = info(type).name;
     codes.shape = std::move(shape);
-    if (!tensors_.emplace(name_of("weight"), Tensor{.stored = std::move(codes), .gather = std::move(gather)})
-             .second)
+    // Behind a pointer, because a layer of experts keeps copies of its tensors.
+    Tensor weight{
+        .stored = std::move(codes),
+        .gather = [shared = std::make_shared<decltype(gather)>(std::move(gather))] { return (*shared)(); }};
+    if (!tensors_.emplace(name_of("weight"), std::move(weight)).second)
       fail("tensor {} is stored twice", printable(name_of("weight")));
   }
 
  private:
   std::string name_of(std::string_view part) const { return fmt::format("{}.{}", name_, part); }
+
+  // One row may be stored as a vector, and a lone number in any shape.
+  StoredTensor extract(std::string_view part, Types types, const Shape& shape) {
+    StoredTensor tensor = (*this)[part].stored;
+    if (std::ranges::count(types, tensor.type_name) == 0)
+      fail("tensor {} has element type {}, which is not supported there", printable(tensor.name),
+           tensor.type_name);
+    if (tensor.shape != shape && !(tensor.shape.size() < 2 && shape == Shape{1, tensor.elements()})) {
+      fail("tensor {} has shape {}, but the quantization_config calls for {}", printable(tensor.name),
+           format_shape(tensor.shape), format_shape(shape));
+    }
+    drop(part);
+    tensor.shape = shape;
+    return tensor;
+  }
 
   Tensors& tensors_;
   std::string name_;
@@ -83,7 +102,33 @@ MatrixSource rows_of(const StoredTensor& stored, bool transposed = false) {
   return Tensor{stored, transposed}.matrix();
 }
 
+// gpt-oss stores all of a layer's experts together, as [experts, outputs, blocks, 16 bytes].
+void join_fp4_stack(Module& module) {
+  const StoredTensor& stored = module["blocks"].stored;
+  const Shape shape = stored.shape;
+  if (shape.size() != 4 || stored.elements() / shape[2] / shape[3] > INT32_MAX || shape[2] > kMaxSide)
+    fail("tensor {} has the impossible shape {}", printable(stored.name), format_shape(shape));
+  const Fp4Parts parts{module.name(), static_cast<int>(shape[0] * shape[1]),
+                       static_cast<int>(shape[2] * kFp4Block),
+                       module.take_bytes("blocks", {"U8"}, {shape[0], shape[1], shape[2], kFp4Block / 2}),
+                       module.take_bytes("scales", {"U8", "F8_E8M0"}, {shape[0], shape[1], shape[2]})};
+  module.put_weight(parts.codes, ElementType::kMXFP4, {shape[0], shape[1], parts.columns},
+                    [parts] { return gather_fp4(parts); });
+}
+
+// Beside FP8 matrices, as DeepSeek-V4's experts are.
+void join_fp4(Module& module) {
+  const auto [rows, pairs] = module.sides_of("weight");
+  module.require_whole_blocks(2 * pairs, kFp4Block);
+  const Fp4Parts parts{
+      module.name(), rows, 2 * pairs, module.take_bytes("weight", {"I8"}, {rows, pairs}),
+      module.take_bytes("weight_scale_inv", {"U8", "F8_E8M0"}, {rows, 2 * pairs / kFp4Block})};
+  module.put_weight(parts.codes, ElementType::kMXFP4, {rows, parts.columns},
+                    [parts] { return gather_fp4(parts); });
+}
+
 void join_fp8(const QuantizationConfig& config, Module& module) {
+  if (module["weight"].stored.type_name == "I8") return join_fp4(module);
   const auto [rows, columns] = module.sides_of("weight");
   module.require_whole_blocks(columns, info(ElementType::kF8_G64).block_size);
   const char* scale = module.has("weight_scale_inv") ? "weight_scale_inv" : "weight_scale";  // both multiply
@@ -92,11 +137,13 @@ void join_fp8(const QuantizationConfig& config, Module& module) {
   const int block_columns = grid.back() == 1 || config.group_columns == 0 ? columns : config.group_columns;
 
   const StoredTensor codes = module.take("weight", {"F8_E4M3"}, rows, columns);
-  const StoredTensor scales = module.take(scale, {"F32", "BF16", "F16"}, divide_up(rows, block_rows),
-                                          divide_up(columns, block_columns));
+  const int down = divide_up(rows, block_rows), across = divide_up(columns, block_columns);
+  const MatrixSource scales = module[scale].stored.type_name == "F8_E8M0"
+                                  ? powers_of_two(module.take_bytes(scale, {"F8_E8M0"}, {down, across}))
+                                  : rows_of(module.take(scale, {"F32", "BF16", "F16"}, down, across));
   module.drop("weight_zero_point");  // of a symmetric scheme
   module.put_weight(codes, ElementType::kF8_G64, {rows, columns}, [=, name = module.name()] {
-    return gather_fp8({name, rows_of(codes), rows_of(scales), block_rows, block_columns});
+    return gather_fp8({name, rows_of(codes), scales, block_rows, block_columns});
   });
 }
 
@@ -116,8 +163,7 @@ void join_integers(const QuantizationConfig& config, Module& module) {
   const auto [codes_name, scales_name, zeros_name, order_name] =
       is_transposed ? std::array{"qweight", "scales", "qzeros", "g_idx"}
                     : std::array{"weight_packed", "weight_scale", "weight_zero_point", "weight_g_idx"};
-  const auto take = [&](const char* part, std::initializer_list<std::string_view> types, int rows,
-                        int columns) {
+  const auto take = [&](const char* part, Types types, int rows, int columns) {
     return module.take(part, types, is_transposed ? columns : rows, is_transposed ? rows : columns);
   };
   const int per_word = 32 / config.bits;
@@ -157,7 +203,9 @@ void drop_zero_bias(Module& module) {
 }
 
 bool holds_codes(Method method, std::string_view name, const Tensor& tensor) {
-  if (method == Method::kFp8) return name.ends_with(".weight") && tensor.stored.type_name == "F8_E4M3";
+  const std::string& type = tensor.stored.type_name;
+  if (method == Method::kFp8) return name.ends_with(".weight") && (type == "F8_E4M3" || type == "I8");
+  if (method == Method::kMxfp4) return name.ends_with("_proj.blocks");
   return name.ends_with(method == Method::kPackedIntegers ? ".weight_packed" : ".qweight");
 }
 
@@ -170,7 +218,11 @@ void join_quantised_modules(const QuantizationConfig& config, CheckpointContents
       modules.emplace_back(contents.tensors, name.substr(0, name.rfind('.')));
   }
   for (Module& module : modules) {
-    config.method == Method::kFp8 ? join_fp8(config, module) : join_integers(config, module);
+    switch (config.method) {
+      case Method::kFp8: join_fp8(config, module); break;
+      case Method::kMxfp4: join_fp4_stack(module); break;
+      default: join_integers(config, module);
+    }
     if (config.method == Method::kGptq) drop_zero_bias(module);
   }
   if (config.method == Method::kGptq) contents.settings.set("omits_zero_biases", true);

@@ -111,7 +111,9 @@ std::optional<QuantizationConfig> read_quantization_config(const Settings& confi
   if (method == "awq") return read_awq(config);
   if (method == "gptq") return read_gptq(config);
   if (method == "compressed-tensors") return read_compressed_tensors(config);
-  config.refuse(key("quant_method"), "which is not supported; these are: fp8 awq gptq compressed-tensors");
+  if (method == "mxfp4") return QuantizationConfig{Method::kMxfp4, 4, 1, 32};
+  config.refuse(key("quant_method"),
+                "which is not supported; these are: fp8 awq gptq compressed-tensors mxfp4");
 }
 
 }  // namespace turing

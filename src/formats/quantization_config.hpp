@@ -8,7 +8,7 @@ namespace turing {
 
 // How the matrices of a quantised safetensors model are stored. Its tensors tell which of them are.
 struct QuantizationConfig {
-  enum class Method : uint8_t { kFp8, kAwq, kGptq, kPackedIntegers };
+  enum class Method : uint8_t { kFp8, kAwq, kGptq, kPackedIntegers, kMxfp4 };
 
   Method method;
   int bits = 8;

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "formats/matrix_source.hpp"
+#include "formats/stored_tensor.hpp"
 
 // Matrices whose codes and scales lie in separate tensors, gathered into blocks that hold the same numbers.
 namespace turing {
@@ -35,5 +36,19 @@ struct Fp8Parts {
 };
 
 MatrixSource gather_fp8(const Fp8Parts& parts);
+
+// A matrix of bytes as F32s, each 2^(byte - 127).
+MatrixSource powers_of_two(const StoredTensor& exponents);
+
+// number = 2^(exponent - 127) * code, where a code is a 4-bit float.
+struct Fp4Parts {
+  std::string name;
+  int rows;
+  int columns;             // a multiple of 32
+  StoredTensor codes;      // two to a byte, the lower bits first
+  StoredTensor exponents;  // a byte for each 32 codes
+};
+
+MatrixSource gather_fp4(const Fp4Parts& parts);
 
 }  // namespace turing

@@ -35,13 +35,13 @@ def gguf_value(value):
 
 
 def gguf_file(fields, shapes=()):
-    """Matrices are Q4_0, and other tensors F32, like a matrix whose shape is a tuple."""
+    """Matrices and their stacks are Q4_0, and other tensors F32, like a matrix whose shape is a tuple."""
     header, data = b"GGUF" + struct.pack("<IQQ", 3, len(shapes), len(fields)), b""
     for key, value in fields.items():
         number, content = gguf_value(value)
         header += gguf_value(key)[1] + struct.pack("<I", number) + content
     for name, shape in dict(shapes).items():
-        is_matrix = len(shape) == 2 and isinstance(shape, list)
+        is_matrix = len(shape) >= 2 and isinstance(shape, list)
         header += gguf_value(name)[1] + struct.pack(f"<I{len(shape)}Q", len(shape), *reversed(shape))
         header += struct.pack("<IQ", 2 if is_matrix else 0, len(data))
         data += (
@@ -137,6 +137,22 @@ def vision_models():
     yield as_ollama(qwen, {"vision.deepstack_visual_indexes": [0], "vision.longest_edge": 64}, shapes)
 
 
+def gguf_mixtures():
+    def model(family, settings, shapes, biases=()):
+        fields, dense = gguf_model(family, {"expert_count": 2, "expert_used_count": 1} | settings, shapes)
+        unwanted = ["ffn_gate.w", "ffn_up.w", "ffn_down.w"] + ["ffn_norm"] * (family == "gpt-oss")
+        kept = {name: shape for name, shape in dense.items() if not any(part in name for part in unwanted)}
+        return gguf_file(fields, kept | {"blk.0.ffn_gate_inp.weight": (2, WIDTH)} | dict(biases))
+
+    matrices = [f"blk.0.ffn_{part}" for part in ["gate", "up", "down"]]
+    yield model("llama", {}, {f"{name}.{expert}": [WIDTH, WIDTH] for name in matrices for expert in range(2)})
+    stacks = {f"{name}_exps": [2, WIDTH, WIDTH] for name in matrices}
+    yield model("qwen3moe", {"expert_feed_forward_length": WIDTH}, stacks | HEAD_NORMS)
+    own = {"blk.0.attn_sinks": [4], "blk.0.post_attention_norm": [WIDTH]}
+    biases = {f"{name}.bias": (2, WIDTH) for name in stacks} | {"blk.0.ffn_gate_inp.bias": [2]}
+    yield model("gpt-oss", {"attention.sliding_window": 3}, stacks | own, biases)
+
+
 def gguf():
     yarn = {
         "rope.scaling.type": "yarn",
@@ -148,6 +164,7 @@ def gguf():
     )
     yield gguf_file(*gguf_model("qwen3", yarn, HEAD_NORMS))
     yield from vision_models()
+    yield from gguf_mixtures()
 
 
 def safetensors_header(shapes):
@@ -155,7 +172,7 @@ def safetensors_header(shapes):
     header, end = {"__metadata__": {"format": "pt"}}, 0
     for name, shape in shapes.items():
         dtype, *shape = shape if isinstance(shape[0], str) else ["F16", *shape]
-        begin, end = end, end + {"F8_E4M3": 1, "F16": 2, "I32": 4}[dtype] * math.prod(shape)
+        begin, end = end, end + {"F16": 2, "I32": 4}.get(dtype, 1) * math.prod(shape)
         header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
     return header, end
 
@@ -232,8 +249,43 @@ def quantised():
         yield llama_variant({"quantization_config": config}, module, without=["q_proj"])
 
 
+def mixtures():
+    def model(family, settings, experts, more=()):
+        settings = {"model_type": family, "num_local_experts": 2, "num_experts_per_tok": 1} | settings
+        shapes = {f"mlp.experts.{name}": shape for name, shape in experts.items()}
+        return llama_variant(settings, shapes | {"mlp.gate.weight": [2, 64]} | dict(more), without=["mlp."])
+
+    apart = {"w1": [2, 64], "w3": [2, 64], "w2": [64, 2]}
+    yield model(
+        "mixtral", {}, {f"{n}.{name}.weight": shape for name, shape in apart.items() for n in range(2)}
+    )
+    yield model("granitemoe", {}, {"gate_up_proj": [2, 4, 64], "down_proj": [2, 64, 2]})
+
+    fp4 = {"weight": ["I8", 2, 32], "weight_scale_inv": ["F8_E8M0", 2, 2]}
+    experts = {f"{n}.w1.{name}": shape for name, shape in fp4.items() for n in range(2)}
+    settings = {
+        "moe_intermediate_size": 2,
+        "mlp_only_layers": [1],
+        "quantization_config": {"quant_method": "fp8"},
+    }
+    norms = {f"self_attn.{name}_norm.weight": [4] for name in "qk"}
+    yield model("qwen3_moe", settings, experts | {"up_proj": [2, 2, 64], "down_proj": [2, 64, 2]}, norms)
+
+    own = {"self_attn.sinks": [2], "mlp.router.bias": [2]}
+    settings = {
+        "attention_bias": False,
+        "swiglu_limit": 7.0,
+        "quantization_config": {"quant_method": "mxfp4"},
+    }
+    rest = {"gate_up_proj_bias": [2, 4], "down_proj": [2, 2, 64], "down_proj_bias": [2, 64]}
+    blocks = {"gate_up_proj_blocks": ["U8", 2, 4, 2, 16], "gate_up_proj_scales": ["U8", 2, 4, 2]}
+    for gate_up in [{"gate_up_proj": [2, 64, 4]}, blocks]:
+        yield model("gpt_oss", settings, gate_up | rest, own)
+
+
 def safetensors():
     yield from families()
+    yield from mixtures()
     yield from quantised()
     generation = {"do_sample": True, "temperature": 0.6, "top_k": 20, "eos_token_id": [2, 3]}
     header, size = safetensors_header(llama_shapes())

@@ -134,7 +134,7 @@ def our_answer(build, model, prompt, scratch, backend="cpu", quant="", rows=64):
 def error_of(answer, model, prompt):
     """The largest difference from transformers' log-probabilities, as it continues with the same tokens."""
     likeliest, logprobs = answer
-    family = model.config.model_type
+    family = model.config.model_type.removesuffix("_moe")
     tokens = torch.tensor([prompt.tokens + likeliest[:-1, 0].tolist()])
     inputs = {}
     if prompt.tiles:

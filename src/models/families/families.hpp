@@ -13,15 +13,19 @@ BuildFamily build_bert;
 BuildFamily build_gemma2;
 BuildFamily build_gemma3;
 BuildFamily build_gpt2;
+BuildFamily build_gpt_oss;
 BuildFamily build_granite;
 BuildFamily build_granite_moe;
 BuildFamily build_llama;
 BuildFamily build_mistral;
+BuildFamily build_mixtral;
 BuildFamily build_opt;
 BuildFamily build_phi3;
 BuildFamily build_qwen2;
 BuildFamily build_qwen3;
+BuildFamily build_qwen3_moe;
 BuildFamily build_qwen3_vl;
+BuildFamily build_qwen3_vl_moe;
 BuildFamily build_roberta;
 BuildFamily build_smollm3;
 
@@ -36,14 +40,18 @@ inline constexpr Family kFamilies[] = {
     {"gemma2", build_gemma2},
     {"gemma3_text", build_gemma3},
     {"gpt2", build_gpt2},
+    {"gpt_oss", build_gpt_oss},
     {"granite", build_granite},
     {"granitemoe", build_granite_moe},
     {"llama", build_llama},
     {"mistral", build_mistral},
+    {"mixtral", build_mixtral},
     {"opt", build_opt},
     {"phi3", build_phi3},
     {"qwen2", build_qwen2},
     {"qwen3", build_qwen3},
+    {"qwen3_moe", build_qwen3_moe},
+    {"qwen3_vl_moe_text", build_qwen3_vl_moe},
     {"qwen3_vl_text", build_qwen3_vl},
     {"roberta", build_roberta},
     {"smollm3", build_smollm3},

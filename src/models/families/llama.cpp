@@ -36,6 +36,8 @@ class Layer {
         .rotaries = rotaries,
         .end = end("post_attention_layernorm"),
     };
+    if (variant_.sinks)
+      parts.sinks = weights_.vector(at_ + "self_attn.sinks.weight", variant_.geometry.query_heads);
     if (variant_.head_norms) {
       parts.query_norm = norm("self_attn.q_norm", head_width);
       parts.key_norm = norm("self_attn.k_norm", head_width);

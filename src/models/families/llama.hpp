@@ -18,6 +18,7 @@ struct LlamaVariant {
   bool fused = false;       // queries, keys and values are one stored matrix, and so are gate and up
   bool head_norms = false;  // RMSNorm on each query and key head
   bool end_norms = false;   // RMSNorm on each branch's result
+  bool sinks = false;       // one for each query head
   float norm_offset = 0;    // added to every norm's weights
   float branch_scale = 1;
   std::optional<float> attention_scale;  // else one over the root of a head's width

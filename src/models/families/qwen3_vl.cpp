@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "models/families/llama.hpp"
+#include "models/families/qwen3_moe.hpp"
 
 namespace turing {
 namespace {
@@ -110,13 +111,10 @@ void bind_mergers(const Settings& settings, Weights& weights, const Geometry& te
   }
 }
 
-}  // namespace
-
 // Qwen3, whose heads are turned along three axes.
-Transformer build_qwen3_vl(const Settings& stated, Weights& weights) {
-  Settings settings = stated;
+Transformer build(Settings settings, Weights& weights, bool has_experts) {
   settings.assume("rope_parameters.rope_theta", 5e5);
-  const Geometry geometry = read_geometry(settings, 128);
+  const Geometry geometry = read_geometry(settings, has_experts ? std::nullopt : std::optional(128));
   const std::vector<int> axes = read_axes(settings, geometry.head_width / 2);
   const bool attention_bias = settings.flag("attention_bias", false);
   LlamaVariant variant{.geometry = geometry,
@@ -124,7 +122,18 @@ Transformer build_qwen3_vl(const Settings& stated, Weights& weights) {
                        .output_bias = attention_bias,
                        .head_norms = true};
   variant.rotaries.assign(geometry.layers, read_rope(settings, weights, geometry, axes));
+  if (has_experts) variant.mixtures = read_qwen_mixtures(settings, geometry.layers, true);
   return build_llama_variant(settings, weights, variant);
+}
+
+}  // namespace
+
+Transformer build_qwen3_vl(const Settings& settings, Weights& weights) {
+  return build(settings, weights, false);
+}
+
+Transformer build_qwen3_vl_moe(const Settings& settings, Weights& weights) {
+  return build(settings, weights, true);
 }
 
 // Takes a picture whole, at about its own size.
