@@ -54,6 +54,8 @@ void calibrate(ModelFiles& files, const ConvertFlags& flags) {
     fail("--quant {} rounds nothing in this model to under 8 bits, so there is nothing to calibrate",
          flags.model.quant);
 
+  if (files.info.experts.count > 0) tell("routed experts are rounded without calibration");
+
   const std::vector<Chunk> chunks = read_chunks(files, flags);
   const auto on_chunk = [&](int done) {
     show_status(fmt::format("calibrating: {} of {} chunks", done, chunks.size()));

@@ -31,6 +31,12 @@ void show_vision(const VisionInfo& vision) {
                         vision.family, vision.token_pixels, vision.most_tokens));
 }
 
+void show_experts(const ExpertInfo& experts) {
+  print_field("experts", fmt::format("{} of {} for each token, in {} layers; {} of the weights, {} each",
+                                     experts.chosen, experts.count / experts.layers, experts.layers,
+                                     format_bytes(experts.bytes), format_bytes(experts.largest_bytes)));
+}
+
 void show_preset(const ModelFiles& files) {
   const Preset& preset = files.preset;
   if (!preset.system.empty()) print_field("system", preset.system);
@@ -53,6 +59,7 @@ void show(const ModelFlags& flags) {
   print_field("layers", fmt::format("{} of width {}", info.layers, info.width));
   print_field("heads", fmt::format("{} query and {} key, of width {}", info.query_heads, info.key_heads,
                                    info.head_width));
+  if (info.experts.count > 0) show_experts(info.experts);
   print_field("vocabulary", fmt::format("{} tokens", info.vocabulary));
   print_field("context", fmt::format("{} tokens, with {} of cache when full", info.context,
                                      format_bytes(cache_bytes(info, info.context))));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "convert/gguf_settings.hpp"
+#include "formats/stacked_experts.hpp"
 #include "text/tokenizer/gguf_fields.hpp"
 
 namespace turing {
@@ -27,6 +28,7 @@ Metadata describe_anew(const Conversion& conversion, const ModelInfo& info) {
 Metadata describe(const Conversion& conversion, const ModelInfo& info) {
   const Checkpoint& checkpoint = conversion.checkpoint;
   if (info.task != Task::kGenerate) fail("only models that write text are converted to GGUF; write a .tgate");
+  gguf_architecture(checkpoint.settings());
   Metadata fields =
       checkpoint.gguf_metadata() != nullptr ? *checkpoint.gguf_metadata() : describe_anew(conversion, info);
   std::erase_if(fields.entries, [](const auto& entry) {
@@ -49,6 +51,45 @@ ElementType type_to_write(ElementType loaded, const QuantMix* mix, int columns) 
                         : mix->type_for(Sensitivity::kOrdinary, ElementType::kF16, columns);
 }
 
+// Each stack's tensors, by their common names, in the order of its experts.
+using Stacks = std::map<std::string, std::vector<std::string>>;
+
+Stacks list_stacks(const Checkpoint& checkpoint) {
+  Stacks stacks;
+  for (const auto& [name, tensor] : checkpoint.tensors()) {
+    const std::optional<StackPlace> place = place_in_stack(name);
+    if (!place) continue;
+    std::vector<std::string>& experts = stacks[place->stack];
+    experts.resize(std::max<size_t>(experts.size(), place->expert + 1));
+    experts[place->expert] = name;
+  }
+  return stacks;
+}
+
+// `first` is how its first expert is used, and all are alike.
+GgufTensor stacked_matrices(std::string name, const std::vector<std::string>& experts,
+                            const Checkpoint& checkpoint, const MatrixUse& first) {
+  const auto matrix = [experts, &checkpoint, type = first.type](int expert) {
+    const MatrixUse use{experts[expert], type};
+    return gguf_matrix("", checkpoint.tensors().at(use.tensor).matrix(), checkpoint, use).rows;
+  };
+  MatrixSource sizes = matrix(0);
+  sizes.read = nullptr;  // or it would keep what its twin reads
+  return {std::move(name), {std::ssize(experts), first.rows, first.columns}, sizes, matrix};
+}
+
+GgufTensor stacked_vectors(std::string name, const std::vector<std::string>& experts,
+                           const Checkpoint& checkpoint) {
+  std::vector<float> all;
+  for (const std::string& expert : experts) {
+    const std::vector<float> own = checkpoint.tensors().at(expert).floats();
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  GgufTensor stack = gguf_vector(std::move(name), std::move(all));
+  stack.shape = {std::ssize(experts), stack.shape[0] / std::ssize(experts)};
+  return stack;
+}
+
 std::vector<GgufTensor> list_tensors(const Checkpoint& checkpoint, const ModelInfo& info) {
   const gguf_names::Architecture& architecture = gguf_architecture(checkpoint.settings());
   const auto gguf_name = [&](const std::string& name) {
@@ -62,8 +103,12 @@ std::vector<GgufTensor> list_tensors(const Checkpoint& checkpoint, const ModelIn
   };
 
   std::vector<GgufTensor> tensors = gguf_rope_tensors(checkpoint.settings(), info);
+  const Stacks stacks = list_stacks(checkpoint);
+  for (const auto& [stack, experts] : stacks) {
+    if (stack.ends_with(".bias")) tensors.push_back(stacked_vectors(gguf_name(stack), experts, checkpoint));
+  }
   for (const auto& [common, tensor] : checkpoint.tensors()) {
-    if (tensor.shape().size() != 1 || is_vision_name(common)) continue;
+    if (tensor.shape().size() != 1 || is_vision_name(common) || place_in_stack(common)) continue;
     const std::string name = gguf_name(common);
     std::vector<float> values = tensor.floats();
     if (name.ends_with("norm.weight")) {
@@ -72,10 +117,18 @@ std::vector<GgufTensor> list_tensors(const Checkpoint& checkpoint, const ModelIn
     tensors.push_back(gguf_vector(name, std::move(values)));
     tensors.back().rows = paired(name, tensors.back().rows);
   }
-  for (const MatrixUse& use : info.matrices) {
+  for (MatrixUse use : info.matrices) {
     if (is_vision_name(use.tensor)) continue;
+    if (const std::optional<StackPlace> place = place_in_stack(use.tensor)) {
+      if (place->expert == 0)
+        tensors.push_back(
+            stacked_matrices(gguf_name(place->stack), stacks.at(place->stack), checkpoint, use));
+      continue;
+    }
     const std::string name = gguf_name(use.tensor);
     if (name == tensors.back().name) continue;  // another part of a fused matrix
+    // llama.cpp would round a router's input to the type of its weights.
+    if (name.ends_with("ffn_gate_inp.weight")) use.type = ElementType::kF32;
     tensors.push_back(
         gguf_matrix(name, paired(name, checkpoint.tensors().at(use.tensor).matrix()), checkpoint, use));
   }

@@ -5,12 +5,24 @@
 #include <numbers>
 
 #include "models/blocks/mlp.hpp"
+#include "models/families/gpt_oss.hpp"
 
 namespace turing {
 namespace {
 
 constexpr std::string_view kInexpressible = "which GGUF cannot express for this family; a .tgate can";
 constexpr double kAny = 1e300;  // the family has already checked each setting's range
+
+// Other architectures are only read.
+constexpr std::string_view kWritten[] = {"gemma2",     "gemma3",  "gpt-oss",    "gpt2",   "granite",
+                                         "granitemoe", "llama",   "phi3",       "qwen2",  "qwen3",
+                                         "qwen3moe",   "qwen3vl", "qwen3vlmoe", "smollm3"};
+
+constexpr std::pair<std::string_view, double> kRopeBases[] = {{"gemma3_text", 1e6},
+                                                              {"mixtral", 1e6},
+                                                              {"qwen3_vl_moe_text", 5e5},
+                                                              {"qwen3_vl_text", 5e5},
+                                                              {"smollm3", 2e6}};
 
 std::string rope_key(std::string_view name) { return fmt::format("rope_parameters.{}", name); }
 
@@ -19,12 +31,11 @@ double number(const Settings& settings, std::string_view key, std::optional<doub
 }
 
 double rope_base(const Settings& settings) {
-  const std::string type = settings.text("model_type");
-  return number(settings, rope_key("rope_theta"),
-                type == "smollm3"         ? 2e6
-                : type == "gemma3_text"   ? 1e6
-                : type == "qwen3_vl_text" ? 5e5
-                                          : 1e4);
+  double usual = 1e4;
+  for (const auto& [type, base] : kRopeBases) {
+    if (type == settings.text("model_type")) usual = base;
+  }
+  return number(settings, rope_key("rope_theta"), usual);
 }
 
 // What Llama 3's scaling divides each pair's frequency by.
@@ -80,10 +91,9 @@ class Fields {
 
   void describe_sizes() {
     const auto is_way_down = [](const MatrixUse& use) {
-      return use.tensor.ends_with("mlp.down_proj.weight") || use.tensor.ends_with("mlp.c_proj.weight");
+      return use.tensor.ends_with(".down_proj.weight") || use.tensor.ends_with("mlp.c_proj.weight");
     };
-    const Tensor& down = checkpoint_.tensors().at(std::ranges::find_if(info_.matrices, is_way_down)->tensor);
-    set("feed_forward_length", down.shape()[1]);
+    set("feed_forward_length", int64_t{std::ranges::find_if(info_.matrices, is_way_down)->columns});
     for (const auto& [name, size] : {std::pair{"vocab_size", info_.vocabulary},
                                      {"context_length", info_.context},
                                      {"embedding_length", info_.width},
@@ -103,24 +113,52 @@ class Fields {
   }
 
   void describe_llama() {
-    if (!is_any({"llama", "granite"})) {
+    if (!is_any({"llama", "granite", "granitemoe", "gpt-oss"})) {
       insist("attention_bias", !checkpoint_.tensors().contains("model.layers.0.self_attn.o_proj.bias"));
       insist("mlp_bias", !checkpoint_.tensors().contains("model.layers.0.mlp.down_proj.bias"));
     }
     if (is_any({"qwen2", "phi3"})) insist("head_dim", info_.query_heads * info_.head_width == info_.width);
     if (is_any({"gemma2", "gemma3"})) {
       describe_gemma();
+    } else if (architecture_ == "gpt-oss") {
+      describe_gpt_oss();
     } else {
       insist("hidden_act", read_activation(settings_, "silu") == Activation::kSilu);
     }
-    if (architecture_ == "granite") {
+    if (info_.experts.count > 0 || is_any({"qwen3moe", "qwen3vlmoe"})) describe_experts();
+    if (is_any({"granite", "granitemoe"})) {
       for (const auto& [stored, common] : gguf_names::kGraniteSettings) set(stored, number(common, 1));
     }
-    if (architecture_ == "qwen3vl") describe_qwen3_vl();
+    if (is_any({"qwen3vl", "qwen3vlmoe"})) describe_qwen3_vl();
     if (architecture_ == "smollm3") check_still_layers();
-    set("attention.layer_norm_rms_epsilon", number("rms_norm_eps", architecture_ == "phi3" ? 1e-5 : 1e-6));
+    const bool is_coarse = architecture_ == "phi3" || info_.family == "mixtral";
+    set("attention.layer_norm_rms_epsilon", number("rms_norm_eps", is_coarse ? 1e-5 : 1e-6));
     describe_windows();
     describe_rope();
+  }
+
+  // In llama.cpp all layers have experts, and the weights of the chosen ones sum to 1.
+  void describe_experts() {
+    const ExpertInfo& experts = info_.experts;
+    insist(settings_.integers("mlp_only_layers").empty() ? "decoder_sparse_step" : "mlp_only_layers",
+           experts.layers == info_.layers);
+    if (architecture_ == "qwen3moe") insist("norm_topk_prob", settings_.flag("norm_topk_prob", false));
+    set("expert_count", int64_t{experts.count / experts.layers});
+    set("expert_used_count", int64_t{experts.chosen});
+    if (!is_any({"llama", "granitemoe"})) set("expert_feed_forward_length", int64_t{experts.hidden});
+  }
+
+  void describe_gpt_oss() {
+    settings_ = with_gpt_oss_defaults(settings_);
+    for (const auto& [name, usual] : {std::pair{"swiglu_limit", 7.0}, {"swiglu_alpha", 1.702}})
+      insist(name, number(name, usual) == usual);
+    insist("attention_bias", settings_.flag("attention_bias", true));
+    insist("tie_word_embeddings",
+           std::ranges::count(info_.matrices, "lm_head.weight", &MatrixUse::tensor) > 0);
+    const std::vector<std::string> types = settings_.texts("layer_types");
+    for (int layer = 0; layer < std::ssize(types); ++layer)
+      insist("layer_types", (types[layer] == "full_attention") == (layer % 2 == 1));
+    insist("sliding_window", info_.window > 0);
   }
 
   void describe_gemma() {
@@ -169,8 +207,9 @@ class Fields {
   // Gemma's last layer in each period sees everything; in other architectures all layers are alike.
   void describe_windows() {
     if (info_.window == 0) return;
-    insist("use_sliding_window", !is_any({"qwen2", "qwen3", "qwen3vl", "smollm3"}));
+    insist("use_sliding_window", !is_any({"qwen2", "qwen3", "qwen3moe", "qwen3vl", "smollm3"}));
     set("attention.sliding_window", int64_t{info_.window});
+    if (architecture_ == "gpt-oss") return;
     if (!is_any({"gemma2", "gemma3"}))
       return insist("layer_types", info_.window_page_bytes == info_.page_bytes);
 
@@ -201,7 +240,10 @@ class Fields {
   void describe_yarn() {
     for (const auto& [name, usual] : {std::pair{"beta_fast", 32}, {"beta_slow", 1}})
       insist(rope_key(name), number(rope_key(name), usual) == usual);
-    insist(rope_key("truncate"), settings_.flag(rope_key("truncate"), true));
+    // llama.cpp truncates whatever this field says, as it does with its own files of gpt-oss.
+    const bool truncates = settings_.flag(rope_key("truncate"), true);
+    insist(rope_key("truncate"), truncates || architecture_ == "gpt-oss");
+    if (architecture_ == "gpt-oss") set("rope.scaling.yarn_truncate", truncates);
     insist(rope_key("attention_factor"), !settings_.has(rope_key("attention_factor")));
     insist(rope_key("mscale"), number(rope_key("mscale"), 0) * number(rope_key("mscale_all_dim"), 0) == 0);
     const double stated = number("max_position_embeddings", info_.context);
@@ -242,9 +284,11 @@ class Fields {
 const gguf_names::Architecture& gguf_architecture(const Settings& settings) {
   const std::string type = settings.text("model_type");
   for (const gguf_names::Architecture& architecture : gguf_names::kArchitectures) {
-    if (architecture.name.common == (type == "mistral" ? "llama" : type)) return architecture;
+    if (architecture.name.common == (type == "mistral" || type == "mixtral" ? "llama" : type) &&
+        std::ranges::count(kWritten, architecture.name.stored) > 0)
+      return architecture;
   }
-  settings.refuse("model_type", "which GGUF has no architecture for; write a .tgate");
+  settings.refuse("model_type", "which Turing cannot write as GGUF; write a .tgate");
 }
 
 Metadata gguf_setting_fields(const Checkpoint& checkpoint, const ModelInfo& info) {

@@ -8,7 +8,7 @@
 
 namespace turing {
 
-// Fails for a family that llama.cpp lacks.
+// Fails, naming it, for a family that is not written as GGUF.
 const gguf_names::Architecture& gguf_architecture(const Settings& settings);
 
 // The fields that say what a config.json and a generation_config.json do. Fails, naming the setting, if

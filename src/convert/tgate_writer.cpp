@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 #include <variant>
 
 #include "base/arithmetic.hpp"
@@ -62,8 +63,9 @@ std::vector<Entry> list_entries(const Conversion& conversion, const ModelInfo& i
   if (const uint64_t gap = round_up(bytes, tgate::kPanelAlignment) - bytes; gap > 0)
     entries.push_back({std::string(tgate::kPadding) + "0", plain, std::string(gap, '\0')});
 
+  std::set<std::string_view> listed;
   for (const MatrixUse& use : info.matrices) {
-    if (section + use.tensor == entries.back().name) continue;  // another part of a fused matrix
+    if (!listed.insert(use.tensor).second) continue;  // another part of a fused matrix
     const Tensor& tensor = checkpoint.tensors().at(use.tensor);
     MatrixSource matrix =
         convert(tensor.matrix(), use.type, printable(tensor.stored.name), tensor.importance);

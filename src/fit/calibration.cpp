@@ -49,7 +49,7 @@ std::map<std::string, std::vector<float>> measure_importance(const Checkpoint& c
   std::map<std::string, std::vector<float>> importance;
   for (const MatrixUse& use : model->info().matrices) {
     const auto sums = squares.find(use.matrix);
-    if (sums == squares.end()) continue;  // a table that is only looked up
+    if (sums == squares.end()) continue;  // a table that is only looked up, a router or its expert
     if (!std::ranges::all_of(sums->second, [](double sum) { return std::isfinite(sum); }))
       fail("the inputs of tensor {} are not finite on the calibration text", use.tensor);
     importance[use.tensor] = importance_of(sums->second);

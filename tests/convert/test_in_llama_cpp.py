@@ -5,8 +5,9 @@ import unicodedata
 import numpy as np
 import pytest
 from convert.folders import TEXTS, TOKENIZERS, save_folder, save_with_tokenizer
+from convert.test_mixture_export import save_mixture
 from models.logits import mean_kl, our_logits, reference_logits
-from models.tiny_checkpoints import GGUF_VARIANTS, random_tokens
+from models.tiny_checkpoints import GGUF_VARIANTS, YARN, random_tokens, rope
 
 llama_cpp = pytest.importorskip("llama_cpp")
 
@@ -29,6 +30,13 @@ def test_logits(convert, tmp_path, variant):
         TOKENS[:11] if variant in ("mistral-window", "phi3-window") else TOKENS
     )  # it ignores their windows
     assert mean_kl(reference_logits(model, tokens), their_logits(convert(folder), tokens)) < 1e-4
+
+
+@pytest.mark.parametrize("variant", ["mixtral", "qwen3_moe", "granitemoe", "gpt_oss"])
+def test_logits_of_mixtures(convert, tmp_path, variant):
+    changes = rope("yarn", **YARN, truncate=True) if variant == "gpt_oss" else {}  # as it always does
+    model = save_mixture(tmp_path, variant, **changes)
+    assert mean_kl(reference_logits(model, TOKENS), their_logits(convert(tmp_path), TOKENS)) < 1e-4
 
 
 @pytest.mark.parametrize(
