@@ -58,6 +58,7 @@ struct ExpertCacheOptions {
   int64_t bytes;           // the most that its slots will ever take
   bool prefetches = true;  // runs each router early, and fetches what it will probably choose
   bool uses_host = true;   // a GPU may have the CPU compute a miss, which changes the result's low bits
+  int64_t lent_bytes = 0;  // how much of `bytes` is pages, which it has only while they are lent
 };
 
 // A row of a step whose expert could not be read. What the step computed for its sequence is wrong.

@@ -85,6 +85,11 @@ std::span<ExpertProducts::Group> ExpertProducts::route(Rows x, const PackedExper
   return groups_;
 }
 
+void ExpertProducts::take_sorted(Rows inputs, const PackedExperts& layer) {
+  products_.prepare(inputs, nullptr, {}, std::span(layer.types).first(kDown));
+  for (int row = 0; row < inputs.count; ++row) members_[row] = {row, 1};
+}
+
 void ExpertProducts::add(Rows sum, const PackedExperts& layer, std::span<const Group> groups, Await await) {
   const auto is_there = [&](const Group& group) { return !group.is_late || await(group); };
   plan_hidden(layer, groups);

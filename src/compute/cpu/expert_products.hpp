@@ -34,6 +34,8 @@ class ExpertProducts {
 
   // The groups of `x`, by ascending expert. They last until the next call.
   std::span<Group> route(Rows x, const PackedExperts& layer, const Batch& batch);
+  // In place of routing: `inputs` are normed, sorted by expert, and have one choice each, of weight 1.
+  void take_sorted(Rows inputs, const PackedExperts& layer);
   // How many rows chose each of that layer's experts.
   std::span<const int> counts() const { return counts_; }
   int row_of(const Group& group, int index) const { return members_[group.first + index].row; }

@@ -34,6 +34,9 @@ class Products {
   // `norm` may be null. The input stays prepared until the next product, for matrices of `later_readers` too.
   void project(Rows input, const Norm* norm, std::span<const Projection> projections, Write write,
                std::span<const ElementType> later_readers = {});
+  // The first phase alone.
+  void prepare(Rows input, const Norm* norm, std::span<const Projection> readers,
+               std::span<const ElementType> later_readers = {});
   const std::byte* prepared(const Matrix& reader, int row) const;
   void project_gated(const GatedArgs& args);
   void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write);
@@ -44,8 +47,6 @@ class Products {
     Range panels;
   };
 
-  void prepare(Rows input, const Norm* norm, std::span<const Projection> readers,
-               std::span<const ElementType> later_readers = {});
   template <class Body>
   void share_out(int tokens, int panels, const PackedMatrix& matrix, const Body& body);
   void multiply(const Projection& projection, Range tokens, Range panels, Write write) const;

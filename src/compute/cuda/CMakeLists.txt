@@ -1,5 +1,5 @@
 add_library(turing_cuda_loader STATIC cuda_backend.cpp)
-target_link_libraries(turing_cuda_loader PUBLIC turing_compute PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(turing_cuda_loader PUBLIC turing_compute PRIVATE turing_cpu ${CMAKE_DL_LIBS})
 
 set(TURING_CUDA_ARCHITECTURES native CACHE STRING "GPUs to build for: native, or a list such as 75;90;120")
 if(NOT TURING_CUDA)

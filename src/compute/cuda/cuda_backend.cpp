@@ -6,17 +6,21 @@
 
 #include "base/error.hpp"
 #include "base/platform.hpp"
+#include "compute/cpu/host_experts.hpp"
 
 namespace turing {
 
-std::unique_ptr<Backend> make_cuda_backend() {
+std::unique_ptr<Backend> make_cuda_backend(int threads) {
   const auto path = executable_path().replace_filename("libturing_cuda.so");
   if (!std::filesystem::exists(path)) fail("this build has no CUDA module: {} is missing", path.string());
   // Never closed: the back end's code lives in it.
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = module != nullptr ? dlsym(module, "turing_cuda_backend") : nullptr;
   if (entry == nullptr) fail("cannot load the CUDA module: {}", dlerror());
-  return std::unique_ptr<Backend>(reinterpret_cast<Backend* (*)()>(entry)());
+  const MakeHostExperts make_host = [threads] {
+    return make_host_experts(threads > 0 ? threads : usable_cores());
+  };
+  return std::unique_ptr<Backend>(reinterpret_cast<Backend* (*)(const MakeHostExperts*)>(entry)(&make_host));
 }
 
 }  // namespace turing

@@ -24,7 +24,10 @@ struct DeviceBuffer final : Buffer {
 
 struct DevicePages final : KvPages {
   using KvPages::KvPages;
-  DeviceMemory memory;
+  void lend(int first, int count) override { memory.lend(first, count); }
+  void reclaim(int first, int count) override { memory.reclaim(first, count); }
+
+  PageMemory memory;
   int stored_width = 0;
 };
 
@@ -79,8 +82,8 @@ class GpuBackend final : public Backend {
       fail("heads are {} wide; the CUDA back end's limit is {}", shape.head_width, stored_width[-1]);
     auto pages = std::make_unique<DevicePages>(shape);
     pages->stored_width = *stored_width;
-    pages->memory =
-        device_.allocate(2 * sizeof(uint16_t) * kPageTokens * *stored_width * shape.heads * shape.pages);
+    pages->memory = {device_, experts_, shape.pages,
+                     2 * sizeof(uint16_t) * kPageTokens * *stored_width * shape.heads};
     return pages;
   }
 
@@ -116,7 +119,9 @@ class GpuBackend final : public Backend {
 
   void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) override {
     in_fragments_ = {};
-    stepper_.step(batch, forward);
+    Batch own = batch;
+    own.is_routine &= !experts_.waits_for_host();
+    stepper_.step(own, forward);
   }
 
   void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) override {
@@ -280,6 +285,8 @@ class GpuBackend final : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> make_gpu_backend(GpuOptions options) { return std::make_unique<GpuBackend>(std::move(options)); }
+std::unique_ptr<Backend> make_gpu_backend(GpuOptions options) {
+  return std::make_unique<GpuBackend>(std::move(options));
+}
 
 }  // namespace turing::cuda

@@ -5,12 +5,15 @@
 #include <memory>
 
 #include "compute/backend.hpp"
+#include "compute/host_experts.hpp"
 
 namespace turing::cuda {
 
 using ExpertTypes = std::array<ElementType, 3>;  // of gate, up and down
 
+// Both may be empty.
 struct GpuOptions {
+  MakeHostExperts make_host;  // the module has no CPU kernels of its own
   // Called before the first layer of experts of those types is loaded.
   std::function<void(const ExpertTypes& types, bool cached)> check_experts;
 };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "compute/cuda/footprint.hpp"
 #include "compute/experts.hpp"
 #include "compute/reference/reference_backend.hpp"
 #include "formats/random_blocks.hpp"
@@ -94,12 +95,17 @@ std::vector<Floats> run_layer(Backend& backend) {
 // For each step, the mixture's output.
 std::vector<Floats> run_mixture(Backend& backend, const ExpertTypes& types, bool cached) {
   constexpr int kExperts = 4;
-  if (cached) backend.experts().use_cache({.bytes = 2 * 3 * kWidth * kWidth, .uses_host = false});
+  if (cached)
+    backend.experts().use_cache(
+        {.bytes = 2 * expert_slot_footprint(types[0], types[1], types[2], kWidth, kWidth),
+         .uses_host = false});
   Noise array{backend};
   const auto table = backend.load(random_matrix(ElementType::kF16, kContext, kWidth, 1));
   const auto router = backend.load(random_matrix(ElementType::kF16, kExperts, kWidth, 2));
   const auto sources = [&](int expert) -> ExpertSources {
-    const auto part = [&](int index) { return random_matrix(types[index], kWidth, kWidth, 3 * expert + index); };
+    const auto part = [&](int index) {
+      return random_matrix(types[index], kWidth, kWidth, 3 * expert + index);
+    };
     return {part(0), part(1), part(2)};
   };
   const auto layer = backend.experts().load({.norm = {.weight = array(kWidth), .epsilon = 1e-5F},
@@ -137,11 +143,13 @@ void compare(const Floats& actual, const Floats& expected, const Backend& backen
 void self_check(Backend& backend) {
   const std::vector<Floats> expected = run_layer(*make_reference_backend()), actual = run_layer(backend);
   for (size_t i = 0; i < expected.size(); ++i)
-    compare(actual[i], expected[i], backend, fmt::format("{} weights", kElementTypes[i % kElementTypes.size()].name));
+    compare(actual[i], expected[i], backend,
+            fmt::format("{} weights", kElementTypes[i % kElementTypes.size()].name));
 }
 
 void self_check_experts(Backend& backend, const ExpertTypes& types, bool cached) {
-  const std::vector<Floats> expected = run_mixture(*make_reference_backend(), types, false), actual = run_mixture(backend, types, cached);
+  const std::vector<Floats> expected = run_mixture(*make_reference_backend(), types, false),
+                            actual = run_mixture(backend, types, cached);
   for (size_t i = 0; i < expected.size(); ++i)
     compare(actual[i], expected[i], backend, fmt::format("{} experts", info(types[0]).name));
 }

@@ -5,6 +5,7 @@
 
 #include "compute/cuda/footprint.hpp"
 #include "compute/cuda/gpu_backend.hpp"
+#include "compute/cuda/gpu_or_null.hpp"
 #include "compute/cuda/self_check.hpp"
 #include "compute/cuda/uploader.hpp"
 #include "compute/operation_suite.hpp"
@@ -16,16 +17,6 @@ namespace turing {
 namespace {
 
 using Floats = std::vector<float>;
-
-// Only the lack of a module or of a GPU skips: a GPU that fails its self-check fails the tests.
-std::unique_ptr<Backend> gpu_or_null() {
-  try {
-    return make_cuda_backend();
-  } catch (const Error& error) {
-    if (testing::Value(error.what(), testing::ContainsRegex("no CUDA module|no NVIDIA"))) return nullptr;
-    throw;
-  }
-}
 
 constexpr float kHalves = 4e-3F;
 

@@ -120,7 +120,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *free = *total = kMemory;
-  for (const auto& [data, region] : regions) *free -= std::min(*free, region.mapped_bytes);
+  for (const auto& [data, region] : regions)
+    *free -= region.place == Place::kDevice ? std::min(*free, region.bytes) : 0;
   return cudaSuccess;
 }
 
