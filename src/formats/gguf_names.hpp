@@ -4,6 +4,7 @@
 #include <span>
 
 #include "formats/gguf_mixtures.hpp"
+#include "formats/gguf_qwen_hybrids.hpp"
 #include "formats/readers.hpp"
 
 // GGUF's names for what transformers names otherwise.
@@ -181,6 +182,9 @@ inline constexpr Architecture kArchitectures[] = {
     {{"qwen3vl", "qwen3_vl_text"}, kLlamaTensors, false, kQwen3VlSettings},
     {{"qwen3moe", "qwen3_moe"}, kLlamaTensors, false, kQwen3MoeSettings, 0, adapt_qwen3_moe},
     {{"qwen3vlmoe", "qwen3_vl_moe_text"}, kLlamaTensors, false, kQwen3VlMoeSettings, 0, adapt_qwen3_moe},
+    {{"qwen3next", "qwen3_next"}, kQwenHybridTensors, false, kQwenHybridSettings, 1, adapt_qwen_hybrid},
+    {{"qwen35", "qwen3_5_text"}, kQwenHybridTensors, false, kQwenHybridSettings, 1, adapt_qwen_hybrid},
+    {{"qwen35moe", "qwen3_5_moe_text"}, kQwenHybridTensors, false, kQwenHybridSettings, 1, adapt_qwen_hybrid},
     {{"gpt-oss", "gpt_oss"}, kGptOssTensors, false, kGptOssSettings, 0, adapt_gpt_oss},
     {{"gemma2", "gemma2"}, kGemmaTensors, false, kGemma2Settings, 1},
     {{"gemma3", "gemma3_text"}, kGemmaTensors, false, kGemma3Settings, 1},

@@ -32,9 +32,8 @@ const ProjectorType& find_type(const Metadata& fields) {
 // Empty if a model's architecture and vocabulary suit the type.
 std::string misfit(const ProjectorType& type, const Metadata& model) {
   const auto& architecture = model.get<std::string>("general.architecture");
-  if (!type.architecture.empty() && architecture != type.architecture &&
-      architecture != fmt::format("{}moe", type.architecture))
-    return fmt::format("it is for a {} model, not {}", type.architecture, printable(architecture));
+  if (!type.architectures.empty() && std::ranges::count(type.architectures, architecture) == 0)
+    return fmt::format("it is for a {} model, not {}", type.architectures[0], printable(architecture));
   const auto* tokens = model.find<std::vector<std::string>>("tokenizer.ggml.tokens");
   if (tokens == nullptr || std::ranges::count(*tokens, type.marker) == 0)
     return fmt::format("it is for a model that has the token {}", type.marker);

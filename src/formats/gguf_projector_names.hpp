@@ -85,19 +85,22 @@ inline constexpr const char* kGemmaProjection = "mm.input_projection.weight";   
 inline constexpr const char* kGemmaProjectionNorm = "mm.soft_emb_norm.weight";  // with 1 added
 
 struct ProjectorType {
-  Spelling name;                       // clip.projector_type, and vision_family
-  std::string_view architecture;       // of the language model; empty for any
-  std::string_view marker;             // a token that its vocabulary has
+  Spelling name;                                    // clip.projector_type, and vision_family
+  std::span<const std::string_view> architectures;  // of the language model; empty for any
+  std::string_view marker;                          // a token that its vocabulary has
   int resample;                        // Pillow's number for the filter of the family's processor
   std::span<const Spelling> settings;  // besides `kVisionSettings`
   std::span<const Spelling> tensors;
 };
 
+inline constexpr std::string_view kGemma3Readers[] = {"gemma3"};
+inline constexpr std::string_view kQwen3Readers[] = {"qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"};
+
 inline constexpr ProjectorType kProjectorTypes[] = {
-    {{"idefics3", "idefics3"}, "", "<fake_token_around_image>", 1, kIdefics3Settings, kSiglipTensors},
-    {{"gemma3", "gemma3"}, "gemma3", "<start_of_image>", 2, kGemma3VisionSettings, kSiglipTensors},
+    {{"idefics3", "idefics3"}, {}, "<fake_token_around_image>", 1, kIdefics3Settings, kSiglipTensors},
+    {{"gemma3", "gemma3"}, kGemma3Readers, "<start_of_image>", 2, kGemma3VisionSettings, kSiglipTensors},
     {{"qwen3vl_merger", "qwen3_vl"},
-     "qwen3vl",
+     kQwen3Readers,
      "<|vision_start|>",
      3,
      kQwen3VisionSettings,

@@ -2,7 +2,9 @@
 
 #include "formats/hugging_face_vision.hpp"
 #include "formats/quantised_modules.hpp"
+#include "formats/qwen_hybrids.hpp"
 #include "formats/readers.hpp"
+#include "formats/recurrent_tensors.hpp"
 #include "formats/safetensors.hpp"
 #include "formats/sentence_transformers.hpp"
 #include "formats/stacked_experts.hpp"
@@ -182,6 +184,8 @@ CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder)
   drop_further_predictions(contents);
   if (quantization) join_quantised_modules(*quantization, contents);
   unstack_experts(contents, stack_layout(contents.settings.text("model_type")));
+  flatten_filters(contents);
+  separate_qwen_hybrid_maps(contents);
   add_module_tensors(contents, folder);
 
   if (is_present(folder / "generation_config.json")) {

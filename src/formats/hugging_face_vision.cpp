@@ -17,6 +17,7 @@ struct Wrapper {
 
 constexpr Wrapper kWrappers[] = {
     {"gemma3", "gemma3", "gemma3_text"},       {"idefics3", "idefics3", "llama"},
+    {"qwen3_5", "qwen3_vl", "qwen3_5_text"},   {"qwen3_5_moe", "qwen3_vl", "qwen3_5_moe_text"},
     {"qwen3_vl", "qwen3_vl", "qwen3_vl_text"}, {"qwen3_vl_moe", "qwen3_vl", "qwen3_vl_moe_text"},
     {"smolvlm", "idefics3", "llama"},
 };

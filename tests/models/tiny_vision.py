@@ -67,6 +67,11 @@ CONFIGS = {
 }
 
 
+def family_of(model):
+    """Of its encoder."""
+    return "qwen3_vl" if model.config.model_type.startswith("qwen3") else model.config.model_type
+
+
 def image_processor(family):
     if family == "qwen3_vl":
         return Qwen2VLImageProcessor(
@@ -134,7 +139,7 @@ def our_answer(build, model, prompt, scratch, backend="cpu", quant="", rows=64):
 def error_of(answer, model, prompt):
     """The largest difference from transformers' log-probabilities, as it continues with the same tokens."""
     likeliest, logprobs = answer
-    family = model.config.model_type.removesuffix("_moe")
+    family = family_of(model)
     tokens = torch.tensor([prompt.tokens + likeliest[:-1, 0].tolist()])
     inputs = {}
     if prompt.tiles:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import gguf
 import numpy as np
 from models.tiny_checkpoints import VOCABULARY, write_gguf
-from models.tiny_vision import COLOURS
+from models.tiny_vision import COLOURS, family_of
 
 F32 = gguf.GGMLQuantizationType.F32
 PROJECTOR_TYPES = {"idefics3": "idefics3", "gemma3": "gemma3", "qwen3_vl": "qwen3vl_merger"}
@@ -89,7 +89,7 @@ def write_language_model(model, path, markers=None):
 
 def add_sizes(writer, model, prefix):
     vision = model.config.vision_config
-    is_qwen = model.config.model_type == "qwen3_vl"
+    is_qwen = family_of(model) == "qwen3_vl"
     sizes = {
         "embedding_length": vision.hidden_size,
         "block_count": vision.depth if is_qwen else vision.num_hidden_layers,
@@ -129,14 +129,14 @@ def write_projector(model, path, edit=lambda fields, tensors: None):
     config = model.config
     writer = gguf.GGUFWriter(path, "clip")
     writer.add_clip_has_vision_encoder(True)
-    writer.add_clip_projector_type(PROJECTOR_TYPES[config.model_type])
+    writer.add_clip_projector_type(PROJECTOR_TYPES[family_of(model)])
     writer.add_vision_use_gelu(True)
     writer.add_vision_projection_dim(config.text_config.hidden_size)
     writer.add_vision_feed_forward_length(config.vision_config.intermediate_size)
     add_sizes(writer, model, "clip.vision.")
-    if config.model_type == "qwen3_vl":
+    if family_of(model) == "qwen3_vl":
         writer.add_vision_image_size(28)
-        taps = config.vision_config.deepstack_visual_indexes
+        taps = getattr(config.vision_config, "deepstack_visual_indexes", [])
         writer.add_vision_is_deepstack_layers([layer in taps for layer in range(config.vision_config.depth)])
     else:
         writer.add_vision_projector_scale_factor(3)

@@ -23,7 +23,10 @@ BuildFamily build_opt;
 BuildFamily build_phi3;
 BuildFamily build_qwen2;
 BuildFamily build_qwen3;
+BuildFamily build_qwen3_5;
+BuildFamily build_qwen3_5_moe;
 BuildFamily build_qwen3_moe;
+BuildFamily build_qwen3_next;
 BuildFamily build_qwen3_vl;
 BuildFamily build_qwen3_vl_moe;
 BuildFamily build_roberta;
@@ -50,7 +53,10 @@ inline constexpr Family kFamilies[] = {
     {"phi3", build_phi3},
     {"qwen2", build_qwen2},
     {"qwen3", build_qwen3},
+    {"qwen3_5_moe_text", build_qwen3_5_moe},
+    {"qwen3_5_text", build_qwen3_5},
     {"qwen3_moe", build_qwen3_moe},
+    {"qwen3_next", build_qwen3_next},
     {"qwen3_vl_moe_text", build_qwen3_vl_moe},
     {"qwen3_vl_text", build_qwen3_vl},
     {"roberta", build_roberta},

@@ -38,11 +38,17 @@ class Layer {
     };
     if (variant_.sinks)
       parts.sinks = weights_.vector(at_ + "self_attn.sinks.weight", variant_.geometry.query_heads);
+    if (variant_.attention_gate)
+      parts.gate = weights_.linear(at_ + "self_attn.gate_proj", {query_width, width_, bias});
     if (variant_.head_norms) {
       parts.query_norm = norm("self_attn.q_norm", head_width);
       parts.key_norm = norm("self_attn.k_norm", head_width);
     }
     return parts;
+  }
+
+  GatedDelta::Parts delta(const DeltaSpec& spec) {
+    return bind_gated_delta(weights_, at_ + "linear_attn", spec, width_, norm("input_layernorm", width_));
   }
 
   GatedMlp::Parts mlp(int hidden, Activation activation) {
@@ -107,7 +113,11 @@ Transformer build_llama_variant(const Settings& settings, Weights& weights, cons
     const std::optional<Rotaries>& rotary = rotaries[index];
     if (rotary) transformer.geometry.context = std::max(transformer.geometry.context, rotary->context);
     Layer layer(weights, variant, epsilon, index);
-    transformer.add<Attention>(layer.attention(rotary));
+    if (const auto& delta = variant.deltas.empty() ? std::nullopt : variant.deltas[index]) {
+      transformer.add<GatedDelta>(layer.delta(*delta));
+    } else {
+      transformer.add<Attention>(layer.attention(rotary));
+    }
     if (const auto& mixture = variant.mixtures.empty() ? std::nullopt : variant.mixtures[index]) {
       transformer.add<Mixture>(layer.mixture(*mixture));
     } else {

@@ -1,3 +1,5 @@
+#include "models/families/qwen3_vl.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -11,21 +13,6 @@ constexpr float kEpsilon = 1e-6F;
 constexpr int kMaxTablePositions = 1 << 14;
 constexpr int kMaxTileTokens = 1 << 16;
 
-// The pairs take turns among the axes, until the rows and the columns have had their shares.
-std::vector<int> read_axes(Settings& settings, int pairs) {
-  const std::string key = "rope_parameters.mrope_section";
-  settings.require("rope_parameters.mrope_interleaved", true);
-  std::vector<int64_t> shares = settings.integers(key);
-  if (!settings.has(key)) shares = {24, 20, 20};
-  if (shares.size() != kAxes) settings.refuse(key, "but must be three numbers");
-  for (const std::string& read : {key, std::string("rope_parameters.mrope_interleaved")})
-    settings.set(read, std::nullopt);
-  std::vector<int> axes(pairs);
-  for (int pair = 0; pair < pairs; ++pair)
-    axes[pair] = pair / kAxes < shares[pair % kAxes] ? pair % kAxes : 0;
-  return axes;
-}
-
 // A checkpoint may leave out whatever equals transformers' default.
 Settings with_defaults(Settings settings) {
   settings.rename("vision_config.num_heads", "vision_config.num_attention_heads");
@@ -37,6 +24,9 @@ Settings with_defaults(Settings settings) {
   };
   for (const auto& [key, size] : sizes) settings.assume("vision_config." + key, size);
   settings.assume("vision_config.deepstack_visual_indexes", std::vector<int64_t>{8, 16, 24});
+  // Qwen3.5 has the same encoder, but reads only its last layer.
+  if (settings.text("model_type").starts_with("qwen3_5"))
+    settings.set("vision_config.deepstack_visual_indexes", std::nullopt);
   // The processor's class has CLIP's. Without its file, take the published models' halves.
   if (!settings.keys_under("processor.").empty()) {
     settings.assume("processor.image_mean", std::vector{0.48145466, 0.4578275, 0.40821073});
@@ -115,7 +105,7 @@ void bind_mergers(const Settings& settings, Weights& weights, const Geometry& te
 Transformer build(Settings settings, Weights& weights, bool has_experts) {
   settings.assume("rope_parameters.rope_theta", 5e5);
   const Geometry geometry = read_geometry(settings, has_experts ? std::nullopt : std::optional(128));
-  const std::vector<int> axes = read_axes(settings, geometry.head_width / 2);
+  const std::vector<int> axes = read_interleaved_axes(settings, geometry.head_width / 2, {24, 20, 20});
   const bool attention_bias = settings.flag("attention_bias", false);
   LlamaVariant variant{.geometry = geometry,
                        .query_key_value_bias = attention_bias,
@@ -127,6 +117,19 @@ Transformer build(Settings settings, Weights& weights, bool has_experts) {
 }
 
 }  // namespace
+
+std::vector<int> read_interleaved_axes(Settings& settings, int pairs, std::vector<int64_t> usual_shares) {
+  const std::string key = "rope_parameters.mrope_section";
+  settings.require("rope_parameters.mrope_interleaved", true);
+  const std::vector<int64_t> shares = settings.has(key) ? settings.integers(key) : std::move(usual_shares);
+  if (shares.size() != kAxes) settings.refuse(key, "but must be three numbers");
+  for (const std::string& read : {key, std::string("rope_parameters.mrope_interleaved")})
+    settings.set(read, std::nullopt);
+  std::vector<int> axes(pairs);
+  for (int pair = 0; pair < pairs; ++pair)
+    axes[pair] = pair / kAxes < shares[pair % kAxes] ? pair % kAxes : 0;
+  return axes;
+}
 
 Transformer build_qwen3_vl(const Settings& settings, Weights& weights) {
   return build(settings, weights, false);

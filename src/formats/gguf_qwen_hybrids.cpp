@@ -1,0 +1,100 @@
+#include "formats/gguf_qwen_hybrids.hpp"
+
+#include <cmath>
+
+#include "formats/qwen_hybrids.hpp"
+#include "formats/recurrent_tensors.hpp"
+
+namespace turing::gguf_names {
+namespace {
+
+constexpr int kMaxSize = 1 << 10;  // of layers and of heads, as for every family
+
+int take_integer(Settings& settings, const std::string& key, int least, int most,
+                 std::optional<int> fallback = {}) {
+  const int value = settings.integer(key, least, most, fallback);
+  settings.set(key, std::nullopt);
+  return value;
+}
+
+// The file counts those that predict further tokens, which are not run. Returns how many are left.
+int drop_drafting_layers(CheckpointContents& contents) {
+  const int stored = contents.settings.integer("num_hidden_layers", 1, kMaxSize);
+  const int layers = stored - take_integer(contents.settings, "gguf.nextn_predict_layers", 0, stored - 1, 0);
+  contents.settings.set("num_hidden_layers", int64_t{layers});
+  for (int layer = layers; layer < stored; ++layer) {
+    const std::string known = fmt::format("model.layers.{}.", layer), other = fmt::format("blk.{}.", layer);
+    std::erase_if(contents.tensors, [&](const auto& entry) {
+      return entry.first.starts_with(known) || entry.first.starts_with(other);
+    });
+  }
+  return layers;
+}
+
+void adapt_layer_types(Settings& settings, int layers) {
+  const std::string key = "gguf.attention.recurrent_layers";
+  if (!settings.has(key)) return;
+  const std::vector<int64_t> recurs = settings.integers(key);
+  if (std::ssize(recurs) < layers) settings.refuse(key, fmt::format("but not one of {} items", layers));
+  std::vector<std::string> types(layers);
+  for (int layer = 0; layer < layers; ++layer)
+    types[layer] = recurs[layer] != 0 ? "linear_attention" : "full_attention";
+  settings.set("layer_types", types);
+  settings.set(key, std::nullopt);
+}
+
+void adapt_heads(Settings& settings) {
+  const int value_heads = settings.integer("linear_num_value_heads", 1, kMaxSize);
+  if (settings.integer("gguf.ssm.inner_size", 1, INT32_MAX) % value_heads != 0)
+    settings.refuse("gguf.ssm.inner_size", fmt::format("which {} heads cannot share", value_heads));
+  settings.set("linear_value_head_dim",
+               int64_t{take_integer(settings, "gguf.ssm.inner_size", 1, INT32_MAX) / value_heads},
+               "the width of a head's values");
+
+  // Rounded up, because its product with the width is rounded down.
+  const int head_width = settings.integer("head_dim", 1, kMaxSize);
+  const double turned = take_integer(settings, "gguf.rope.dimension_count", 2, head_width, head_width);
+  settings.set("rope_parameters.partial_rotary_factor", std::nextafter(turned / head_width, 1.0));
+  if (settings.text("model_type") == "qwen3_next") return;
+
+  // The converter reorders the value heads, which cannot be undone within out_proj's blocks.
+  settings.set("linear_value_heads_take_turns", true);
+  const std::string key = "rope_parameters.mrope_section";
+  const std::vector<int64_t> shares = settings.integers(key);
+  if (shares.size() != 4 || shares[3] != 0) settings.refuse(key, "but must be three numbers and a 0");
+  settings.set(key, std::vector(shares.begin(), shares.end() - 1));
+}
+
+void adapt_layer(CheckpointContents& contents, int layer) {
+  auto& tensors = contents.tensors;
+  const std::string stored = fmt::format("blk.{}.", layer), at = fmt::format("model.layers.{}.", layer);
+  const auto add = [&](const std::string& name, Tensor tensor) {
+    if (!tensors.emplace(at + name, std::move(tensor)).second) fail("tensor {}{} is stored twice", at, name);
+  };
+  if (auto rates = tensors.extract(stored + "ssm_a"))
+    add("linear_attn.A_log", log_of_negated(rates.mapped()));
+  if (auto bias = tensors.extract(stored + "ssm_dt.bias")) add("linear_attn.dt_bias", bias.mapped());
+  // The one norm whose weights are not centred on 0.
+  if (const auto norm = tensors.find(at + "linear_attn.norm.weight"); norm != tensors.end())
+    norm->second.offset = 0;
+  // Writers drop a dimension of 1.
+  if (const auto share = tensors.find(at + "mlp.shared_expert_gate.weight"); share != tensors.end()) {
+    Shape& shape = share->second.stored.shape;
+    if (shape.size() == 1) shape.insert(shape.begin(), 1);
+  }
+  if (tensors.contains(at + "self_attn.q_proj.bias")) contents.settings.set("attention_bias", true);
+}
+
+}  // namespace
+
+void adapt_qwen_hybrid(CheckpointContents& contents) {
+  const int layers = drop_drafting_layers(contents);
+  adapt_layer_types(contents.settings, layers);
+  adapt_heads(contents.settings);
+  contents.settings.rename("num_local_experts", "num_experts");
+  for (int layer = 0; layer < layers; ++layer) adapt_layer(contents, layer);
+  flatten_filters(contents);
+  separate_qwen_hybrid_maps(contents);
+}
+
+}  // namespace turing::gguf_names
