@@ -7,7 +7,8 @@ import pytest
 from convert.folders import TEXTS, TOKENIZERS, save_folder, save_with_tokenizer
 from convert.test_mixture_export import save_mixture
 from models.logits import mean_kl, our_logits, reference_logits
-from models.tiny_checkpoints import GGUF_VARIANTS, YARN, random_tokens, rope
+from models.tiny_checkpoints import GGUF_VARIANTS, random_tokens, rope
+from models.tiny_mixtures import YARN
 
 llama_cpp = pytest.importorskip("llama_cpp")
 

@@ -7,10 +7,11 @@ import pytest
 import torch
 from models.logits import Refused, mean_kl, our_logits, reference_logits
 from models.test_quantised_safetensors import AWQ, FP8, GPTQ, fp8, integers
-from models.tiny_checkpoints import YARN, edit_json, random_tokens, randomise, rope
+from models.tiny_checkpoints import edit_json, random_tokens, randomise, rope
 from models.tiny_mixtures import (
     GGUF_VARIANTS,
     VARIANTS,
+    YARN,
     build_mixture,
     edit_tensors,
     store_in_mxfp4,

@@ -4,7 +4,7 @@ import copy
 
 import gguf
 import torch
-from models.tiny_checkpoints import GRANITE, LLAMA_SIZES, YARN, edit_json, randomise, rope
+from models.tiny_checkpoints import GRANITE, LLAMA_SIZES, edit_json, randomise, rope
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
@@ -12,6 +12,7 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 # More than ten experts, so that their names are out of order.
 SIZES = LLAMA_SIZES | {"num_hidden_layers": 2, "num_local_experts": 12, "num_experts_per_tok": 3}
 QWEN = {"head_dim": 32, "moe_intermediate_size": 32, "norm_topk_prob": True}
+YARN = {"factor": 8.0, "original_max_position_embeddings": 32}  # whose ramp ends far from a whole pair
 GPT_OSS = {"head_dim": 32, "sliding_window": 9, **rope("yarn", **YARN, truncate=False)}
 
 # A variant's name starts with its model_type.
@@ -48,7 +49,7 @@ def build_mixture(variant, **changes):
         elif name.endswith("gate_up_proj") and config.model_type == "gpt_oss":
             parameter.data *= 1.5  # so that its limit is often reached
         elif parameter.ndim == 3:
-            parameter.data *= 0.1 if config.model_type == "gpt_oss" else 0.5
+            parameter.data *= 0.04 if config.model_type == "gpt_oss" else 0.5
     return model
 
 
