@@ -136,7 +136,7 @@ bool ReplyParser::read_answer(ReplyParts& parts) {
   const Scanner::Found found =
       scanner_.read_until({&call_after_text_, &answer_close_, &next_message_}, text, form_.tools);
   add_up_to_space(text, parts.text);
-  if (call_after_text_.empty()) parts.text += std::exchange(space_, "");
+  if (call_after_text_.empty() || found.mark == &next_message_) parts.text += std::exchange(space_, "");
   if (found.mark == &call_after_text_) return begin_call(found.name, parts);
   if (found.mark == &next_message_) state_ = State::kOpening;
   if (found.must_wait) awaited_tool_ = found.name;

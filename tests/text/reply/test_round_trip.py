@@ -91,3 +91,42 @@ def test_calls_parse_back(build, published_templates, name):
             assert [(one["name"], json.loads(one["arguments"])) for one in parsed["calls"]] == calls, reply
             assert (parsed["thought"], parsed["text"]) == ("Hm." if "Hm." in reply else "", ""), reply
             assert parsed["splits_agree"], reply
+
+
+NEXT = "<|end|><|start|>assistant"
+THOUGHT = "<|channel|>analysis<|message|>Hm." + NEXT
+CALL = "<|channel|>commentary to=functions.pack <|constrain|>json<|message|>{}"
+
+
+@pytest.mark.parametrize(
+    ("reply", "thought", "text", "calls"),
+    [
+        ("<|channel|>final<|message|>So.", "", "So.", 0),
+        (THOUGHT + "<|channel|>final<|message|>So.", "Hm.", "So.", 0),
+        (THOUGHT + CALL, "Hm.", "", 1),
+        (THOUGHT + "<|channel|>commentary<|message|>Wait." + NEXT + CALL, "Hm.", "Wait.", 1),
+        (
+            THOUGHT + "<|channel|>commentary<|message|>Wait. " + NEXT + "<|channel|>final<|message|>So.",
+            "Hm.",
+            "Wait. So.",
+            0,
+        ),
+        (THOUGHT + THOUGHT + "<|channel|>final<|message|>So.", "Hm.Hm.", "So.", 0),
+    ],
+)
+def test_replies_of_several_harmony_messages(build, published_templates, reply, thought, text, calls):
+    source = published_templates["openai-gpt-oss-120b"]
+    asked = {
+        "template": source,
+        "control_tokens": sorted(set(CONTROL_TOKEN.findall(THOUGHT + CALL))),
+        "tools": ["pack", "weather"],
+        "json_keys": [],
+        "prompt": theirs(request(source, [say("user", "Hello")], tools()))["text"],
+        "reply": reply,
+    }
+    output = subprocess.run(
+        [build / "reply_probe"], input=json.dumps(asked), capture_output=True, text=True, check=True
+    )
+    parsed = json.loads(output.stdout)
+    assert (parsed["thought"], parsed["text"], len(parsed["calls"])) == (thought, text, calls)
+    assert parsed["splits_agree"]
