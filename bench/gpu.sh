@@ -14,7 +14,7 @@ sanitize() {
   # The test that is left out has the runtime refuse an allocation, which the sanitizer reports.
   for tool in memcheck racecheck; do
     compute-sanitizer --tool $tool --error-exitcode 1 \
-      "$TURING_BUILD/cuda_test" --gtest_brief=1 --gtest_filter='*Kernels*/gpu:*Place/gpu:*Gated/gpu-*Refuses*'
+      "$TURING_BUILD/cuda_test" --gtest_brief=1 --gtest_filter='*Kernels*/gpu:*Mix*/gpu:*Place/gpu:*Gated/gpu-*Refuses*'
   done
 }
 

@@ -1,14 +1,12 @@
 // What the shared suite does not reach: large routers, replayed steps, and the cache.
 #include <cmath>
-#include <numeric>
 #include <random>
 
 #include "compute/cpu/host_experts.hpp"
+#include "compute/cuda/cached_experts.hpp"
 #include "compute/cuda/footprint.hpp"
 #include "compute/cuda/gpu_backend.hpp"
 #include "compute/cuda/gpu_or_null.hpp"
-#include "compute/cuda/kernels/mixing.hpp"
-#include "compute/cuda/miss_split.hpp"
 #include "compute/cuda/self_check.hpp"
 #include "compute/operation_suite.hpp"
 #include "compute/reference/reference_backend.hpp"
@@ -421,6 +419,45 @@ TEST(Choosing, AgreesWithTheProcessorOnLargeRoutersTiesAndNan) {
       EXPECT_THAT(actual[i].weight, testing::NanSensitiveFloatNear(expected[i].weight, 1e-5F));
     }
   }
+}
+
+// The link's copies run ahead of its tiling, which is still to do when the pages are reclaimed.
+TEST(SlotMemory, MovesAnExpertThatIsOnItsWayOutOfReclaimedPages) {
+  emulator::late = Late::kNewestStream;
+  constexpr int kCount = 3, kSize = 32;
+  const cuda::Device device;
+  const auto source = [](int expert) { return random_matrix(kQ4_0, kSize, kSize, expert); };
+  const Matrix router(kF16, kCount, kSize);
+  const cuda::GpuExpertLayer layer({.router = {&router}, .hidden = kSize, .sources = [&](int expert) {
+                                      return ExpertSources{source(expert), source(expert), source(expert)};
+                                    }});
+  const size_t bytes = layer.layout.tile_bytes;
+  ThreadPool readers(1);
+  const cuda::HostCopy copy(layer, readers);
+  cuda::ExpertLink link(device, layer.layout.panel_bytes);
+  ExpertCache cache;
+  cache.add_layer(kCount);
+  cuda::SlotMemory slots(device, link, cache, bytes, kCount);
+  const cuda::PageMemory pages(device, slots, kCount, bytes);
+
+  pages.lend(0, kCount);
+  slots.resize(kCount);
+  for (int expert = 0; expert < kCount; ++expert) {
+    const int slot = cache.admit(0, expert);
+    slots.fill(slot, link.fetch(slots[slot].cell, copy.panels(expert), layer.layout));
+  }
+  pages.reclaim(0, kCount);
+  link.drain();
+  EXPECT_EQ(std::ranges::count(pages.as<char>(), 0), kCount * bytes);
+
+  const cuda::DeviceMemory expected = device.allocate(bytes);
+  for (int expert = 0; expert < kCount; ++expert) {
+    link.fetch(expected.as<std::byte>().data(), copy.panels(expert), layer.layout);
+    link.drain();
+    EXPECT_EQ(std::memcmp(slots[cache.slot_of(0, expert)].cell, expected.as<char>().data(), bytes), 0)
+        << expert;
+  }
+  emulator::late = Late::kUrgentStreams;
 }
 
 TEST(MissSplit, EndsBothSidesAtAboutTheSameTime) {

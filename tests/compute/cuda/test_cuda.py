@@ -9,6 +9,8 @@ import pytest
 from models.logits import Refused, mean_kl, our_logits, reference_logits
 from models.test_embeddings import assert_close, save_tiny, save_tiny_embedder
 from models.tiny_checkpoints import VARIANTS, build_model, random_tokens
+from models.tiny_mixtures import VARIANTS as MIXTURES
+from models.tiny_mixtures import build_mixture
 from models.tiny_vision import error_of, our_answer, prompt_with_tiles, save_vision_model
 from sentence_transformers.sentence_transformer.modules import Pooling
 from transformers import AutoModelForSequenceClassification
@@ -90,6 +92,17 @@ def test_quantised_decoding_is_right_and_has_the_same_bits_in_any_steps(request,
     assert mean_kl(our_logits(programs, llama, tokens, "reference", quant), alone) < 1e-4
     for chunk in (13, 32):
         assert our_logits(programs, llama, tokens, "cuda", quant, chunk).tobytes() == alone.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("device", "variant"), [("emulated", "gpt_oss")] + [("gpu", name) for name in MIXTURES]
+)
+def test_mixtures_match_transformers(request, tmp_path, device, variant):
+    programs = request.getfixturevalue(device)
+    model, tokens = build_mixture(variant), random_tokens(45)
+    model.save_pretrained(tmp_path)
+    logits = our_logits(programs, tmp_path, tokens, "cuda", chunk=40)
+    assert mean_kl(reference_logits(model, tokens), logits) < 1e-4
 
 
 def pooled(programs, folder, inputs, sequences):

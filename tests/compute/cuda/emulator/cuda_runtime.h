@@ -91,7 +91,7 @@ namespace emulator {
 
 // One side's work is done at once, and the other's only when something waits for it, so a missing wait shows.
 // The urgent streams are those made with a priority.
-enum class Late { kUrgentStreams, kOtherStreams };
+enum class Late { kUrgentStreams, kOtherStreams, kNewestStream };
 inline Late late = Late::kUrgentStreams;
 // What `cudaHostRegister` will take in all.
 inline size_t pinnable_bytes = SIZE_MAX;

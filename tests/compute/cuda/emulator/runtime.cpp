@@ -48,6 +48,7 @@ constexpr size_t kPage = 64 << 10;
 
 cudaGraph_t capture = nullptr;
 cudaStream_t captured_stream = nullptr;
+cudaStream_t newest_stream = nullptr;
 std::map<cudaStream_t, std::shared_ptr<EmulatedStream>> streams;
 
 enum class Place { kDevice, kPinned, kPageable, kAstray };
@@ -77,11 +78,16 @@ cudaError_t outside_capture() { return capture == nullptr ? cudaSuccess : cudaEr
 
 void finish(cudaStream_t stream) { stream->run_until(stream->enqueued()); }
 
+bool is_late(cudaStream_t stream) {
+  if (emulator::late == emulator::Late::kNewestStream) return stream == newest_stream;
+  return stream->is_urgent == (emulator::late == emulator::Late::kUrgentStreams);
+}
+
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
   if (capture != nullptr) return cudaErrorStreamCaptureUnsupported;
   if (!streams.contains(stream)) return cudaErrorInvalidValue;
   stream->pending.push_back(std::move(work));
-  if (stream->is_urgent != (emulator::late == emulator::Late::kUrgentStreams)) finish(stream);
+  if (!is_late(stream)) finish(stream);
   return cudaSuccess;
 }
 
@@ -175,7 +181,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
   const auto made = std::make_shared<EmulatedStream>();
-  *stream = made.get();
+  *stream = newest_stream = made.get();
   streams[*stream] = made;
   return cudaSuccess;
 }
