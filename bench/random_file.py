@@ -67,6 +67,10 @@ def write_tensor(
     if kind.name == "F32":
         file.write(random.normal(tensor.mean, tensor.spread, tensor.shape).astype(np.float32).data)
         return
+    if kind.name == "I32":
+        firsts = random.integers(tensor.choices, size=(tensor.shape[0], 1))
+        file.write(((firsts + np.arange(tensor.shape[1])) % tensor.choices).astype(np.int32).data)
+        return
     blocks, left = pool(kind, tensor.spread), math.prod(tensor.shape) // gguf.GGML_QUANT_SIZES[kind][0]
     while left > 0:
         run = blocks[random.integers(len(blocks)) :][:left]

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 # Small, so that each token's own embedding stays in the residual, and decides its experts.
 BRANCH_GAIN = 0.1
 
+Fields = dict[str, bool | int | float | Sequence[int] | Sequence[float]]  # each key follows the architecture
+
 
 @dataclass
 class Tensor:
@@ -15,12 +17,13 @@ class Tensor:
     spread: float = 0
     mean: float = 0
     kind: str | None = "F32"  # or None, for the type that was asked for
+    choices: int = 0  # in a table of I32, each row instead has distinct numbers below this
 
 
 @dataclass
 class Shape:
     architecture: str
-    fields: dict[str, bool | int | float | Sequence[int] | Sequence[float]]  # each follows the architecture
+    fields: Fields
     tensors: dict[str, Tensor]
 
 
@@ -108,4 +111,86 @@ def qwen3_30b_a3b() -> Shape:
     )
 
 
-SHAPES: dict[str, Callable[[], Shape]] = {"llama-70b": llama_70b, "qwen3-30b-a3b": qwen3_30b_a3b}
+def compressor(module: str, width: int, head_width: int, ratio: int) -> dict[str, Tensor]:
+    outputs = head_width * (2 if ratio == 4 else 1)  # the shorter chunks overlap
+    return {
+        f"{module}_compressor_kv.weight": matrix(outputs, width),
+        f"{module}_compressor_gate.weight": matrix(outputs, width),
+        f"{module}_compressor_ape.weight": Tensor((ratio, outputs)),
+        f"{module}_compressor_norm.weight": norm(head_width),
+    }
+
+
+def stream_mixer(module: str, inputs: int, outputs: int, scales: int) -> dict[str, Tensor]:
+    return {
+        f"{module}_fn.weight": matrix(outputs, inputs, kind="F32"),
+        f"{module}_base.weight": Tensor((outputs,)),
+        f"{module}_scale.weight": norm(scales),
+    }
+
+
+def deepseek_v4_284b() -> Shape:
+    """As transformers' default configuration has it."""
+    width, vocabulary, hashed_layers = 4096, 129280, 3
+    ratios = [4 if at > 2 and at % 2 == 1 else 128 for at in range(43)]
+    common = {
+        "attn_norm.weight": norm(width),
+        "attn_sinks.weight": Tensor((64,)),
+        "attn_q_a.weight": matrix(1024, width),
+        "attn_q_a_norm.weight": norm(1024),
+        "attn_q_b.weight": matrix(64 * 512, 1024),
+        "attn_kv.weight": matrix(512, width),
+        "attn_kv_a_norm.weight": norm(512),
+        "attn_output_a.weight": matrix(8 * 1024, 64 * 512 // 8),
+        "attn_output_b.weight": matrix(width, 8 * 1024, gain=BRANCH_GAIN),
+        "ffn_norm.weight": norm(width),
+    }
+    common |= stream_mixer("hc_attn", 4 * width, 24, 3) | stream_mixer("hc_ffn", 4 * width, 24, 3)
+    common |= experts(width, 2048, 256) | network(width, 2048, ending="_shexp")
+    indexer = {"indexer.proj.weight": matrix(64, width), "indexer.attn_q_b.weight": matrix(64 * 128, 1024)}
+    indexer |= compressor("indexer", width, 128, 4)
+    table = {"ffn_gate_tid2eid.weight": Tensor((vocabulary, 6), kind="I32", choices=256)}
+    layers = [
+        common
+        | compressor("attn", width, 512, ratio)
+        | (indexer if ratio == 4 else {})
+        | (table if at < hashed_layers else {"exp_probs_b.bias": Tensor((256,))})
+        for at, ratio in enumerate(ratios)
+    ]
+    fields: Fields = {
+        **sizes(43, width, 64, 1, 512, 1 << 20),
+        "attention.compress_ratios": ratios,
+        "attention.compress_rope_freq_base": 1.6e5,
+        "attention.indexer.head_count": 64,
+        "attention.indexer.key_length": 128,
+        "attention.indexer.top_k": 512,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "attention.output_group_count": 8,
+        "attention.output_lora_rank": 1024,
+        "attention.q_lora_rank": 1024,
+        "attention.sliding_window": 128,
+        "expert_count": 256,
+        "expert_used_count": 6,
+        "expert_feed_forward_length": 2048,
+        "expert_gating_func": 4,
+        "expert_shared_count": 1,
+        "expert_weights_norm": True,
+        "expert_weights_scale": 1.5,
+        "hash_layer_count": hashed_layers,
+        "hyper_connection.count": 4,
+        "hyper_connection.epsilon": 1e-6,
+        "hyper_connection.sinkhorn_iterations": 20,
+        "rope.dimension_count": 64,
+        "rope.freq_base": 1e4,
+        "swiglu_clamp_exp": [10.0] * len(ratios),
+    }
+    return Shape(
+        "deepseek4", fields, decoder(vocabulary, width, layers) | stream_mixer("output_hc", 4 * width, 4, 1)
+    )
+
+
+SHAPES: dict[str, Callable[[], Shape]] = {
+    "deepseek-v4-284b": deepseek_v4_284b,
+    "llama-70b": llama_70b,
+    "qwen3-30b-a3b": qwen3_30b_a3b,
+}
