@@ -5,10 +5,10 @@ import unicodedata
 import numpy as np
 import pytest
 from convert.folders import TEXTS, TOKENIZERS, save_folder, save_with_tokenizer
-from convert.test_mixture_export import save_mixture
+from convert.test_mixture_export import save_mixture, save_tokenizer
 from models.logits import mean_kl, our_logits, reference_logits
 from models.tiny_checkpoints import GGUF_VARIANTS, random_tokens, rope
-from models.tiny_mixtures import YARN
+from models.tiny_mixtures import YARN, save_reader_with_experts
 
 llama_cpp = pytest.importorskip("llama_cpp")
 
@@ -38,6 +38,13 @@ def test_logits_of_mixtures(convert, tmp_path, variant):
     changes = rope("yarn", **YARN, truncate=True) if variant == "gpt_oss" else {}  # as it always does
     model = save_mixture(tmp_path, variant, **changes)
     assert mean_kl(reference_logits(model, TOKENS), their_logits(convert(tmp_path), TOKENS)) < 1e-4
+
+
+def test_logits_of_qwen3_vl_with_experts(convert, tmp_path):
+    model = save_reader_with_experts(tmp_path)
+    save_tokenizer(tmp_path)
+    path = convert(tmp_path, "--mmproj", "none")
+    assert mean_kl(reference_logits(model, TOKENS), their_logits(path, TOKENS)) < 1e-4
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,13 @@ from convert.folders import TEXTS, byte_level
 from convert.test_gguf_export import tensors_of
 from models.logits import mean_kl, our_logits, reference_logits
 from models.tiny_checkpoints import random_tokens
+from models.tiny_hybrids import build_hybrid
 from models.tiny_mixtures import (
     FOLDER_VARIANTS,
     GGUF_VARIANTS,
     build_mixture,
     expert_stacks,
+    save_reader_with_experts,
     store_in_mxfp4,
     write_mixture_gguf,
 )
@@ -22,11 +24,15 @@ from models.tiny_mixtures import (
 TOKENS = random_tokens(80)
 
 
+def save_tokenizer(folder):
+    byte_level().save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "eos_token": "</s>"}))
+
+
 def save_mixture(folder, variant, **changes):
     model = build_mixture(variant, **changes)
     model.save_pretrained(folder)
-    byte_level().save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "eos_token": "</s>"}))
+    save_tokenizer(folder)
     return model
 
 
@@ -58,6 +64,19 @@ def test_both_formats_hold_what_quantising_on_load_gives(build, convert, tmp_pat
         convert(packed, name="again.gguf"),
     ]:
         np.testing.assert_array_equal(our_logits(build, path, TOKENS), expected, err_msg=path.name)
+
+
+def test_the_language_model_of_qwen3_vl(build, convert, tmp_path):
+    model = save_reader_with_experts(tmp_path)
+    save_tokenizer(tmp_path)
+    path = convert(tmp_path, "--mmproj", "none")
+    assert mean_kl(reference_logits(model, TOKENS), our_logits(build, path, TOKENS)) < 1e-4
+
+
+def test_a_family_that_is_only_read_is_refused_by_name(convert, tmp_path):
+    build_hybrid("qwen3_next").save_pretrained(tmp_path)
+    save_tokenizer(tmp_path)
+    assert '"qwen3_next", which Turing cannot write as GGUF' in convert(tmp_path, status=1)
 
 
 def test_mxfp4_is_copied_without_loss(convert, tmp_path):

@@ -1,24 +1,24 @@
 """Mixtral, Qwen3-MoE, Granite-MoE and gpt-oss, in each way that they are stored, against transformers."""
 
-import json
 
 import numpy as np
 import pytest
 import torch
 from models.logits import Refused, mean_kl, our_logits, reference_logits
 from models.test_quantised_safetensors import AWQ, FP8, GPTQ, fp8, integers
-from models.tiny_checkpoints import edit_json, random_tokens, randomise, rope
+from models.tiny_checkpoints import edit_json, random_tokens, rope
 from models.tiny_mixtures import (
     GGUF_VARIANTS,
     VARIANTS,
     YARN,
     build_mixture,
     edit_tensors,
+    save_reader_with_experts,
     store_in_mxfp4,
     write_mixture_gguf,
 )
-from models.tiny_vision import CONFIGS, error_of, image_processor, our_answer, prompt_with_tiles
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from models.tiny_vision import error_of, our_answer, prompt_with_tiles
+from transformers import AutoModelForCausalLM
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 
 MAX_KL = 1e-4
@@ -207,15 +207,7 @@ def test_quantised_experts_run_as_stored(build, tmp_path, variant, config, quant
 
 
 def test_qwen3_vl_with_experts(build, tmp_path):
-    settings = json.loads(json.dumps(CONFIGS["qwen3_vl"]))
-    settings["text_config"] |= {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
-    config = AutoConfig.for_model("qwen3_vl_moe", **settings)
-    model = randomise(AutoModelForImageTextToText.from_config(config, attn_implementation="eager").eval())
-    for parameter in model.parameters():
-        if parameter.ndim > 2:
-            parameter.data = (parameter - parameter.mean()) / 3
-    model.save_pretrained(tmp_path)
-    image_processor("qwen3_vl").save_pretrained(tmp_path)
+    model = save_reader_with_experts(tmp_path)
     prompt = prompt_with_tiles("qwen3_vl", [(40, 72)])
     answer = our_answer(build, tmp_path, prompt, tmp_path)
     assert error_of(answer, model, prompt) < 0.01

@@ -5,8 +5,9 @@ import copy
 import gguf
 import torch
 from models.tiny_checkpoints import GRANITE, LLAMA_SIZES, edit_json, randomise, rope
+from models.tiny_vision import CONFIGS, image_processor
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 # More than ten experts, so that their names are out of order.
@@ -50,6 +51,22 @@ def build_mixture(variant, **changes):
             parameter.data *= 1.5  # so that its limit is often reached
         elif parameter.ndim == 3:
             parameter.data *= 0.04 if config.model_type == "gpt_oss" else 0.5
+    return model
+
+
+def save_reader_with_experts(folder):
+    """A Qwen3-VL-MoE."""
+    settings = copy.deepcopy(CONFIGS["qwen3_vl"])
+    settings["text_config"] |= {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 96}
+    # Beyond the shares of rows and columns, llama.cpp does not turn their pairs at all.
+    settings["text_config"]["rope_parameters"]["mrope_section"] = [6, 5, 5]
+    config = AutoConfig.for_model("qwen3_vl_moe", **settings)
+    model = randomise(AutoModelForImageTextToText.from_config(config, attn_implementation="eager").eval())
+    for parameter in model.parameters():
+        if parameter.ndim > 2:
+            parameter.data = (parameter - parameter.mean()) / 3
+    model.save_pretrained(folder)
+    image_processor("qwen3_vl").save_pretrained(folder)
     return model
 
 
