@@ -189,8 +189,48 @@ def deepseek_v4_284b() -> Shape:
     )
 
 
+def qwen3_5(width: int, hidden: int) -> Shape:
+    """The language model of the two smallest sizes. Its tied embedding is Q6_K, as in llama.cpp's mixes."""
+    heads, head_width = 16, 128
+    values = heads * head_width
+    recurs = {
+        "attn_norm.weight": norm(width),
+        "attn_qkv_gate.weight": matrix(4 * values, width),
+        "ssm_beta_alpha.weight": matrix(2 * heads, width),
+        "ssm_conv1d.weight": matrix(3 * values, 4, kind="F32"),
+        "ssm_a": Tensor((heads,), 0.01, -0.1),
+        "ssm_dt.bias": Tensor((heads,), 1),
+        "ssm_norm.weight": norm(head_width),
+        "ssm_out.weight": matrix(width, values, gain=BRANCH_GAIN),
+    }
+    attends = attention(width, 8, 2, 256) | {
+        "attn_q.weight": matrix(2 * 8 * 256, width),  # with the gates
+        "attn_q_norm.weight": norm(256),
+        "attn_k_norm.weight": norm(256),
+    }
+    rest = {"post_attention_norm.weight": norm(width)} | network(width, hidden)
+    tensors = decoder(248320, width, ([recurs | rest] * 3 + [attends | rest]) * 6, tied=True)
+    tensors["token_embd.weight"] = matrix(248320, width, kind="Q6_K")
+    fields: Fields = {
+        "feed_forward_length": hidden,
+        "full_attention_interval": 4,
+        "ssm.conv_kernel": 4,
+        "ssm.state_size": head_width,
+        "ssm.group_count": heads,
+        "ssm.time_step_rank": heads,
+        "ssm.inner_size": values,
+        "rope.dimension_count": 64,
+        "rope.dimension_sections": [11, 11, 10, 0],
+        "rope.freq_base": 1e7,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+    }
+    return Shape("qwen35", {**sizes(24, width, 8, 2, 256, 262144), **fields}, tensors)
+
+
 SHAPES: dict[str, Callable[[], Shape]] = {
     "deepseek-v4-284b": deepseek_v4_284b,
     "llama-70b": llama_70b,
     "qwen3-30b-a3b": qwen3_30b_a3b,
+    "qwen3.5-0.8b": lambda: qwen3_5(1024, 3584),
+    "qwen3.5-2b": lambda: qwen3_5(2048, 6144),
 }
