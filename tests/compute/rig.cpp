@@ -41,11 +41,12 @@ void Rig::step(const std::vector<Piece>& pieces, FunctionRef<void(const Batch&)>
   if (!reserved_) backend_->reserve(kLimits);
   reserved_ = true;
 
-  std::vector<int32_t> tokens, positions, slots, pages, outputs, segments, horizons, coordinates;
+  std::vector<int32_t> tokens, positions, slots, pages, outputs, segments, horizons, coordinates, states;
   std::vector<SequenceRows> sequences;
   for (const auto& [sequence, first, count, horizon] : pieces) {
     const auto first_page = static_cast<int32_t>(pages.size());
     sequences.push_back({static_cast<int32_t>(tokens.size()), count, first_page});
+    states.push_back(sequence);
     for (int page = 0; page * kPageTokens < std::max(first + count, horizon + 1); ++page) {
       pages.push_back(page_of(sequence, page));
     }
@@ -60,7 +61,7 @@ void Rig::step(const std::vector<Piece>& pieces, FunctionRef<void(const Batch&)>
     }
   }
   backend_->step(
-      {tokens, positions, slots, sequences, pages, outputs, segments, {}, {}, horizons, coordinates},
+      {tokens, positions, slots, sequences, pages, outputs, segments, {}, {}, horizons, coordinates, states},
       forward);
 }
 

@@ -34,7 +34,7 @@ class Rig {
   static int page_of(int sequence, int index);
 
   // A row's token is 7 * position % 50, segment 1 starts at position 20, and every third row is an output.
-  // Its coordinates are its position, a fifth of that, and the remainder.
+  // Its coordinates are its position, a fifth of that, and the remainder. A sequence's number is its slot.
   // Back ends may replay a step, so a rig that enqueues different operations must not repeat a shape.
   void step(const std::vector<Piece>& pieces, FunctionRef<void(const Batch&)> forward);
 

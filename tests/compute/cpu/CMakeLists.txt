@@ -8,10 +8,14 @@ if(TARGET turing_avx512)
     target_compile_definitions(turing_emulated_${isa} PRIVATE TURING_INTRINSICS="compute/cpu/emulated_intrinsics.hpp")
     target_link_libraries(cpu_test PRIVATE turing_emulated_${isa})
   endforeach()
+  turing_kernels(recurrence_emulated_avx512 avx512 ${PROJECT_SOURCE_DIR}/src/compute/cpu/kernels/recurrence.cpp -Og)
+  target_include_directories(turing_recurrence_emulated_avx512 PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_definitions(turing_recurrence_emulated_avx512 PRIVATE TURING_INTRINSICS="compute/cpu/emulated_intrinsics.hpp")
+  target_link_libraries(cpu_test PRIVATE turing_recurrence_emulated_avx512)
 endif()
 
 # An inline function emitted by one of these could be linked into code that every processor runs.
-foreach(isa avx512 avxvnni avx2 neon)
+foreach(isa avx512 avxvnni avx2 neon recurrence_avx512 recurrence_avxvnni recurrence_avx2 recurrence_neon)
   if(TARGET turing_${isa})
     add_test(NAME cpu.KernelsShareNoCode/${isa}
       COMMAND sh -c "${CMAKE_NM} -C \"$0\" > ${isa}.symbols && ! grep ' W ' ${isa}.symbols" $<TARGET_OBJECTS:turing_${isa}>)
