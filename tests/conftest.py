@@ -41,3 +41,11 @@ def seer(tmp_path_factory):
     from image.tiny_readers import save_reader
 
     return save_reader("idefics3", tmp_path_factory.mktemp("readers") / "seer").folder
+
+
+@pytest.fixture(scope="session")
+def sparse(tmp_path_factory):
+    """The folder of a random mixture with 96 MiB of experts."""
+    from support.sparse_model import save_sparse_model
+
+    return save_sparse_model(tmp_path_factory.mktemp("mixtures") / "sparse")

@@ -25,6 +25,7 @@ struct Measurements {
   std::vector<std::pair<DecodeLoad, Speed>> decode;
   int64_t peak_memory;
   int64_t kv_bytes;
+  LookUps experts;  // while decoding
   Ceilings ceilings;
 };
 
@@ -55,6 +56,7 @@ Measurements measure(Runtime& runtime, const BenchFlags& flags, const std::vecto
                                  .state_bytes = runtime.info().state_bytes},
                                 {engine.scheduler().pool().peak(), engine.scheduler().windows().pool().peak(),
                                  engine.scheduler().states().pool().peak()});
+  result.experts = engine.load().experts.decoding;
   result.peak_memory = peak_resident_memory();  // first, because measuring the ceilings takes memory too
   show_status("measuring the ceilings");
   result.ceilings = runtime.backend().measure_ceilings();
@@ -106,6 +108,9 @@ void print_json(const Runtime& runtime, const BenchFlags& flags, const Measureme
   report["ceilings"] = {{"read_bytes_per_second", result.ceilings.read_bytes_per_second},
                         {"int8_operations_per_second", result.ceilings.int8_operations_per_second},
                         {"float_operations_per_second", result.ceilings.float_operations_per_second}};
+  if (const LookUps experts = result.experts; experts.total() > 0)
+    report["expert_lookups"] = {
+        {"hit", experts.hits}, {"prefetched", experts.prefetched}, {"miss", experts.misses}};
   report["weight_bytes"] = info.weight_bytes;
   report["kv_bytes"] = result.kv_bytes;
   report["peak_memory_bytes"] = result.peak_memory;
@@ -130,6 +135,10 @@ void print_table(const Runtime& runtime, const BenchFlags& flags, const Measurem
   for (const auto& [load, speed] : result.decode) {
     print_speed(fmt::format("decode {} x {}", load.sequences, load.tokens), speed,
                 decode_share(info, ceilings, load, speed), "read");
+  }
+  if (const LookUps experts = result.experts; experts.total() > 0) {
+    print_field("experts", fmt::format("{}% hit, {}% prefetched", 100 * experts.hits / experts.total(),
+                                       100 * experts.prefetched / experts.total()));
   }
   print_field("read ceiling", fmt::format("{:.1f} GB/s", ceilings.read_bytes_per_second / 1e9));
   if (ceilings.int8_operations_per_second > 0) {

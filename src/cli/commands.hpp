@@ -78,6 +78,13 @@ struct PerplexityFlags {
 struct PlanFlags {
   ModelFlags model;
   bool serves = false;
+  int64_t ram = 0;  // of another machine; 0 for this one
+  int64_t vram = 0;
+  // In bytes a second. What is absent is measured on this machine where it can be, and else assumed.
+  std::optional<double> vram_bandwidth;
+  std::optional<double> ram_bandwidth;
+  std::optional<double> link_bandwidth;
+  std::optional<double> disk_bandwidth;
 };
 
 struct ConvertFlags {

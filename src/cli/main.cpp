@@ -84,9 +84,19 @@ CLI::Option* add_images(CLI::App& command, std::vector<std::string>& paths, cons
   return add_list(command, "--image", paths, help)->type_name("FILE");
 }
 
+void add_expert_flags(CLI::App& command, RuntimeOptions& runtime) {
+  command.add_flag_callback(
+      "--no-prefetch", [&runtime] { runtime.prefetches_experts = false; },
+      "Fetch an expert only when it is needed");
+  command.add_flag_callback(
+      "--no-cpu-experts", [&runtime] { runtime.uses_host_for_experts = false; },
+      "Have a GPU compute every expert, so that its bits never vary");
+}
+
 void add_limits(CLI::App& command, RuntimeOptions& runtime) {
   add_count(command, "--context", runtime.context, 1, kMaxTokens, "Tokens of context (default: the model's)");
   add_bytes(command, "--memory", runtime.memory, "The most to take (default: what is free)");
+  add_expert_flags(command, runtime);
 }
 
 void add_run(CLI::App& app, RunFlags& flags) {
@@ -121,8 +131,24 @@ void add_embed(CLI::App& app, EmbedFlags& flags) {
   command.callback([&flags] { embed(flags); });
 }
 
+void add_bandwidth(PlanFlags& flags, const std::string& pair) {
+  const std::map<std::string, std::optional<double>*> parts{{"vram", &flags.vram_bandwidth},
+                                                            {"ram", &flags.ram_bandwidth},
+                                                            {"link", &flags.link_bandwidth},
+                                                            {"disk", &flags.disk_bandwidth}};
+  const size_t equals = pair.find('=');
+  const auto part = parts.find(pair.substr(0, equals));
+  if (equals == std::string::npos || part == parts.end())
+    throw CLI::ValidationError("'" + pair + "' is not vram=X, ram=X, link=X or disk=X");
+  const auto rate = parse_number<double>("X", pair.substr(equals + 1));
+  if (!(rate >= 1e-3 && rate <= 1e6))
+    throw CLI::ValidationError(fmt::format("{} is not from 0.001 to 1e6", rate));
+  *part->second = rate * 1e9;
+}
+
 void add_plan(CLI::App& app, PlanFlags& flags) {
-  CLI::App& command = *app.add_subcommand("plan", "Show how a model would use memory, without loading it");
+  CLI::App& command =
+      *app.add_subcommand("plan", "Show a model's use of memory and its likely speed, without loading it");
   add_model(command, flags.model);
   RuntimeOptions& runtime = flags.model.runtime;
   CLI::Option* serves =
@@ -132,6 +158,12 @@ void add_plan(CLI::App& app, PlanFlags& flags) {
   add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
             "Sequences that it computes at once (default: 16)");
   command.get_option("--parallel")->needs(serves);
+  add_bytes(command, "--ram", flags.ram, "Plan for another machine, with this much free memory");
+  add_bytes(command, "--vram", flags.vram, "And a GPU with this much");
+  command.get_option("--vram")->needs("--ram");
+  add_repeated(command, "--bandwidth", "Of its vram, ram, link or disk, in GB/s; repeatable",
+               [&flags](const std::string& pair) { add_bandwidth(flags, pair); })
+      ->type_name("PART=X");
   add_device(command, runtime);
   command.callback([&flags] { plan(flags); });
 }
@@ -163,6 +195,7 @@ void add_serve(CLI::App& app, server::ServerOptions& options) {
             "The most tokens of context (default: the model's)");
   add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
             "Sequences that a model computes at once (default: 16)");
+  add_expert_flags(command, runtime);
   add_count(command, "--max-queue", runtime.scheduling.max_queue, 0, kMaxClients,
             "Requests that may wait for a model");
   add_number<double>(command, "--inter-token", runtime.scheduling.inter_token_seconds,
@@ -228,6 +261,8 @@ void add_bench(CLI::App& app, BenchFlags& flags) {
             "Tokens in the cache before decoding (default: 0)");
   add_count(command, "--repeats", flags.repeats, 1, 1000, "Runs to take the median of (default: 3)");
   command.add_flag("--json", flags.json, "Print JSON");
+  add_bytes(command, "--memory", flags.model.runtime.memory, "The most to take (default: what is free)");
+  add_expert_flags(command, flags.model.runtime);
   add_device(command, flags.model.runtime);
   command.callback([&flags] { bench(flags); });
 }

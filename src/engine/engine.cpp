@@ -37,7 +37,9 @@ double steady_seconds() {
 
 Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
                PageCounts pages, const SchedulerOptions& options, std::function<double()> clock)
-    : tokenizer_(tokenizer),
+    : model_(model),
+      backend_(backend),
+      tokenizer_(tokenizer),
       info_(model.info()),
       rules_(row_rules(model.info())),
       limits_(limits),
@@ -49,9 +51,17 @@ Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const
       runner_(model, backend, limits, pages),
       tiles_(model) {}
 
+void Engine::share_memory(const SharedBudget& budget) {
+  elastic_.emplace(budget, model_, backend_.experts(), scheduler_);
+}
+
 EngineLoad Engine::load() const {
   EngineLoad load = scheduler_.load();
   load.encoded_tiles = tiles_.encoded_tiles();
+  if (elastic_) {
+    load.page_bytes = elastic_->page_bytes();
+    load.experts = backend_.experts().usage();
+  }
   return load;
 }
 
@@ -92,22 +102,35 @@ std::vector<Event> Engine::step() {
   } else {
     resume_parked(mask_deadline());
   }
+  if (elastic_) elastic_->give_back();
   return std::exchange(events_, {});
 }
 
 // Returns the work that was done, which for the encoder may differ from the plan's.
 StepMix Engine::run(const StepPlan& plan) {
+  if (elastic_) elastic_->cover();
   runner_.submit(plan, tiles_.read(plan.tiles));
   StepMix mix = plan.mix;
   if (plan.encoding.rows > 0) mix.extra += encode(plan.encoding) - plan.encoding.rows * rules_.row;
   const Rows outputs = runner_.collect();
+  if (elastic_) fail_spoilt(plan);
   const Deadline deadline = mask_deadline();
   for (int row = 0; row < outputs.count; ++row) {
     const StepPlan::Prediction prediction = plan.predictions[row];
-    if (!replies_.contains(prediction.request)) continue;  // it failed at an earlier row
+    if (!replies_.contains(prediction.request)) continue;  // it has failed
     try_to_deliver(prediction, {outputs.row(row), static_cast<size_t>(outputs.width)}, deadline);
   }
   return mix;
+}
+
+void Engine::fail_spoilt(const StepPlan& plan) {
+  for (const auto& [row, message] : backend_.experts().take_failures()) {
+    const auto after = std::ranges::upper_bound(plan.sequences, row, {}, &SequenceRows::first_row);
+    const RequestId id = plan.requests[after - plan.sequences.begin() - 1];
+    if (!replies_.contains(id)) continue;
+    scheduler_.spoil(id);
+    close({id, Failed{"an expert could not be read: " + message}});
+  }
 }
 
 Work Engine::encode(StepPlan::Encoding encoding) {

@@ -2,8 +2,10 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <vector>
 
+#include "engine/elastic_memory.hpp"
 #include "engine/event.hpp"
 #include "engine/load.hpp"
 #include "engine/reply.hpp"
@@ -24,6 +26,9 @@ class Engine {
   Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
          PageCounts pages, const SchedulerOptions& options = {},
          std::function<double()> clock = steady_seconds);
+
+  // For a back end with an expert cache, before the first step.
+  void share_memory(const SharedBudget& budget);
 
   // Fails as `submit` would. Any thread may call it at any time.
   void validate(const Request& request) const;
@@ -54,6 +59,7 @@ class Engine {
   };
 
   StepMix run(const StepPlan& plan);
+  void fail_spoilt(const StepPlan& plan);
   Work encode(StepPlan::Encoding encoding);
   void resume_parked(Deadline deadline);
   void try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline);
@@ -62,6 +68,8 @@ class Engine {
   void finish(RequestId id, FinishReason reason);
   void close(Event last);
 
+  Model& model_;
+  Backend& backend_;
   const Tokenizer& tokenizer_;
   const ModelInfo& info_;
   RowRules rules_;
@@ -72,6 +80,7 @@ class Engine {
   Scheduler scheduler_;
   Pacer pacer_;
   Runner runner_;
+  std::optional<ElasticMemory> elastic_;
   TileCache tiles_;
   Logits scratch_;
   RequestId next_id_ = 0;

@@ -25,7 +25,8 @@ struct EngineLoad {
   int cached_pages = 0;  // by the prefix cache alone, which gives them up when they are needed
   int64_t preemptions = 0;
   int64_t encoded_tiles = 0;
-  int64_t page_bytes = 0;  // that the pages and states in use take
+  // Where the two share their memory; else zeros.
+  int64_t page_bytes = 0;
   ExpertUsage experts;
 };
 

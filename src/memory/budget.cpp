@@ -1,6 +1,7 @@
 #include "memory/budget.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "base/bisection.hpp"
@@ -22,6 +23,12 @@ int64_t working_bytes(int64_t weight_bytes) { return 100'000'000 + weight_bytes 
 
 int least_context(const MemoryDemand& demand) {
   return demand.context > 0 ? demand.context : std::min(demand.model_context, kLeastContext);
+}
+
+// So that the size which a refusal names is enough.
+int64_t round_up_as_shown(int64_t bytes) {
+  const double step = bytes >= 1 << 30 ? 0x1p30 / 100 : 0x1p20;
+  return static_cast<int64_t>(std::ceil(static_cast<double>(bytes) / step) * step);
 }
 
 // Enough for each sequence's next turn, and for a few openings that they share.
@@ -61,8 +68,8 @@ int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages) {
 }
 
 int64_t bytes_with(const MemoryDemand& demand, PageCounts pages) {
-  return demand.weight_bytes + working_bytes(demand.weight_bytes) + demand.scratch_bytes +
-         cache_bytes(demand, pages);
+  return demand.weight_bytes + demand.expert_bytes + working_bytes(demand.weight_bytes) +
+         demand.scratch_bytes + cache_bytes(demand, pages);
 }
 
 int64_t least_bytes(const MemoryDemand& demand) {
@@ -75,11 +82,12 @@ CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
   }
   if (free_bytes < least_bytes(demand)) {
     const int least = least_context(demand);
+    const int64_t weights = demand.weight_bytes + demand.expert_bytes;
     throw OutOfMemory(fmt::format(
         "the model needs {} of memory ({} of weights, {} to work in, {} for a context of {} tokens), "
         "but {} is free for it",
-        format_bytes(least_bytes(demand)), format_bytes(demand.weight_bytes),
-        format_bytes(bytes_with(demand, 0) - demand.weight_bytes),
+        format_bytes(round_up_as_shown(least_bytes(demand))), format_bytes(weights),
+        format_bytes(bytes_with(demand, 0) - weights),
         format_bytes(cache_bytes(demand, pages_for_context(demand, least))), least,
         format_bytes(free_bytes)));
   }

@@ -14,7 +14,7 @@ class OutOfMemory : public Error {
 };
 
 struct MemoryDemand {
-  int64_t weight_bytes;
+  int64_t weight_bytes;  // besides routed experts
   int64_t page_bytes;
   int model_context;
   int context = 0;  // 0 for the model's own, or as much of it as fits
@@ -28,18 +28,26 @@ struct MemoryDemand {
   int tile_pages = 0;
   int64_t state_bytes = 0;      // of one slot of recurrent state
   bool keeps_snapshots = true;  // of that state, in further slots
+  int64_t expert_bytes = 0;     // all routed experts, or the fewest slots for them
+};
+
+// Memory that pages and expert slots share.
+struct SharedBudget {
+  int64_t bytes;
+  int64_t page_bytes;   // the most of it that pages take
+  int64_t state_bytes;  // of a slot of recurrent state; 0 where those have memory of their own
 };
 
 struct CachePlan {
   int context;
-  PageCounts
-      pages;  // a full context for every sequence where memory allows, and always for one; slots likewise
+  // A full context for every sequence where memory allows, and always for one; slots likewise.
+  PageCounts pages;
 };
 
 // What one sequence needs for a context of this many tokens.
 PageCounts pages_for_context(const MemoryDemand& demand, int context);
 int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages);
-// The weights, the working memory and `pages` of cache.
+// The weights, the experts, the working memory and `pages` of cache.
 int64_t bytes_with(const MemoryDemand& demand, PageCounts pages);
 // What `plan_cache` needs to succeed.
 int64_t least_bytes(const MemoryDemand& demand);

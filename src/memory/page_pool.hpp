@@ -32,6 +32,20 @@ class PagePool {
   void grow(PageTable& table, int count);
   void give_back(int32_t page);
 
+  // Calls `visit(first, end)` for each longest run of free pages.
+  template <class Visit>
+  void for_each_free_run(const Visit& visit) const {
+    int tail = first_untouched_;
+    for (const auto [first, length] : gaps_) {
+      if (first + length == first_untouched_) {
+        tail = first;
+      } else {
+        visit(first, first + length);
+      }
+    }
+    if (tail < size_) visit(tail, size_);
+  }
+
  private:
   struct Run {
     int32_t first;

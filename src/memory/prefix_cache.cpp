@@ -137,6 +137,10 @@ void PrefixCache::release(Lease& lease) {
   while (idle_pages() > max_idle_) evict(idle_.front());
 }
 
+void PrefixCache::trim(int kept, int most) {
+  for (; most > 0 && idle_pages() > kept; --most) evict(idle_.front());
+}
+
 // The edge for the page at `index` of `tokens`, below the pages before it in `table`.
 PrefixCache::Edge PrefixCache::edge_of(const std::string& scope, const PageTable& table, int index,
                                        std::span<const Token> tokens) {

@@ -93,6 +93,8 @@ class PrefixCache {
 
   // Empties the lease. What was recorded stays until it gives way.
   void release(Lease& lease);
+  // Frees up to `most` of the pages that nobody holds, but leaves `kept`.
+  void trim(int kept, int most);
 
  private:
   static constexpr int32_t kNone = -1;

@@ -90,7 +90,8 @@ ModelInfo describe_model(const Checkpoint& checkpoint) { return build(checkpoint
 ModelInfo describe_as_loaded(const Checkpoint& checkpoint) { return build(checkpoint, nullptr, true).info; }
 
 std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend) {
-  const int64_t needed = describe_model(checkpoint).weight_bytes;
+  const ModelInfo info = describe_model(checkpoint);
+  const int64_t needed = info.weight_bytes - info.experts.bytes;  // which a cache may leave where they are
   if (const int64_t free = backend.free_memory(); needed > free)
     fail("the weights need {} MiB, but {} MiB are free; try a smaller quantisation", needed >> 20,
          free >> 20);

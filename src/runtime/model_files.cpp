@@ -44,7 +44,9 @@ ModelFiles open_files(std::string_view name, std::string_view quant, const hub::
   const std::filesystem::path located = hub::locate(name, on_progress);
   ModelFiles files{hub::weights_of(located), hub::open(located, quant, projector)};
   files.info = describe_model(*files.checkpoint);
-  if (reads_ahead) files.read_ahead = read_weights_ahead(*files.checkpoint, files.info);
+  // How experts are read depends on the plan.
+  if (reads_ahead && files.info.experts.count == 0)
+    files.read_ahead = read_weights_ahead(*files.checkpoint, files.info);
   files.text = load_text(*files.checkpoint, files.path);
   require_embeddings(*files.text.tokenizer, files.info.vocabulary);
   files.defaults =

@@ -1,64 +1,25 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
-#include <string_view>
 
 #include "engine/engine.hpp"
-#include "memory/budget.hpp"
+#include "runtime/memory_plan.hpp"
 #include "runtime/model_files.hpp"
 #include "runtime/prompter.hpp"
 
 namespace turing {
 
-enum class Device : uint8_t { kAuto, kCpu, kCuda };
-
-struct RuntimeOptions {
-  Device device = Device::kAuto;  // auto takes the GPU when it works and the model fits
-  int threads = 0;                // 0 for every usable core
-  int context = 0;                // 0 for the model's own, or as much of it as fits
-  int sequences = 1;              // that run at once; more requests wait their turn
-  int64_t memory = 0;             // bytes for weights, scratch and cache; 0 for what is free
-  double cache_share = 1;         // of what the weights leave; a short or given context may take more
-  bool fill_cache = false;        // lets old prompts take every page, even where unused ones cost nothing
-  bool prefetches = true;         // experts that are not all resident
-  // For a request that is waiting: its first step loads each layer as it gets there, and throws what loading
-  // would.
-  bool defers_loading = false;
-  SchedulerOptions scheduling;
-  // Hears of choices that a user would not expect, a line at a time.
-  std::function<void(std::string_view)> on_notice = [](std::string_view) {};
-};
-
-inline constexpr int kStepRows = 512;
-inline constexpr int kMaxSequences = 256;
-
-// For a program that loads its models later: both fail as a `Runtime` would, whatever the model.
-void validate(const RuntimeOptions& options);
+// For a program that loads its models later: fails as a `Runtime` would, whatever the model.
 void require_cuda();
 
-// The keys and values of one sequence of this length.
-int64_t cache_bytes(const ModelInfo& info, int context);
-// The least `RuntimeOptions::memory` that loads the model with the other options.
-int64_t least_bytes(const ModelInfo& info, const RuntimeOptions& options);
-
 // Where a model goes, and what it gets there.
-struct Placement {
-  Device device;
+struct Placement : MemoryPlan {
   std::unique_ptr<Backend> backend;
-  MemoryDemand demand;
-  int64_t free_bytes;  // within `RuntimeOptions::memory`
-  CachePlan cache;
-  int64_t bytes;  // with a full cache
-  SchedulerOptions scheduling;
 };
 
 // The plan that a `Runtime` follows. Throws `OutOfMemory`.
 Placement place(const ModelInfo& info, const RuntimeOptions& options);
-
-// The most that `RuntimeOptions::context` may be with this much memory; 0 if nothing fits.
-int longest_context(const ModelInfo& info, RuntimeOptions options, int64_t free_bytes);
 
 // A model on a device, ready for requests: the library's public face.
 //

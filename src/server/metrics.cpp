@@ -52,34 +52,58 @@ class Latency {
   prometheus::Histogram& buckets_;
 };
 
+void set_gauge(Registry& registry, const char* name, const char* help, const Labels& labels, int64_t value) {
+  prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Set(
+      static_cast<double>(value));
+}
+
+void add_expert_cache(Registry& registry, const std::string& model, const EngineLoad& load) {
+  for (const auto& [use, bytes] :
+       {std::pair{"experts", load.experts.cache_bytes}, {"pages", load.page_bytes}}) {
+    set_gauge(registry, "turing_elastic_bytes", "The memory that expert slots and pages share",
+              {{"model", model}, {"use", use}}, bytes);
+  }
+  for (const auto& [phase, tally] :
+       {std::pair{"decode", load.experts.decoding}, {"prefill", load.experts.prefilling}}) {
+    for (const auto& [outcome, count] :
+         {std::pair{"hit", tally.hits}, {"prefetched", tally.prefetched}, {"miss", tally.misses}}) {
+      counters(registry, "turing_expert_lookups_total", "Experts that steps needed")
+          .Add({{"model", model}, {"phase", phase}, {"outcome", outcome}})
+          .Increment(static_cast<double>(count));
+    }
+  }
+  counters(registry, "turing_expert_fetched_bytes_total", "Brought into the expert cache")
+      .Add({{"model", model}})
+      .Increment(static_cast<double>(load.experts.fetched_bytes));
+}
+
 // Made anew for each report, so that a model which has gone leaves nothing behind.
 std::vector<prometheus::MetricFamily> present_state(const std::vector<LoadedModel>& models) {
   Registry registry;
-  const auto set = [&](const char* name, const char* help, const Labels& labels, int64_t value) {
-    prometheus::BuildGauge().Name(name).Help(help).Register(registry).Add(labels).Set(
-        static_cast<double>(value));
-  };
-  set("process_resident_memory_bytes", "Memory in use", {}, resident_memory());
+  set_gauge(registry, "process_resident_memory_bytes", "Memory in use", {}, resident_memory());
   for (const LoadedModel& model : models) {
     const EngineLoad& load = model.load;
     for (size_t lane = 0; lane < kLaneNames.size(); ++lane) {
       const Labels labels{{"model", model.name}, {"lane", kLaneNames[lane]}};
-      set("turing_requests_running", "Sequences that are being computed", labels, load.running[lane]);
-      set("turing_requests_waiting", "Sequences in the queue", labels, load.waiting[lane]);
+      set_gauge(registry, "turing_requests_running", "Sequences that are being computed", labels,
+                load.running[lane]);
+      set_gauge(registry, "turing_requests_waiting", "Sequences in the queue", labels, load.waiting[lane]);
     }
     for (const auto& [state, pages] : {std::pair{"held", load.held_pages},
                                        {"cached", load.cached_pages},
                                        {"free", load.pages - load.held_pages - load.cached_pages}}) {
-      set("turing_cache_pages", "Pages of 32 tokens", {{"model", model.name}, {"state", state}}, pages);
+      set_gauge(registry, "turing_cache_pages", "Pages of 32 tokens",
+                {{"model", model.name}, {"state", state}}, pages);
     }
-    set("turing_model_reserved_bytes", "Weights, scratch and a full cache", {{"model", model.name}},
-        model.bytes);
+    set_gauge(registry, "turing_model_reserved_bytes", "Weights, scratch and a full cache",
+              {{"model", model.name}}, model.bytes);
     counters(registry, "turing_preemptions_total", "Sequences that gave their pages up")
         .Add({{"model", model.name}})
         .Increment(static_cast<double>(load.preemptions));
     counters(registry, "turing_encoded_tiles_total", "Images, or parts of them, that no cache held")
         .Add({{"model", model.name}})
         .Increment(static_cast<double>(load.encoded_tiles));
+    if (load.experts.cache_bytes + load.page_bytes > 0) add_expert_cache(registry, model.name, load);
   }
   return registry.Collect();
 }

@@ -13,8 +13,6 @@ using namespace std::chrono_literals;
 
 // Of what a model's weights leave, so that a small one can join it.
 constexpr double kCacheShare = 0.75;
-// A model has others unloaded rather than settle for less.
-constexpr int kUsefulContext = 8192;
 constexpr KeepAlive kForever{-1};
 constexpr KeepAlive kLongestKeepAlive = std::chrono::years(100);
 constexpr auto kTick = 250ms;
@@ -204,11 +202,11 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   ModelFiles files = open_model(slot.name.path.string(), options_.quant, {}, slot.name.projector);
   RuntimeOptions options = options_for(files.info, options_.runtime, slot.preloads_left);
   const int64_t least = least_bytes(files.info, options);
-  // The models of the command line would rather be together than have their whole contexts.
+  // The models of the command line would rather be together than have their whole contexts, or all their
+  // experts.
   RuntimeOptions roomy = options;
-  if (slot.preloads_left == 0 && options.context == 0)
-    roomy.context = std::min(kUsefulContext, files.info.context);
-  const int64_t useful = least_bytes(files.info, roomy);
+  if (options.context == 0) roomy.context = std::min(kRoomyContext, files.info.context);
+  const int64_t useful = slot.preloads_left > 0 ? least : least_resident_bytes(files.info, roomy);
 
   // Beside others on the GPU, it takes their room rather than settle for the CPU.
   const bool joins_gpu = promised_bytes(Device::kCuda) > 0 && least <= gpu_bytes_;

@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.hpp"
+#include "compute/cpu/footprint.hpp"
 
 namespace turing::cpu {
 namespace {
 
-// A wave is computed while the next is fetched, and wrong guesses may still be arriving.
-constexpr int kWavesAtOnce = 3;
 // Longer waves would take more slots from the experts that replies use.
 constexpr int kLongestWave = 32;
 

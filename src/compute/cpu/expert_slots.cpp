@@ -4,12 +4,10 @@
 #include <cstring>
 
 #include "base/mapped_file.hpp"
-#include "base/uncached_reader.hpp"
+#include "compute/cpu/footprint.hpp"
 
 namespace turing::cpu {
 namespace {
-
-constexpr int kThreads = 6;
 
 // Reads as many panels at once as a window holds, because the disk prefers few long reads.
 void read_panels(const MatrixSource& source, std::byte* out, std::vector<std::byte>& rows) {
@@ -37,7 +35,7 @@ void read_panels(const MatrixSource& source, std::byte* out, std::vector<std::by
 ExpertSlots::ExpertSlots(int slots, size_t slot_bytes)
     : slot_bytes_(slot_bytes), memory_(slots * slot_bytes, VirtualMemory::Pages::kHuge), progress_(slots) {
   jobs_.reserve(kExpertParts * std::min(slots, 2 * kMaxExperts));
-  for (int thread = 0; thread < kThreads; ++thread) threads_.emplace_back([this] { work(); });
+  for (int thread = 0; thread < kFetchThreads; ++thread) threads_.emplace_back([this] { work(); });
 }
 
 ExpertSlots::~ExpertSlots() {

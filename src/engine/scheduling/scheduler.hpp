@@ -23,6 +23,9 @@ class Scheduler {
   // A sequence whose last row was planned gets no more until it is extended.
   void extend(RequestId id, Token token);
   void remove(RequestId id);
+  // Its latest step went wrong, so the prefix cache must not learn of it. It is removed next.
+  void spoil(RequestId id) { find(id).use_cache = false; }
+  void trim_cache(int kept_pages, int most) { cache_.trim(kept_pages, most); }
 
   // The youngest running sequence of the lowest lane, if a higher lane runs too.
   std::optional<RequestId> first_to_shed() const;

@@ -7,19 +7,24 @@ import { format, Plot } from "./plot.js";
 
 const INTERVAL_MS = 1000;
 const LANES = ["interactive", "batch", "background"];
+const OUTCOMES = ["hit", "prefetched", "miss"];
+const USES = ["experts", "pages"];
 
 const plots = {
   speed: new Plot("Tokens a second", LANES),
   running: new Plot("Running", LANES),
   waiting: new Plot("Waiting", LANES),
   cache: new Plot("Cache pages", ["held", "cached"]),
+  lookUps: new Plot("Experts a second", OUTCOMES),
+  elastic: new Plot("Elastic memory, MiB", USES),
 };
-let previous = null; // the last reading's time, and the tokens generated until then
+let previous = null; // the last reading's time, and its counts
 let refusedKey; // every reading with it would add a refusal to the server's log
 
 export async function watchActivity() {
   const section = byId("activity");
   section.append(...Object.values(plots).map((plot) => plot.node));
+  showExperts(false);
   for (;;) {
     const key = storedKey();
     if (document.hidden || section.offsetParent === null || key === refusedKey) {
@@ -34,6 +39,11 @@ export async function watchActivity() {
     }
     await new Promise((resolve) => setTimeout(resolve, INTERVAL_MS));
   }
+}
+
+// Only a model whose experts are not all resident has these.
+function showExperts(isShown) {
+  plots.lookUps.node.hidden = plots.elastic.node.hidden = !isShown;
 }
 
 function clearPlots() {
@@ -51,16 +61,19 @@ async function update() {
   const byLane = (metric) => LANES.map((lane) => total(metric, "lane", lane));
 
   const generated = byLane("turing_generated_tokens_total");
+  const lookUps = OUTCOMES.map((outcome) => total("turing_expert_lookups_total", "outcome", outcome));
   if (previous) {
     const seconds = (time - previous.time) / 1000;
-    plots.speed.add(
-      time,
-      generated.map((count, lane) => Math.max(count - previous.generated[lane], 0) / seconds),
-    );
+    const rates = (counts, before) => counts.map((count, at) => Math.max(count - before[at], 0) / seconds);
+    plots.speed.add(time, rates(generated, previous.generated));
+    const [hit, prefetched, miss] = rates(lookUps, previous.lookUps);
+    plots.lookUps.add(time, [hit, prefetched, miss]);
+    const all = hit + prefetched + miss;
+    if (all > 0) plots.lookUps.note.textContent = `${format((100 * hit) / all)}% hit`;
   } else {
     clearPlots(); // or a line would cross the gap
   }
-  previous = { time, generated };
+  previous = { time, generated, lookUps };
   plots.running.add(time, byLane("turing_requests_running"));
   plots.waiting.add(time, byLane("turing_requests_waiting"));
   const [held, cached, free] = ["held", "cached", "free"].map((state) =>
@@ -68,6 +81,9 @@ async function update() {
   );
   plots.cache.add(time, [held, cached]);
   plots.cache.note.textContent = `${format(free)} free`;
+  const split = USES.map((use) => total("turing_elastic_bytes", "use", use) / 2 ** 20);
+  showExperts(split.some((size) => size > 0));
+  plots.elastic.add(time, split);
   byId("activity-state").textContent = "last minute";
 }
 

@@ -1,0 +1,47 @@
+#include "runtime/estimate.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace turing {
+namespace {
+
+// The shares of their memory's bandwidth at which whole steps read weights.
+constexpr double kCpuEfficiency = 0.8, kGpuEfficiency = 0.7;
+// Of the disk's: a layer's few misses seldom fill its queue.
+constexpr double kDiskEfficiency = 0.8;
+constexpr double kGpuSecondsForLayer = 25e-6;
+constexpr double kGpuSecondsForWait = 40e-6;  // when the host must see a layer's choices
+
+// Sparser routing is more skewed. The curve follows Granite's hits, and those published for Qwen3-30B-A3B.
+double hit_share(const ExpertInfo& experts, double resident_share) {
+  const double sparsity = static_cast<double>(experts.bytes) / static_cast<double>(experts.step_bytes);
+  return 1 - std::pow(1 - resident_share, std::sqrt(sparsity));
+}
+
+}  // namespace
+
+SpeedEstimate estimate_speed(const ModelInfo& info, const MemoryPlan& plan, const RuntimeOptions& options,
+                             const Bandwidths& bandwidths) {
+  double resident = 1, hits = 1;
+  if (plan.shared) {
+    const int64_t slots = plan.shared->bytes / expert_slot_bytes(info, plan.device);
+    resident = std::min(static_cast<double>(slots) / info.experts.count, 1.0);
+    hits = hit_share(info.experts, resident);
+  }
+  const auto read = static_cast<double>(info.step_bytes + 2 * info.state_bytes);
+  const double missed = (1 - hits) * static_cast<double>(info.experts.step_bytes);
+  const double cpu_rate = kCpuEfficiency * bandwidths.ram;
+  if (plan.device == Device::kCpu)
+    return {1 / (read / cpu_rate + missed / (kDiskEfficiency * bandwidths.disk)), resident, hits};
+
+  // The link and the CPU draw on the same memory.
+  const double miss_rate =
+      options.uses_host_for_experts ? std::max(bandwidths.link, cpu_rate) : bandwidths.link;
+  const double seconds = (read - missed) / (kGpuEfficiency * bandwidths.vram) + missed / miss_rate +
+                         info.layers * kGpuSecondsForLayer +
+                         (plan.shared ? info.experts.layers * kGpuSecondsForWait : 0);
+  return {1 / seconds, resident, hits};
+}
+
+}  // namespace turing

@@ -1,0 +1,196 @@
+#include "runtime/memory_plan.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/bisection.hpp"
+#include "compute/cpu/footprint.hpp"
+#include "compute/cuda/footprint.hpp"
+#include "engine/tile_cache.hpp"
+#include "formats/packing.hpp"
+#include "memory/window_cache.hpp"
+
+namespace turing {
+namespace {
+
+// Rows of logits in a step that scores a prompt: enough to keep matrix products busy, and 33 MB for a
+// vocabulary of 128K.
+constexpr int kScoredRows = 64;
+// A row's activations are about a dozen times the model's width, in floats.
+constexpr int kScratchBytesPerFeature = 48;
+constexpr int64_t kLeastCachedBytes = 1'000'000'000;
+// Unlike pages, slots always fill. Unless the user has set a budget, they leave the machine some room.
+constexpr double kShareOfFree = 0.9;
+// Of what pages and slots share, the most that pages take unless a context is asked for.
+constexpr double kPagesShare = 0.75;
+constexpr int kSnapshotsOneIn = 8;
+
+// A model that does not generate reads a whole context in one step.
+int step_rows(const ModelInfo& info, int context) {
+  return info.task == Task::kGenerate ? kStepRows : std::max(kStepRows, context);
+}
+
+int64_t padding_on(Device device, const ModelInfo& info, bool is_routed) {
+  int64_t bytes = 0;
+  for (const MatrixUse& use : info.matrices) {
+    if (device != Device::kCuda || use.is_routed != is_routed) continue;
+    bytes += cuda::matrix_footprint(use.type, use.rows, use.columns) -
+             stored_bytes(use.type, int64_t{use.rows} * use.columns);
+  }
+  return bytes;
+}
+
+int64_t weight_bytes_on(Device device, const ModelInfo& info) {
+  return info.weight_bytes - info.experts.bytes + padding_on(device, info, false);
+}
+
+int64_t expert_bytes_on(Device device, const ModelInfo& info) {
+  return info.experts.bytes + padding_on(device, info, true);
+}
+
+int64_t mixing_bytes(const ModelInfo& info, Device /*device*/, int rows) {
+  return cpu::mixing_footprint(rows, info.experts.chosen, info.experts.hidden);
+}
+
+// With every expert resident.
+MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
+  const VisionInfo vision = info.vision.value_or(VisionInfo());
+  const int more_rows = step_rows(info, options.context > 0 ? options.context : info.context) - kStepRows;
+  // Logits lie on the device and on the host, and once more for each sequence whose mask is late.
+  const int64_t logit_rows = 2 * step_limits(info, options.sequences, 0).outputs + options.sequences;
+  return {.weight_bytes = weight_bytes_on(options.device, info),
+          .page_bytes = info.page_bytes,
+          .model_context = info.context,
+          .context = options.context,
+          .sequences = options.sequences,
+          .cache_share = options.cache_share,
+          .scratch_bytes = int64_t{more_rows} * info.width * kScratchBytesPerFeature +
+                           logit_rows * info.output_width * int{sizeof(float)} + vision.fixed_bytes +
+                           tile_cache_bytes(info) + mixing_bytes(info, options.device, kStepRows + more_rows),
+          .window_page_bytes = info.window_page_bytes,
+          .window_reach =
+              info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0,
+          .tile_page_bytes = vision.token_bytes * kPageTokens,
+          .tile_pages = pages_for(vision.most_tokens),
+          .state_bytes = info.state_bytes,
+          .keeps_snapshots = info.task == Task::kGenerate,
+          .expert_bytes = expert_bytes_on(options.device, info)};
+}
+
+MemoryDemand with_expert_cache(MemoryDemand demand, const ModelInfo& info, Device device) {
+  demand.expert_bytes = cpu::least_expert_slots(info.experts.chosen) * expert_slot_bytes(info, device);
+  if (device == Device::kCpu) demand.scratch_bytes += cpu::kFetchBytes;
+  return demand;
+}
+
+bool caches_experts(MemoryDemand resident, const MemoryDemand& cached, int64_t free_bytes) {
+  if (bytes_with(cached, 0) >= bytes_with(resident, 0)) return false;
+  if (resident.context == 0) resident.context = std::min(resident.model_context, kRoomyContext);
+  return least_bytes(resident) > free_bytes;
+}
+
+// The host's pages cost nothing until they are used. Unless the user has granted them, old prompts must not
+// come to fill all that was free.
+SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const RuntimeOptions& options) {
+  SchedulerOptions scheduling = options.scheduling;
+  if (device == Device::kCpu && !options.fill_cache) {
+    const auto limit = [&](int& count, int64_t bytes_each) {
+      if (bytes_each == 0) return;
+      count = static_cast<int>(
+          std::min<int64_t>(count, std::max(kLeastCachedBytes, info.weight_bytes) / bytes_each));
+    };
+    limit(scheduling.cached_pages, info.page_bytes);
+    limit(scheduling.cached_states, info.state_bytes);
+  }
+  return scheduling;
+}
+
+void plan_expert_cache(MemoryPlan& plan, const ModelInfo& info, const RuntimeOptions& options) {
+  MemoryDemand& demand = plan.demand;
+  const double share = std::min(options.cache_share, options.memory > 0 ? 1 : kShareOfFree);
+  demand.cache_share = share * kPagesShare;
+  plan.cache = plan_cache(demand, plan.free_bytes);
+
+  const int64_t fixed = bytes_with(demand, 0), cache = cache_bytes(demand, plan.cache.pages);
+  const auto room = static_cast<int64_t>(static_cast<double>(plan.free_bytes - fixed) * share);
+  const int64_t all_slots = info.experts.count * expert_slot_bytes(info, plan.device);
+  const int64_t both = std::min(demand.expert_bytes + std::max(room, cache), all_slots + cache);
+  plan.bytes = fixed - demand.expert_bytes + both;
+
+  // An image encoder's scratch is never lent, nor a GPU's recurrent state.
+  MemoryDemand lent = demand;
+  lent.tile_pages = 0;
+  if (plan.device == Device::kCuda) lent.state_bytes = 0;
+  const int64_t pages = cache_bytes(lent, plan.cache.pages);
+  plan.shared = {both - cache + pages, pages, lent.state_bytes};
+  if (lent.state_bytes > 0) {
+    plan.scheduling.cached_states = static_cast<int>(
+        std::min<int64_t>(plan.scheduling.cached_states, both / kSnapshotsOneIn / lent.state_bytes));
+  }
+}
+
+}  // namespace
+
+StepLimits step_limits(const ModelInfo& info, int sequences, int context) {
+  return {.rows = step_rows(info, context),
+          .sequences = sequences,
+          .outputs = std::max(sequences, kScoredRows),
+          .context = context};
+}
+
+int64_t expert_slot_bytes(const ModelInfo& info, Device device) {
+  int64_t largest = 0, own = 0;
+  for (int parts = 0; const MatrixUse& use : info.matrices) {
+    if (!use.is_routed) continue;
+    own += device == Device::kCuda ? cuda::matrix_footprint(use.type, use.rows, use.columns)
+                                   : static_cast<int64_t>(packed_bytes(use.type, use.rows, use.columns));
+    if (++parts % 3 == 0) largest = std::max(largest, std::exchange(own, 0));
+  }
+  return largest;
+}
+
+int64_t cache_bytes(const ModelInfo& info, int context) {
+  MemoryDemand demand = demand_of(info, {});
+  demand.tile_pages = 0;
+  return cache_bytes(demand, pages_for_context(demand, context));
+}
+
+int64_t least_resident_bytes(const ModelInfo& info, const RuntimeOptions& options) {
+  return least_bytes(demand_of(info, options));
+}
+
+int64_t least_bytes(const ModelInfo& info, const RuntimeOptions& options) {
+  const MemoryDemand resident = demand_of(info, options);
+  return std::min(least_bytes(resident), least_bytes(with_expert_cache(resident, info, options.device)));
+}
+
+int longest_context(const ModelInfo& info, RuntimeOptions options, int64_t free_bytes) {
+  return largest_up_to(info.context, [&](int context) {
+    options.context = context;
+    return least_bytes(info, options) <= free_bytes;
+  });
+}
+
+MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int64_t free_bytes,
+                       int64_t host_bytes) {
+  MemoryPlan plan{.device = options.device,
+                  .demand = demand_of(info, options),
+                  .free_bytes = std::min(free_bytes, options.memory > 0 ? options.memory : INT64_MAX),
+                  .scheduling = scheduling_on(options.device, info, options)};
+  const MemoryDemand cached = with_expert_cache(plan.demand, info, plan.device);
+  const bool has_store = plan.device == Device::kCpu || info.experts.bytes <= host_bytes;
+  if (has_store && caches_experts(plan.demand, cached, plan.free_bytes)) {
+    plan.demand = cached;
+    plan_expert_cache(plan, info, options);
+    return plan;
+  }
+  if (!has_store && least_bytes(plan.demand) > plan.free_bytes) {
+    throw OutOfMemory(fmt::format("the GPU cannot hold the {} of experts, nor can the {} of free host memory",
+                                  format_bytes(info.experts.bytes), format_bytes(host_bytes)));
+  }
+  plan.cache = plan_cache(plan.demand, plan.free_bytes);
+  plan.bytes = bytes_with(plan.demand, plan.cache.pages);
+  return plan;
+}
+
+}  // namespace turing

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+
+#include "memory/budget.hpp"
+#include "models/model.hpp"
+#include "runtime/options.hpp"
+
+// What a model gets on a device, by arithmetic alone.
+namespace turing {
+
+// A model has others unloaded, or its experts cached, rather than settle for a shorter context.
+inline constexpr int kRoomyContext = 8192;
+
+struct MemoryPlan {
+  Device device;
+  MemoryDemand demand;
+  int64_t free_bytes;  // within `RuntimeOptions::memory`
+  CachePlan cache;
+  std::optional<SharedBudget> shared;  // absent when all experts are resident
+  int64_t bytes;                       // with full caches
+  SchedulerOptions scheduling;
+};
+
+// `options.device` is not `kAuto`. A GPU keeps the experts that it cannot hold in `host_bytes`. Throws
+// `OutOfMemory`.
+MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int64_t free_bytes,
+                       int64_t host_bytes);
+
+StepLimits step_limits(const ModelInfo& info, int sequences, int context);
+
+// Of one slot of the expert cache.
+int64_t expert_slot_bytes(const ModelInfo& info, Device device);
+// The keys and values of one sequence of this length.
+int64_t cache_bytes(const ModelInfo& info, int context);
+// The least `RuntimeOptions::memory` that loads the model with the other options; and with all experts
+// resident.
+int64_t least_bytes(const ModelInfo& info, const RuntimeOptions& options);
+int64_t least_resident_bytes(const ModelInfo& info, const RuntimeOptions& options);
+// The most that `RuntimeOptions::context` may be with this much memory; 0 if nothing fits.
+int longest_context(const ModelInfo& info, RuntimeOptions options, int64_t free_bytes);
+
+}  // namespace turing

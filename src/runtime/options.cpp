@@ -1,0 +1,20 @@
+#include "runtime/options.hpp"
+
+#include "base/error.hpp"
+
+namespace turing {
+
+void validate(const RuntimeOptions& options) {
+  if (options.sequences < 1 || options.sequences > kMaxSequences) {
+    fail("sequences is {}, but must be from 1 to {}", options.sequences, kMaxSequences);
+  }
+  if (!(options.cache_share >= 0 && options.cache_share <= 1)) {
+    fail("cache_share is {}, but must be from 0 to 1", options.cache_share);
+  }
+  if (!(options.scheduling.inter_token_seconds >= 0)) {
+    fail("the inter-token target is {} seconds, but must be at least 0",
+         options.scheduling.inter_token_seconds);
+  }
+}
+
+}  // namespace turing

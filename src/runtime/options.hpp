@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string_view>
+
+#include "engine/load.hpp"
+
+namespace turing {
+
+enum class Device : uint8_t { kAuto, kCpu, kCuda };
+
+struct RuntimeOptions {
+  Device device = Device::kAuto;  // auto takes the GPU when it works and the model fits
+  int threads = 0;                // 0 for every usable core
+  int context = 0;                // 0 for the model's own, or as much of it as fits
+  int sequences = 1;              // that run at once; more requests wait their turn
+  int64_t memory = 0;             // bytes for weights, scratch and cache; 0 for what is free
+  double cache_share = 1;         // of what the weights leave; a short or given context may take more
+  bool fill_cache = false;        // lets old prompts take every page, even where unused ones cost nothing
+  // Where experts are not all resident; as in `ExpertCacheOptions`.
+  bool prefetches_experts = true;
+  bool uses_host_for_experts = true;
+  // For a request that is waiting: its first step loads each layer as it gets there, and throws what loading
+  // would.
+  bool defers_loading = false;
+  SchedulerOptions scheduling;
+  // Hears of choices that a user would not expect, a line at a time.
+  std::function<void(std::string_view)> on_notice = [](std::string_view) {};
+};
+
+inline constexpr int kStepRows = 512;
+inline constexpr int kMaxSequences = 256;
+
+// For a program that loads its models later: fails as a `Runtime` would, whatever the model.
+void validate(const RuntimeOptions& options);
+
+}  // namespace turing
