@@ -36,7 +36,7 @@ class PagePool {
   template <class Visit>
   void for_each_free_run(const Visit& visit) const {
     int tail = first_untouched_;
-    for (const auto [first, length] : gaps_) {
+    for (const auto& [first, length] : gaps_) {
       if (first + length == first_untouched_) {
         tail = first;
       } else {

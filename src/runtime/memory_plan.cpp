@@ -48,8 +48,13 @@ int64_t expert_bytes_on(Device device, const ModelInfo& info) {
   return info.experts.bytes + padding_on(device, info, true);
 }
 
-int64_t mixing_bytes(const ModelInfo& info, Device /*device*/, int rows) {
-  return cpu::mixing_footprint(rows, info.experts.chosen, info.experts.hidden);
+int64_t mixing_bytes(const ModelInfo& info, Device device, int rows) {
+  const ExpertInfo& experts = info.experts;
+  if (experts.count == 0) return 0;
+  return device == Device::kCuda
+             ? cuda::mixing_footprint(rows, experts.chosen, experts.count / experts.layers, experts.width,
+                                      experts.hidden)
+             : cpu::mixing_footprint(rows, experts.chosen, experts.hidden);
 }
 
 // With every expert resident.
@@ -78,8 +83,10 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
 }
 
 MemoryDemand with_expert_cache(MemoryDemand demand, const ModelInfo& info, Device device) {
-  demand.expert_bytes = cpu::least_expert_slots(info.experts.chosen) * expert_slot_bytes(info, device);
-  if (device == Device::kCpu) demand.scratch_bytes += cpu::kFetchBytes;
+  const int64_t slot = expert_slot_bytes(info, device);
+  const bool is_gpu = device == Device::kCuda;
+  demand.expert_bytes = is_gpu ? 0 : cpu::least_expert_slots(info.experts.chosen) * slot;
+  demand.scratch_bytes += is_gpu ? cuda::kTransitSlots * slot : cpu::kFetchBytes;
   return demand;
 }
 
@@ -146,7 +153,7 @@ int64_t expert_slot_bytes(const ModelInfo& info, Device device) {
                                    : static_cast<int64_t>(packed_bytes(use.type, use.rows, use.columns));
     if (++parts % 3 == 0) largest = std::max(largest, std::exchange(own, 0));
   }
-  return largest;
+  return device == Device::kCuda ? round_up(largest, cuda::kSlotAlignment) : largest;
 }
 
 int64_t cache_bytes(const ModelInfo& info, int context) {

@@ -86,7 +86,8 @@ Placement place(const ModelInfo& info, const RuntimeOptions& options) {
     if (plan.shared) {
       backend->experts().use_cache({.bytes = plan.shared->bytes,
                                     .prefetches = options.prefetches_experts,
-                                    .uses_host = options.uses_host_for_experts});
+                                    .uses_host = options.uses_host_for_experts,
+                                    .lent_bytes = plan.shared->page_bytes});
     }
     return Placement{plan, std::move(backend)};
   };
@@ -95,7 +96,7 @@ Placement place(const ModelInfo& info, const RuntimeOptions& options) {
   };
   if (options.device == Device::kCpu) return place_on_cpu();
   try {
-    return place_on(Device::kCuda, make_cuda_backend());
+    return place_on(Device::kCuda, make_cuda_backend(options.threads));
   } catch (const Error& error) {
     if (options.device == Device::kCuda) throw;
     Placement placement = place_on_cpu();

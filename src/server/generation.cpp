@@ -1,5 +1,7 @@
 #include "server/generation.hpp"
 
+#include "server/disclosure.hpp"
+
 namespace turing::server {
 namespace {
 
@@ -79,7 +81,7 @@ void Generation::account(const Arrival& arrival) {
   } else if (const auto* failed = event.as<Failed>()) {
     outcome_ = failed->shed ? "shed" : "failed";
     throw failed->shed ? try_later(503, failed->message, model_->engine().retry_after_seconds())
-                       : Problem(500, failed->message);
+                       : Problem(500, without_folders(failed->message));
   }
 }
 

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from server.scripted import THINKS, blind_template, write_scripted_model
 from server.serving import CHAT, Server, wait_until
 from server.ui.using import COMPLETIONS, ask, button, finish, message
+from support.sparse_model import least_mib
 
 KEY = "open-sesame"
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
@@ -157,6 +158,21 @@ def test_plots_follow_the_server(page):
     assert area.evaluate("(area) => area.getBBox().height") > 10
     button(page, "Stop").click()
     expect(reading("Running", "background")).to_have_text("background 0")
+
+
+def test_an_expert_cache_gets_two_more_plots(build, page, open_tab, sparse):
+    expect(page.get_by_text("last minute")).to_be_visible()
+    expect(page.get_by_role("figure", name="Experts a second")).to_be_hidden()
+
+    memory = f"{least_mib(build, sparse, '--serve') + 20}M"
+    with Server(build, sparse, "--device", "cpu", "--memory", memory) as server, open_tab() as tab:
+        tab.goto(f"{server.url}/ui")
+        split = tab.get_by_role("figure", name="Elastic memory")
+        expect(split).to_contain_text(re.compile("experts [1-9].*pages 0"))
+        ask(tab, "sparse")
+        expect(tab.get_by_role("figure", name="Experts a second")).to_contain_text(re.compile("[0-9]% hit"))
+        expect(split).to_contain_text(re.compile("pages [1-9]"))
+        tab.close()
 
 
 def test_a_phone_shows_the_panel_and_reads_metrics_on_request(blank, server):
