@@ -28,9 +28,13 @@ class Row(NamedTuple):
 
 
 class Peer:
-    def __init__(self, path: str, threads: int, context: int, sequences: int = 1) -> None:
+    def __init__(
+        self, path: str, threads: int, context: int, sequences: int = 1, repacks: bool = True
+    ) -> None:
         api.llama_backend_init()
-        self.model = api.llama_model_load_from_file(path.encode(), api.llama_model_default_params())
+        loading = api.llama_model_default_params()
+        loading.use_extra_bufts = repacks  # into memory of its own, which cannot be paged out
+        self.model = api.llama_model_load_from_file(path.encode(), loading)
         if not self.model:
             raise SystemExit(f"llama.cpp cannot load {path}")
         self.vocabulary: int = api.llama_vocab_n_tokens(api.llama_model_get_vocab(self.model))

@@ -34,8 +34,8 @@ def random_prompt(tokens: int) -> list[int]:
 
 
 class Client:
-    def __init__(self, url: str, model: str) -> None:
-        self.url, self.model = url, model
+    def __init__(self, url: str, model: str, pid: int) -> None:
+        self.url, self.model, self.pid = url, model, pid
         self.opener = build_opener(ProxyHandler({}))
 
     def arrivals(self, prompt: list[int], tokens: int, lane: str = "interactive") -> Iterator[float]:
@@ -78,7 +78,7 @@ def served(arguments: argparse.Namespace, file: Path | str, *flags: str) -> Iter
             if address is None:
                 raise SystemExit(f"{' '.join(command)} failed")
             pool.submit(server.stderr.read)
-            client = Client(address[0], "timed")
+            client = Client(address[0], "timed", server.pid)
             client.first_token_seconds(random_prompt(64))  # touches the weights
             yield client
         finally:

@@ -15,7 +15,7 @@ from typing import Any
 import skimage.data
 import sklearn.datasets
 import torch
-from stem_plot import Panel, Series, plot
+from plot import Panel, Series, plot
 from torch import Tensor, nn
 
 from lumenbridge import LumenBridgeStem, pictures, quantize, replace_patch_embedding

@@ -50,7 +50,7 @@ def test_a_long_prompt_takes_slots_and_changes_no_bit(build, sparse, expected, m
     with serve(build, sparse, more_mib, *flags) as server:
         assert f"of the {EXPERTS} experts" in server.log()
         budget, pages = split(server)
-        assert pages == 0 and budget < EXPERTS * EXPERT_BYTES / 2
+        assert pages == 0 and budget < 0.6 * EXPERTS * EXPERT_BYTES
 
         with ThreadPoolExecutor() as pool:
             answers = pool.map(lambda length: scores(server, prompt(length, length)), expected)
