@@ -3,6 +3,8 @@ foreach(isa ${TURING_ISAS})
   list(APPEND kernel_sets turing_${isa})
   turing_kernels(recurrence_${isa} ${isa} kernels/recurrence.cpp ${TURING_FLAGS_${isa}})
   list(APPEND kernel_sets turing_recurrence_${isa})
+  turing_kernels(latent_${isa} ${isa} kernels/latent.cpp ${TURING_FLAGS_${isa}})
+  list(APPEND kernel_sets turing_latent_${isa})
 endforeach()
 
 turing_library(cpu PUBLIC turing_compute PRIVATE ${kernel_sets})

@@ -8,6 +8,7 @@
 #include "compute/cpu/attention.hpp"
 #include "compute/cpu/ceilings.hpp"
 #include "compute/cpu/cpu_experts.hpp"
+#include "compute/cpu/cpu_latent.hpp"
 #include "compute/cpu/instruction_sets.hpp"
 #include "compute/cpu/products.hpp"
 #include "compute/cpu/recurrence.hpp"
@@ -121,6 +122,11 @@ class CpuBackend final : public HostBackend {
 
   void attend(const AttendArgs& args, const Batch& batch) override { attention_.attend(args, batch); }
 
+  Latent& latent() override {
+    if (latent_ == nullptr) latent_ = make_cpu_latent(workers_, weights_);
+    return *latent_;
+  }
+
   Recurrence& recurrence() override { return recurrence_; }
 
   void project(const NormedRows& input, std::span<const Projection> projections) override {
@@ -141,6 +147,7 @@ class CpuBackend final : public HostBackend {
   CpuRecurrence recurrence_{workers_, recurrence_kernels_beside(workers_.kernels)};
   WeightMemory weights_{workers_.pool};
   CpuExperts experts_{workers_, products_, weights_};
+  std::unique_ptr<Latent> latent_;  // for a model that asks for it
   int max_columns_ = 0;
 };
 

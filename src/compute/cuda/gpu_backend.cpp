@@ -8,6 +8,7 @@
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "compute/cuda/gpu_experts.hpp"
+#include "compute/cuda/gpu_latent.hpp"
 #include "compute/cuda/gpu_recurrence.hpp"
 #include "compute/cuda/stepper.hpp"
 #include "compute/cuda/uploader.hpp"
@@ -220,6 +221,7 @@ class GpuBackend final : public Backend {
   }
 
   Experts& experts() override { return experts_; }
+  Latent& latent() override { return *latent_; }
   Recurrence& recurrence() override { return recurrence_; }
 
  private:
@@ -274,6 +276,7 @@ class GpuBackend final : public Backend {
   Device device_;
   Stepper stepper_{device_};
   GpuExperts experts_;
+  std::unique_ptr<Latent> latent_ = make_gpu_latent(device_, experts_);
   GpuRecurrence recurrence_{*this, device_};
   std::optional<Uploader> uploader_;  // while loading
   int most_chunks_ = 0;

@@ -11,6 +11,7 @@
 #include "base/platform.hpp"
 #include "compute/host_backend.hpp"
 #include "compute/reference/reference_experts.hpp"
+#include "compute/reference/reference_latent.hpp"
 #include "compute/reference/reference_recurrence.hpp"
 #include "formats/decode.hpp"
 
@@ -89,6 +90,7 @@ class ReferenceBackend final : public HostBackend {
   Ceilings measure_ceilings() override { fail("the reference back end is not for timing"); }
   void reserve(const StepLimits&) override {}
   Experts& experts() override { return *experts_; }
+  Latent& latent() override { return *latent_; }
   Recurrence& recurrence() override { return *recurrence_; }
 
   std::unique_ptr<Matrix> load(const MatrixSource& source) override {
@@ -196,6 +198,7 @@ class ReferenceBackend final : public HostBackend {
 
  private:
   std::unique_ptr<Experts> experts_ = make_reference_experts(*this);
+  std::unique_ptr<Latent> latent_ = make_reference_latent(*this);
   std::unique_ptr<Recurrence> recurrence_ = make_reference_recurrence(*this);
 };
 
