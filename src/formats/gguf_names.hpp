@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 
+#include "formats/gguf_latent.hpp"
 #include "formats/gguf_mixtures.hpp"
 #include "formats/gguf_qwen_hybrids.hpp"
 #include "formats/readers.hpp"
@@ -190,6 +191,9 @@ inline constexpr Architecture kArchitectures[] = {
     {{"gemma3", "gemma3_text"}, kGemmaTensors, false, kGemma3Settings, 1},
     {{"granite", "granite"}, kLlamaTensors, true, kGraniteSettings},
     {{"granitemoe", "granitemoe"}, kLlamaTensors, true, kGraniteSettings},
+    {{"deepseek2", "deepseek_v3"}, kLatentTensors, false, kLatentSettings, 0, adapt_deepseek_v3},
+    {{"deepseek4", "deepseek_v4"}, kLatentTensors, false, kLatentSettings, 0, adapt_deepseek_v4},
+    {{"glm5-next", "glm5_next"}, kLatentTensors, false, kLatentSettings, 0, adapt_glm5_next},
     {{"phi3", "phi3"}, kPhi3Tensors},
     {{"smollm3", "smollm3"}, kLlamaTensors, true},
     {{"gpt2", "gpt2"}, kGpt2Tensors},

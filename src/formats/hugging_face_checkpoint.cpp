@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "formats/hugging_face_vision.hpp"
+#include "formats/latent_tensors.hpp"
 #include "formats/quantised_modules.hpp"
 #include "formats/qwen_hybrids.hpp"
 #include "formats/readers.hpp"
@@ -182,7 +183,9 @@ CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder)
   if (contents.readout) contents.settings.set("tie_word_embeddings", true);  // so that no head is asked for
   add_model_tensors(contents, folder);
   drop_further_predictions(contents);
+  respell_latent_folder(contents);
   if (quantization) join_quantised_modules(*quantization, contents);
+  reshape_latent_tensors(contents);
   unstack_experts(contents, stack_layout(contents.settings.text("model_type")));
   flatten_filters(contents);
   separate_qwen_hybrid_maps(contents);

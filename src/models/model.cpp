@@ -25,6 +25,7 @@ struct Built {
 };
 
 void bind_readout(const Readout& readout, Weights& weights, Transformer& transformer, ModelInfo& info) {
+  if (transformer.streams) fail("a {} model cannot embed or rank", info.family);
   transformer.pooling = readout.pooling;
   info.task = readout.ranks ? Task::kRank : Task::kEmbed;
   info.normalizes = readout.normalizes;
@@ -69,7 +70,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads)
   if (settings.has("vision_family")) bind_vision(settings, weights, transformer, info);
   for (const auto& block : transformer.blocks) {
     info.page_bytes += block->page_bytes();
-    if (block->window() > 0) info.window_page_bytes += block->page_bytes();
+    info.window_page_bytes += block->window_page_bytes();
     info.state_bytes += block->state_bytes();
     info.window = std::max(info.window, block->window());
   }

@@ -1,6 +1,9 @@
 #include "models/transformer.hpp"
 
 #include <algorithm>
+#include <utility>
+
+#include "compute/latent.hpp"
 
 namespace turing {
 namespace {
@@ -19,9 +22,14 @@ class TransformerModel final : public Model {
     int block_width = 0;
     for (const auto& block : transformer_.blocks) {
       block->allocate_state(backend_, pages, limits.context);
+      block->reserve_rows(backend_, limits.rows);
       block_width = std::max(block_width, block->scratch_width());
     }
-    const size_t width = Scratch::footprint(info_.width);
+    size_t width = Scratch::footprint(info_.width);
+    if (const auto& streams = transformer_.streams) {
+      width += Scratch::footprint(streams->count * info_.width);
+      if (streams->last) block_width = std::max(block_width, streams->last->scratch_width());
+    }
     size_t head_width = 2 * width;
     for (const auto& [linear, tanh] : transformer_.readout)
       head_width += Scratch::footprint(linear.matrix->rows);
@@ -109,13 +117,17 @@ class TransformerModel final : public Model {
 
   void enqueue(const Batch& batch, std::span<const ImageRows> images, Rows output) {
     Scratch scratch(scratch_->data(), scratch_floats_);
-    const Rows x = scratch.take(batch.rows(), info_.width);
+    Rows x = scratch.take(batch.rows(), info_.width);
     backend_.embed(x, *transformer_.vocabulary.embedding, batch.tokens, Write::kReplace);
     scale(x, transformer_.embedding_scaling);
     if (transformer_.segments != nullptr)
       backend_.embed(x, *transformer_.segments, batch.segments, Write::kAdd);
     if (transformer_.positions != nullptr)
       backend_.embed(x, *transformer_.positions, batch.positions, Write::kAdd);
+    if (transformer_.streams) {
+      const Rows embedded = std::exchange(x, take_streams(scratch, x.count));
+      backend_.latent().streams().spread(x, embedded);
+    }
 
     // A layer opens with the block that looks across tokens.
     for (int layer = 0; const auto& block : transformer_.blocks_for_every_row()) {
@@ -136,12 +148,18 @@ class TransformerModel final : public Model {
     if (!scaling.changes_nothing()) backend_.scale(rows, rows, scaling, Write::kReplace);
   }
 
+  Rows take_streams(Scratch& scratch, int rows) const {
+    return scratch.take(rows, transformer_.streams->count * info_.width);
+  }
+
   // Takes the batch's outputs from `x`, and through the remaining blocks.
   void finish_outputs(Rows wanted, Rows x, const Batch& batch, Scratch scratch) {
-    backend_.gather(wanted, x, batch.outputs);
+    const Rows rows = transformer_.streams ? take_streams(scratch, wanted.count) : wanted;
+    backend_.gather(rows, x, batch.outputs);
     for (const auto& block :
          std::span(transformer_.blocks).subspan(transformer_.blocks_for_every_row().size()))
-      block->add_to(wanted, wanted, backend_, batch, scratch);
+      block->add_to(rows, rows, backend_, batch, scratch);
+    if (transformer_.streams) transformer_.streams->merge(wanted, rows, backend_, scratch);
   }
 
   void read_out(Rows output, Rows x, const Batch& batch, Scratch scratch) {

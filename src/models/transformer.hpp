@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "models/blocks/block.hpp"
+#include "models/blocks/hyper_connection.hpp"
 #include "models/geometry.hpp"
 #include "models/vision/tower.hpp"
 #include "models/weights.hpp"
@@ -25,6 +26,7 @@ struct Transformer {
   const Matrix* positions = nullptr;  // learned, and added to the embedding; or null
   const Matrix* segments = nullptr;   // likewise, for the texts of a pair
   std::vector<std::unique_ptr<Block>> blocks;
+  std::optional<ResidualStreams> streams;  // absent for a plain residual
   Norm final_norm;
   Scaling logit_scaling;
   std::optional<Pooling> pooling;

@@ -33,6 +33,8 @@ class Weights {
   Weights(const Checkpoint& checkpoint, Backend* backend, bool compares_heads)
       : checkpoint_(checkpoint), backend_(backend), compares_heads_(compares_heads) {}
 
+  bool has(std::string_view name) const { return checkpoint_.tensors().contains(name); }
+
   Linear linear(const std::string& module, const LinearSpec& spec);
   // One stored matrix whose rows are linear maps of the same input, end to end. All take the first's bias and
   // sensitivity.

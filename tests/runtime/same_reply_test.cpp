@@ -6,6 +6,7 @@
 #include "engine/fake_engine.hpp"
 #include "formats/checkpoint.hpp"
 #include "support/temporary_folder.hpp"
+#include "support/tiny_compressing_model.hpp"
 #include "support/tiny_model.hpp"
 
 namespace turing {
@@ -19,10 +20,9 @@ struct Served {
 
 // A quantised model on the real kernels. The requests arrive `steps_apart`.
 Served serve(const std::vector<Request>& requests, int threads, const StepLimits& limits, PageCounts pages,
-             int steps_apart = 0, int window = 0) {
+             int steps_apart = 0, const GgufWriter& gguf = tiny_gguf({.type = ElementType::kQ4_0})) {
   const TemporaryFolder folder;
-  const auto checkpoint = open_checkpoint(folder.write(
-      "tiny.gguf", tiny_gguf({.type = ElementType::kQ4_0, .window = window, .gemma = window > 0}).bytes()));
+  const auto checkpoint = open_checkpoint(folder.write("tiny.gguf", gguf.bytes()));
   const auto backend = make_cpu_backend(threads);
   const auto model = load_model(*checkpoint, *backend);
   const FakeTokenizer tokenizer;
@@ -75,8 +75,8 @@ TEST(SameReply, AloneInCompanyAfterPreemptionAndFromTheCache) {
     EXPECT_EQ(served->replies, alone.replies);
 }
 
-TEST(SameReply, WhenWindowsGiveTheirPagesBack) {
-  constexpr int kWindow = 40;
+// `window` is the longest of the model's.
+void expect_same_replies_as_windows_move(const GgufWriter& gguf, int window) {
   std::vector<Request> requests;
   for (int index = 0; index < 10; ++index) {
     std::vector<Token> prompt(110 + index * 37 % 130);
@@ -88,17 +88,27 @@ TEST(SameReply, WhenWindowsGiveTheirPagesBack) {
                         .lane = static_cast<Lane>(2 - index % 3)});
   }
   const StepLimits limits{.rows = 30, .sequences = 2, .outputs = 2, .context = 300};
-  const int reach = window_reach(kWindow, limits.rows);
-  const Served roomy = serve(requests, 2, limits, {64, 64}, 20, kWindow);
-  const Served tight = serve(requests, 2, limits, {64, 2 * reach}, 20, kWindow);
+  const int reach = window_reach(window, limits.rows);
+  const Served roomy = serve(requests, 2, limits, {64, 64}, 20, gguf);
+  const Served tight = serve(requests, 2, limits, {64, 2 * reach}, 20, gguf);
   for (Request& request : requests) request.use_cache = false;
-  const Served keeping_all = serve(requests, 1, limits, 64, 100, kWindow);
+  const Served keeping_all = serve(requests, 1, limits, 64, 100, gguf);
 
   EXPECT_GT(roomy.cached_tokens, 500);
   EXPECT_LT(tight.cached_tokens, roomy.cached_tokens);
   EXPECT_GT(tight.preemptions, 0);
   EXPECT_EQ(roomy.replies, keeping_all.replies);
   EXPECT_EQ(tight.replies, keeping_all.replies);
+}
+
+TEST(SameReply, WhenWindowsGiveTheirPagesBack) {
+  expect_same_replies_as_windows_move(tiny_gguf({.type = ElementType::kQ4_0, .window = 40, .gemma = true}),
+                                      40);
+}
+
+// Prefixes end, and sequences are pre-empted, within chunks that are not yet pooled.
+TEST(SameReply, WithCompressedAttention) {
+  expect_same_replies_as_windows_move(tiny_compressing_gguf(), 128);
 }
 
 }  // namespace

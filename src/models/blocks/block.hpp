@@ -57,11 +57,15 @@ class Block {
   // A block that does not may be given only some of the batch's rows.
   virtual bool mixes_tokens() const { return false; }
   virtual int64_t page_bytes() const { return 0; }
+  // Of those, in the pages that only a window reads.
+  virtual int64_t window_page_bytes() const { return window() > 0 ? page_bytes() : 0; }
   // Of one slot of recurrent state.
   virtual int64_t state_bytes() const { return 0; }
   // How many of the latest positions its pages are read for; 0 for all.
   virtual int window() const { return 0; }
   virtual void allocate_state(Backend& /*backend*/, PageCounts /*pages*/, int /*context*/) {}
+  // For what later blocks of the same step read, and so cannot lie in scratch.
+  virtual void reserve_rows(Backend& /*backend*/, int /*rows*/) {}
   virtual void copy_page(Backend& /*backend*/, PageKind /*kind*/, int /*from*/, int /*to*/) {}
   virtual void for_each_paged(PageKind /*kind*/, FunctionRef<void(Paged&)> /*visit*/) {}
 

@@ -1,5 +1,7 @@
 #include "models/blocks/mlp.hpp"
 
+#include "compute/experts.hpp"
+
 namespace turing {
 
 void Mlp::add_to(Rows sum, Rows x, Backend& backend, const Batch&, Scratch scratch) {
@@ -23,7 +25,13 @@ void GatedMlp::add_to(Rows sum, Rows x, Backend& backend, const Batch&, Scratch 
   const Rows hidden = scratch.take(x.count, parts_.up.matrix->rows);
   const Rows spare = scratch.take(x.count, hidden.width);
 
-  backend.project_gated({hidden, input, parts_.gate, parts_.up, parts_.activation, spare});
+  if (parts_.limit == 0) {
+    backend.project_gated({hidden, input, parts_.gate, parts_.up, parts_.activation, spare});
+  } else {
+    const Projection both[] = {{parts_.gate, hidden}, {parts_.up, spare}};
+    backend.project(input, both);
+    backend.experts().gate(hidden, spare, {parts_.activation, parts_.limit}, nullptr);
+  }
   add_branch(backend, sum, hidden, parts_.down, parts_.end, input.scratch);
 }
 

@@ -36,6 +36,7 @@ class GatedMlp final : public Block {
     Linear down;
     Activation activation;
     BranchEnd end;
+    float limit = 0;  // as in `Gating`
   };
 
   explicit GatedMlp(const Parts& parts) : parts_(parts) {}

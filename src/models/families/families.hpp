@@ -10,8 +10,11 @@ namespace turing {
 using BuildFamily = Transformer(const Settings& settings, Weights& weights);
 
 BuildFamily build_bert;
+BuildFamily build_deepseek_v3;
+BuildFamily build_deepseek_v4;
 BuildFamily build_gemma2;
 BuildFamily build_gemma3;
+BuildFamily build_glm5_next;
 BuildFamily build_gpt2;
 BuildFamily build_gpt_oss;
 BuildFamily build_granite;
@@ -40,8 +43,11 @@ struct Family {
 inline constexpr Family kFamilies[] = {
     // In the order of the alphabet.
     {"bert", build_bert},
+    {"deepseek_v3", build_deepseek_v3},
+    {"deepseek_v4", build_deepseek_v4},
     {"gemma2", build_gemma2},
     {"gemma3_text", build_gemma3},
+    {"glm5_next", build_glm5_next},
     {"gpt2", build_gpt2},
     {"gpt_oss", build_gpt_oss},
     {"granite", build_granite},

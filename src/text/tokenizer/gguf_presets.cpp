@@ -47,7 +47,7 @@ std::span<const GgufPreset> gguf_presets() {
        .ignore_merges = true,
        .adds_bos = true},
       {.names = {"dbrx", "smaug-bpe"}, .patterns = {kLlama3}},
-      {.names = {"glm4"}, .patterns = {kLlama3}, .ignore_merges = true},
+      {.names = {"glm4", "glm5"}, .patterns = {kLlama3}, .ignore_merges = true},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {kQwen2}, .nfc = true},
       {.names = {"qwen35"}, .patterns = {kQwen35}, .nfc = true},
       {.names = {"stablelm2"}, .patterns = {kQwen2}},
@@ -56,7 +56,7 @@ std::span<const GgufPreset> gguf_presets() {
       {.names = {"deepseek-coder"},
        .patterns = {R"([\r\n])", R"(\s?\p{L}+)", R"(\s?\p{P}+)", R"([\x{800}-\x{9FA5}\x{AC00}-\x{D7FF}]+)",
                     R"(\p{N})"}},
-      {.names = {"deepseek-v3"},
+      {.names = {"deepseek-v3", "joyai-llm"},
        .patterns = {R"(\p{N}{1,3})", R"([\x{4E00}-\x{9FA5}\x{3040}-\x{30FF}]+)", kDeepSeekV3}},
   };
   return presets;
