@@ -44,9 +44,8 @@ def gguf_file(fields, shapes=()):
         is_matrix = len(shape) >= 2 and isinstance(shape, list)
         header += gguf_value(name)[1] + struct.pack(f"<I{len(shape)}Q", len(shape), *reversed(shape))
         header += struct.pack("<IQ", 2 if is_matrix else 0, len(data))
-        data += (
-            b"\x2c" * (math.prod(shape) // 32 * 18) if is_matrix else struct.pack("<f", 1) * math.prod(shape)
-        )
+        one = struct.pack("<f", -1 if name.endswith("ssm_a") else 1)
+        data += b"\x2c" * (math.prod(shape) // 32 * 18) if is_matrix else one * math.prod(shape)
         data += bytes(-len(data) % 32)
     return header + bytes(-len(header) % 32) + data
 
@@ -153,6 +152,31 @@ def gguf_mixtures():
     yield model("gpt-oss", {"attention.sliding_window": 3}, stacks | own, biases)
 
 
+def gguf_hybrids():
+    """The first layer attends, and the second recurs."""
+    settings = {
+        "block_count": 3,
+        "nextn_predict_layers": 1,
+        "attention.recurrent_layers": [False, True, False],
+        "rope.dimension_count": 4,
+        "rope.dimension_sections": [1, 1, 0, 0],
+        "ssm.conv_kernel": 2,
+        "ssm.state_size": 4,
+        "ssm.group_count": 1,
+        "ssm.time_step_rank": 2,
+        "ssm.inner_size": WIDTH,
+    }
+    recurrent = {"ssm_conv1d": (WIDTH + 8, 2), "ssm_norm": [WIDTH // 2]}
+    recurrent |= {name: [WIDTH] for name in ["attn_norm", "post_attention_norm"]}
+    recurrent |= {name: [WIDTH, WIDTH] for name in ["ssm_out", "ffn_gate", "ffn_up", "ffn_down"]}
+    for mingled, small in [("attn_qkv_gate", "ssm_beta_alpha"), ("ssm_in", "ssm_ba")]:
+        layer = recurrent | {mingled: [2 * WIDTH + 8, WIDTH], small: [4, WIDTH]}
+        more = HEAD_NORMS | {f"blk.1.{name}": shape for name, shape in layer.items()}
+        fields, shapes = gguf_model("qwen35", settings, more | {"blk.0.attn_q": [2 * WIDTH, WIDTH]})
+        shapes["blk.0.post_attention_norm.weight"] = shapes.pop("blk.0.ffn_norm.weight")
+        yield gguf_file(fields, shapes | {"blk.1.ssm_a": [2], "blk.1.ssm_dt.bias": [2]})
+
+
 def gguf():
     yarn = {
         "rope.scaling.type": "yarn",
@@ -165,6 +189,7 @@ def gguf():
     yield gguf_file(*gguf_model("qwen3", yarn, HEAD_NORMS))
     yield from vision_models()
     yield from gguf_mixtures()
+    yield from gguf_hybrids()
 
 
 def safetensors_header(shapes):
