@@ -118,19 +118,22 @@ void prepare(Operands& token, const DeltaTask& task, int row) {
 template <bool HasLast, bool HasNext>
 TURING_INLINE void sweep(float* strip, int width, int column, const Operands& last, const Operands& next,
                          F32 (&change)[kStripVectors]) {
-  const float *query = last.query, *key = last.key, *decay = next.decay, *next_key = next.key;
+  const float *queries = last.query, *keys = last.key, *decays = next.decay, *next_keys = next.key;
   F32 output[kStripVectors] = {}, recalled[kStripVectors] = {};
   for (int i = 0; i < width; ++i, strip += kStripColumns) {
+    // Before any store, after which the compiler would load them again.
+    const F32 query = broadcast(queries[i]), key = broadcast(keys[i]);
+    const F32 decay = broadcast(decays[i]), next_key = broadcast(next_keys[i]);
     TURING_UNROLL
     for (int v = 0; v < kStripVectors; ++v) {
       F32 state = load(strip + v * kLanes);
       if constexpr (HasLast) {
-        state = multiply_add(broadcast(key[i]), change[v], state);
-        output[v] = multiply_add(broadcast(query[i]), state, output[v]);
+        state = multiply_add(key, change[v], state);
+        output[v] = multiply_add(query, state, output[v]);
       }
       if constexpr (HasNext) {
-        state *= decay[i];
-        recalled[v] = multiply_add(broadcast(next_key[i]), state, recalled[v]);
+        state *= decay;
+        recalled[v] = multiply_add(next_key, state, recalled[v]);
       } else if (v * kLanes % 16 == 0) {
         __builtin_prefetch(strip + width * kStripColumns + v * kLanes);  // the strip after this one
       }
