@@ -1,6 +1,5 @@
 """Mixtral, Qwen3-MoE, Granite-MoE and gpt-oss, in each way that they are stored, against transformers."""
 
-
 import numpy as np
 import pytest
 import torch
