@@ -39,14 +39,16 @@ void StateCache::touch(Saved saved) {
   if (found != snapshots_.end()) snapshots_.splice(snapshots_.end(), snapshots_, found);
 }
 
+// A slot that was once used takes memory whatever it holds, so the allowance matters only when none is free.
 int32_t StateCache::take(int32_t source) {
+  if (pool_.used() == pool_.peak() && snapshots() > max_snapshots_) evict_one(source);
   const int32_t slot = take_slot(source);
   max_snapshots_ = std::max(max_snapshots_, held_slots());
   return slot;
 }
 
 int32_t StateCache::add(const Path& path) {
-  if (snapshots() == max_snapshots_) evict_one();  // first, so that no untouched slot comes to take memory
+  if (pool_.used() == pool_.peak() && snapshots() >= max_snapshots_) evict_one();
   const int32_t slot = take_slot(kNone);
   keep(slot, path);
   return slot;
@@ -58,7 +60,6 @@ void StateCache::keep(int32_t slot, const Path& path) {
                         last_node(path),
                         path.scope,
                         {rest.begin(), rest.end()}});
-  if (snapshots() > max_snapshots_) evict_one();
 }
 
 void StateCache::detach(int32_t node) {

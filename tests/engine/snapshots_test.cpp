@@ -85,9 +85,15 @@ TEST(Snapshots, ServeEachWayInWhichAChatGoesOn) {
   EXPECT_EQ(fake.cached(first), 192) << "asked again";
   EXPECT_EQ(fake.cached(chat({{1, 100}, {2, 50}, {3, 20}, {7, 20}})), 150) << "with the question edited";
   EXPECT_EQ(fake.cached(chat({{1, 100}, {8, 50}})), 100) << "in another conversation";
+}
 
-  Request elsewhere = first;
+TEST(Snapshots, StayInTheirScopeEvenWhereAnotherHasTheSameTokens) {
+  Recurrent fake;
+  fake.cached(chat({{1, 25}}));
+  Request elsewhere = chat({{1, 100}});
   elsewhere.cache_scope = "another tenant";
+  fake.cached(elsewhere);
+  elsewhere.prompt.resize(25);
   EXPECT_EQ(fake.cached(elsewhere), 0);
 }
 
@@ -201,6 +207,18 @@ TEST(Snapshots, TouchNoMoreSlotsThanTheCacheMayKeep) {
   Recurrent fake(16, {.cached_states = 2});
   for (Token token = 1; token < 9; ++token) fake.cached(chat({{token, 50}, {9, 50}}, 30));
   EXPECT_EQ(fake.states().pool().peak(), 3);
+}
+
+TEST(Snapshots, OneOfAllowanceServesAChatWithOrWithoutItsReplies) {
+  for (const bool keeps_reply : {false, true}) {
+    Recurrent fake(16, {.cached_states = 1});
+    Request request = chat({{1, 50}, {2, 50}, {3, 4}}, 30);
+    const std::vector<Token> reply = fake.run(request).tokens;
+    if (keeps_reply) request.prompt.insert(request.prompt.end(), reply.begin(), reply.end());
+    request.prompt.resize(200, 4);
+    EXPECT_EQ(fake.cached(request), keeps_reply ? 104 + 29 : 100);
+    EXPECT_EQ(fake.states().pool().peak(), 2);
+  }
 }
 
 TEST(StateSlots, BoundHowManyRunAtOnce) {

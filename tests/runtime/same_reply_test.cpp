@@ -7,6 +7,7 @@
 #include "formats/checkpoint.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/tiny_compressing_model.hpp"
+#include "support/tiny_hybrid.hpp"
 #include "support/tiny_model.hpp"
 
 namespace turing {
@@ -109,6 +110,32 @@ TEST(SameReply, WhenWindowsGiveTheirPagesBack) {
 // Prefixes end, and sequences are pre-empted, within chunks that are not yet pooled.
 TEST(SameReply, WithCompressedAttention) {
   expect_same_replies_as_windows_move(tiny_compressing_gguf(), 128);
+}
+
+TEST(SameReply, WhenRecurrentStateResumesFromSnapshots) {
+  std::vector<Request> requests;
+  for (int index = 0; index < 10; ++index) {
+    std::vector<Token> prompt(110 + index * 37 % 130);
+    std::iota(prompt.begin(), prompt.end(), index % 2);
+    requests.push_back({.prompt = prompt,
+                        .sampling = {.seed = index},
+                        .max_tokens = 50,
+                        .logprobs = 0,
+                        .lane = static_cast<Lane>(2 - index % 3),
+                        .boundaries = {45, 96}});
+  }
+  const GgufWriter gguf = tiny_hybrid_gguf({.type = ElementType::kQ4_0});
+  const StepLimits limits{.rows = 30, .sequences = 3, .outputs = 3, .context = 300};
+  const Served roomy = serve(requests, 2, limits, {64, 0, 32}, 20, gguf);
+  const Served tight = serve(requests, 2, limits, {64, 0, 3}, 20, gguf);
+  for (Request& request : requests) request.use_cache = false;
+  const Served alone = serve(requests, 1, limits, {64, 0, 1}, 100, gguf);
+
+  EXPECT_GT(roomy.cached_tokens, 700);
+  EXPECT_LT(tight.cached_tokens, roomy.cached_tokens);
+  EXPECT_GT(tight.preemptions, 0);
+  EXPECT_EQ(roomy.replies, alone.replies);
+  EXPECT_EQ(tight.replies, alone.replies);
 }
 
 }  // namespace
