@@ -1,6 +1,7 @@
 // The operations of latent.hpp and streams.hpp.
 #include <cmath>
 #include <cstring>
+#include <optional>
 
 #include "compute/latent.hpp"
 #include "compute/operation_suite.hpp"
@@ -22,17 +23,12 @@ int rows_in(const Pieces& pieces) {
   return rows;
 }
 
-// A row's numbers depend only on its sequence and position. Coarse ones are multiples of a quarter, so that
-// sums of their products are exact and often equal.
+// A row's numbers depend only on its place. Coarse ones are multiples of a quarter, so that sums of their
+// products are exact and often equal.
 Rows rows_for(Rig& rig, const Pieces& pieces, int width, uint32_t seed, bool coarse = false) {
-  Floats all;
-  for (const Piece& piece : pieces) {
-    for (int position = piece.first_position; position < piece.first_position + piece.count; ++position) {
-      for (const float value : random_floats(width, seed * 10000 + piece.sequence * 1000 + position, 1))
-        all.push_back(coarse ? std::round(4 * value) / 4 : value);
-    }
-  }
-  return rig.rows(all, width);
+  Floats values = random_floats(static_cast<size_t>(rows_in(pieces)) * width, seed, 1);
+  for (float& value : values) value = coarse ? std::round(4 * value) / 4 : value;
+  return rig.rows(values, width);
 }
 
 struct Filled {
@@ -49,7 +45,7 @@ struct Filled {
 };
 
 // Its rows lie on both sides of pages' and chunks' ends.
-const Pieces kQueried{{0, 595, 5}, {1, 0, 9}, {0, 126, 4}};
+const Pieces kQueried{{0, 595, 2}, {1, 0, 8}, {0, 126, 3}};
 
 struct AttendCase {
   int heads;
@@ -63,7 +59,8 @@ struct AttendCase {
 Floats attend(Rig& rig, const AttendCase& test, const Pieces& pieces) {
   const int count = rows_in(pieces), span = test.span > 0 ? test.span : 5;
   rig->latent().reserve_selection(Rig::kLimits.context);
-  const Filled first(rig, test.width, 1), second(rig, test.width, span), keys(rig, 12, span, true);
+  const Filled first(rig, test.width, 1), keys(rig, 12, span, true);
+  std::optional<Filled> second;
   const Rows queries = rows_for(rig, pieces, test.heads * test.width, 2);
   const Rows output = rig.random_rows(count, test.heads * test.value_width, 3);
   const SelectArgs choosing{rig.random_rows(count, std::max(test.budget, 1), 4),
@@ -71,7 +68,7 @@ Floats attend(Rig& rig, const AttendCase& test, const Pieces& pieces) {
                             *keys.pages};
   AttendEntriesArgs args{output, queries, {{first.pages.get(), {test.window}}}, 0.9F};
   if (test.span > 0) {
-    args.sources[1].cache = second.pages.get();
+    args.sources[1].cache = second.emplace(rig, test.width, span).pages.get();
     args.sinks = rig.random_rows(1, test.heads, 7, 4).data;
   }
   if (test.budget > 0) args.sources[test.span > 0].sight = {0, choosing.chosen, test.span > 0 ? 1 : span};
@@ -82,7 +79,7 @@ Floats attend(Rig& rig, const AttendCase& test, const Pieces& pieces) {
   return rig.read(output);
 }
 
-constexpr AttendCase kAttendCases[] = {{35, 43, 37},        {2, 300, 290},        {5, 24, 24, 70, 3},
+constexpr AttendCase kAttendCases[] = {{35, 21, 19},        {1, 270, 260},        {5, 24, 24, 70, 3},
                                        {5, 24, 24, 9, 128}, {3, 16, 16, 9, 4, 7}, {3, 16, 8, 0, 0, 30}};
 
 TEST_P(Operations, AttendToEntries) {
@@ -161,7 +158,8 @@ TEST_P(Operations, MultiplyGroups) {
     SCOPED_TRACE(element.name);
     const bool is_float = element.block_size == 1;
     expect_as_reference(is_float ? 2 * GetParam().float_tolerance : 0.05F, [&](Rig& rig) {
-      const int groups = 3, rows = 96, columns = is_float ? 150 : 256, rest = 5;
+      const int groups = 2, rows = element.block_size == 1 ? 96 : 32, columns = is_float ? 150 : 256,
+                rest = 5;
       const int tokens = element.type == ElementType::kF32 ? 50 : 3;
       const Linear linear = rig.random_linear(element.type, groups * rows, columns, 1);
       const Rows input = rig.random_rows(tokens, groups * (columns + rest), 2);

@@ -9,24 +9,24 @@ namespace {
 constexpr int kTokens = 4;
 constexpr int kThreads = kGroupRowMultiple / kTileRows * kLanes;
 
-// A lane's 32 columns, from `first` on, of two rows. Tokens past the last repeat it.
-__device__ void add_products(float (&sums)[kTokens][2], const uint4 (&pairs)[2][kQuarters],
-                             const float* features, int stride, int tokens, int first, int columns) {
-  for (int i = 0; i < min(32, columns - first); ++i) {
-    const auto weight = [&](int side) { return first_of(word(pairs[side][i / 8], i / 2 % 4) >> i % 2 * 16); };
-    const float upper = weight(0), lower = weight(1);
+// Eight columns of two rows, from `first` on. Tokens past the last repeat it.
+__device__ void add_products(float (&sums)[kTokens][2], uint4 upper, uint4 lower, const float* features,
+                             int stride, int tokens, int first, int columns) {
+#pragma unroll 1
+  for (int i = 0; i < min(8, columns - first); ++i) {
+    const auto weight = [&](const uint4& pairs) { return first_of(word(pairs, i / 2) >> i % 2 * 16); };
 #pragma unroll
     for (int token = 0; token < kTokens; ++token) {
       const float feature = features[min(token, tokens - 1) * stride + first + i];
-      sums[token][0] += upper * feature;
-      sums[token][1] += lower * feature;
+      sums[token][0] += weight(upper) * feature;
+      sums[token][1] += weight(lower) * feature;
     }
   }
 }
 
 template <class Tile>
-__global__ void __launch_bounds__(kThreads)
-    grouped_kernel(Rows output, Rows input, Tiles tiles, int columns, int groups) {
+__global__ void __launch_bounds__(kThreads, 1)
+    block_diagonal_kernel(Rows output, Rows input, Tiles tiles, int columns, int groups) {
   await_inputs();
   const int own_rows = tiles.rows / groups, input_width = input.width / groups, lane = lane_index();
   const int first_row = blockIdx.x * kGroupRowMultiple + warp_index() * kTileRows,
@@ -38,13 +38,11 @@ __global__ void __launch_bounds__(kThreads)
   float sums[kTokens][2] = {};
   for (int chunk = 0; chunk < tiles.chunks; ++chunk) {
     const auto share = tile_row<Tile>(tiles, first_row)[chunk].load(lane);
-    uint4 pairs[2][kQuarters];
 #pragma unroll
     for (int quarter = 0; quarter < kQuarters; ++quarter) {
-      pairs[0][quarter] = Tile::decode(share, 0, quarter);
-      pairs[1][quarter] = Tile::decode(share, 1, quarter);
+      add_products(sums, Tile::decode(share, 0, quarter), Tile::decode(share, 1, quarter), features,
+                   input.width, tokens, chunk * kChunkColumns + lane % 4 * 32 + 8 * quarter, columns);
     }
-    add_products(sums, pairs, features, input.width, tokens, chunk * kChunkColumns + lane % 4 * 32, columns);
   }
 #pragma unroll
   for (int token = 0; token < kTokens; ++token) {
@@ -67,7 +65,7 @@ void multiply_block_diagonal(const Device& device, Rows output, Rows input, cons
                              int groups) {
   const Grid grid{dim3(tiles.rows / kGroupRowMultiple, divide_up(input.count, kTokens)), kThreads};
   with_tile(tiles.type, [&]<class Tile, class>() {
-    launch<grouped_kernel<Tile>>(device, grid, output, input, tiles, columns, groups);
+    launch<block_diagonal_kernel<Tile>>(device, grid, output, input, tiles, columns, groups);
   });
 }
 
