@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/gguf_drafting.hpp"
 #include "formats/latent_tensors.hpp"
 #include "formats/recurrent_tensors.hpp"
 
@@ -28,24 +29,6 @@ constexpr Spelling kGlmParts[] = {{".indexer.gate_proj.", ".indexer.index_kpool_
 
 void unless_stated(Settings& settings, const std::string& key, const Metadata::Value& value) {
   if (!settings.has(key)) settings.set(key, value);
-}
-
-// They are counted among the layers by most files that have them, and by some that do not.
-void drop_further_predictions(CheckpointContents& contents) {
-  Settings& settings = contents.settings;
-  const int all = settings.integer("num_hidden_layers", 1, kMaxSize);
-  const int kept = all - settings.integer("gguf.nextn_predict_layers", 0, all - 1, 0);
-  settings.erase_all("gguf.nextn_predict_layers");
-  if (contents.tensors.contains(fmt::format("model.layers.{}.input_layernorm.weight", kept)) &&
-      !contents.tensors.contains(fmt::format("blk.{}.nextn.eh_proj.weight", kept)))
-    return;
-  settings.set("num_hidden_layers", int64_t{kept});
-  for (int layer = kept; layer < all; ++layer) {
-    for (const std::string& start : {fmt::format("model.layers.{}.", layer), fmt::format("blk.{}.", layer)}) {
-      auto at = contents.tensors.lower_bound(start);
-      while (at != contents.tensors.end() && at->first.starts_with(start)) at = contents.tensors.erase(at);
-    }
-  }
 }
 
 // What llama.cpp assumes is not what transformers does.
@@ -89,7 +72,7 @@ void translate_head_widths(Settings& settings) {
 }
 
 void adapt_shared(CheckpointContents& contents, int usual_scoring) {
-  drop_further_predictions(contents);
+  drop_drafting_layers(contents);
   translate_routing(contents.settings, usual_scoring);
   respell_tensors(contents, kBareParameters);
   for (auto& [name, tensor] : contents.tensors) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "formats/gguf_drafting.hpp"
 #include "formats/qwen_hybrids.hpp"
 #include "formats/recurrent_tensors.hpp"
 
@@ -15,20 +16,6 @@ int take_integer(Settings& settings, const std::string& key, int least, int most
   const int value = settings.integer(key, least, most, fallback);
   settings.set(key, std::nullopt);
   return value;
-}
-
-// The file counts those that predict further tokens, which are not run. Returns how many are left.
-int drop_drafting_layers(CheckpointContents& contents) {
-  const int stored = contents.settings.integer("num_hidden_layers", 1, kMaxSize);
-  const int layers = stored - take_integer(contents.settings, "gguf.nextn_predict_layers", 0, stored - 1, 0);
-  contents.settings.set("num_hidden_layers", int64_t{layers});
-  for (int layer = layers; layer < stored; ++layer) {
-    const std::string known = fmt::format("model.layers.{}.", layer), other = fmt::format("blk.{}.", layer);
-    std::erase_if(contents.tensors, [&](const auto& entry) {
-      return entry.first.starts_with(known) || entry.first.starts_with(other);
-    });
-  }
-  return layers;
 }
 
 void adapt_layer_types(Settings& settings, int layers) {

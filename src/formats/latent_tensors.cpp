@@ -172,6 +172,8 @@ void reshape_latent_tensors(CheckpointContents& contents) {
   for (auto& [name, tensor] : contents.tensors) {
     const bool is_table = name.ends_with(".tid2eid.weight");
     if (!is_table && !name.ends_with(".position_bias") && !name.ends_with("_compress_ape")) continue;
+    if (tensor.stored.type && is_quantised(*tensor.stored.type) && tensor.stored.shape.size() == 2)
+      tensor.gather = [rows = tensor] { return rows.matrix(); };  // llama.cpp quantises V4's biases too
     tensor.stored.shape = {tensor.stored.elements()};
     if (is_table && tensor.stored.type_name == "I32") read_as_floats<int32_t>(tensor);
     if (is_table && tensor.stored.type_name == "I64") read_as_floats<int64_t>(tensor);

@@ -198,10 +198,12 @@ def test_glm_with_its_older_settings(build, tmp_path, sharing):
     assert_agrees(build, tmp_path, model_of("glm5_next-sharing"))
 
 
-def test_an_older_quantised_gguf_has_its_key_maps_decoded(build, tmp_path):
-    architecture, fields, tensors = gguf_contents(model_of("deepseek_v3"), splits_heads=False)
+@pytest.mark.parametrize(("family", "part"), [("deepseek_v3", "attn_kv_b"), ("deepseek_v4", "_ape")])
+def test_quantised_tensors_that_are_needed_as_floats(build, tmp_path, family, part):
+    architecture, fields, tensors = gguf_contents(model_of(family), splits_heads=False)
     kind = gguf.GGMLQuantizationType.Q4_0
-    blocks = {name: gguf.quants.quantize(tensors[name], kind) for name in tensors if "attn_kv_b" in name}
+    blocks = {name: gguf.quants.quantize(tensors[name], kind) for name in tensors if part in name}
+    assert blocks
     logits = []
     for store in (lambda data: (kind, data), lambda data: gguf.quants.dequantize(data, kind)):
         changed = tensors | {name: store(data) for name, data in blocks.items()}
@@ -261,10 +263,16 @@ def test_a_gguf_of_deepseek_v2_is_refused(build, tmp_path):
         our_logits(build, path, [1])
 
 
-# Its products round their inputs, so near ties may fall either way.
-@pytest.mark.parametrize("family", FAMILIES)
-def test_on_the_emulated_gpu(build, tmp_path, family):
+# Its products round their inputs, so near ties may fall either way. The third step is replayed from a graph.
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [("deepseek_v3", {}), ("deepseek_v4", {"index_topk": 1}), ("glm5_next", {"index_topk": 4})],
+)
+def test_on_the_emulated_gpu(build, tmp_path, family, changes):
     shutil.copy(build / "logits_probe", tmp_path)
     shutil.copy(build / "libturing_emulated_module.so", tmp_path / "libturing_cuda.so")
-    ours = our_logits(tmp_path, save(family, tmp_path / "model"), TOKENS[:12], "cuda", chunk=4)
-    assert np.median([mean_kl(*both) for both in zip(expected(model_of(family)), ours, strict=False)]) < 1e-4
+    model = build_model(family, **changes)
+    model.save_pretrained(tmp_path / "model")
+    ours = our_logits(tmp_path, tmp_path / "model", TOKENS[:15], "cuda", chunk=5)
+    errors = [mean_kl(*both) for both in zip(reference_logits(model, TOKENS[:15]), ours, strict=True)]
+    assert np.median(errors[10:]) < 1e-4

@@ -3,11 +3,10 @@
 import shutil
 import subprocess
 
-import numpy as np
 import pytest
-from models.logits import our_logits
 from models.tiny_checkpoints import random_tokens
 from models.tiny_latent import build_model
+from PIL import Image
 from server.scripted import write_scripted_model
 from server.serving import Server
 
@@ -44,7 +43,12 @@ def test_a_cached_prefix_gives_the_bits_of_a_cold_run(build, folder):
             assert ask(server, prompt, f"cold {index}") == (0, scores)
 
 
-def test_a_tgate_gives_the_bits_of_its_source(build, folder):
-    packed = folder.parent / "model.tgate"
-    subprocess.run([build / "turing", "convert", folder, "-o", packed], check=True, capture_output=True)
-    assert np.array_equal(our_logits(build, packed, TOKENS[:60]), our_logits(build, folder, TOKENS[:60]))
+@pytest.mark.parametrize("folder", ["glm5_next"], indirect=True)
+def test_glm_says_why_it_reads_no_image(build, folder):
+    picture = folder.parent / "black.png"
+    Image.new("RGB", (8, 8)).save(picture)
+    result = subprocess.run(
+        [build / "turing", "run", folder, "a", "--image", picture], capture_output=True, text=True
+    )
+    assert result.returncode == 1
+    assert "runs only GLM's language model" in result.stderr

@@ -1,0 +1,31 @@
+#include "formats/gguf_drafting.hpp"
+
+namespace turing::gguf_names {
+namespace {
+
+constexpr int kMaxLayers = 1 << 10;
+
+}  // namespace
+
+int drop_drafting_layers(CheckpointContents& contents) {
+  Settings& settings = contents.settings;
+  auto& tensors = contents.tensors;
+  const int stored = settings.integer("num_hidden_layers", 1, kMaxLayers);
+  const int layers = stored - settings.integer("gguf.nextn_predict_layers", 0, stored - 1, 0);
+  settings.erase_all("gguf.nextn_predict_layers");
+  // Some files state their number, but neither hold nor count them.
+  if (tensors.contains(fmt::format("model.layers.{}.input_layernorm.weight", layers)) &&
+      !tensors.contains(fmt::format("blk.{}.nextn.eh_proj.weight", layers)))
+    return stored;
+
+  settings.set("num_hidden_layers", int64_t{layers});
+  for (int layer = layers; layer < stored; ++layer) {
+    for (const std::string& start : {fmt::format("model.layers.{}.", layer), fmt::format("blk.{}.", layer)}) {
+      auto at = tensors.lower_bound(start);
+      while (at != tensors.end() && at->first.starts_with(start)) at = tensors.erase(at);
+    }
+  }
+  return layers;
+}
+
+}  // namespace turing::gguf_names

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "formats/checkpoint.hpp"
+
+namespace turing::gguf_names {
+
+// Drops the layers that predict further tokens, which are not run, and returns how many are left.
+int drop_drafting_layers(CheckpointContents& contents);
+
+}  // namespace turing::gguf_names
