@@ -35,25 +35,33 @@ Placement place_elsewhere(const PlanFlags& flags, const ModelInfo& info, Runtime
   return {plan_memory(info, options, flags.ram, flags.ram)};
 }
 
-void print_speed(const PlanFlags& flags, const ModelInfo& info, const Placement& placement,
-                 const RuntimeOptions& options) {
-  const bool is_gpu = placement.device == Device::kCuda;
-  Bandwidths rates;
+void print_speed(const PlanFlags& flags, const Checkpoint& checkpoint, const ModelInfo& info,
+                 const Placement& placement, const RuntimeOptions& options) {
+  using Rate = std::optional<double>;
+  const auto read_rate = [&]() -> Rate {
+    return placement.backend->measure_ceilings().read_bytes_per_second;
+  };
+  const auto disk_rate = [&] { return measure_disk(checkpoint, info); };
+  const auto unknown = [] { return Rate(); };
   std::string basis;
-  const auto use = [&](const char* part, double& rate, std::optional<double> given, bool can_measure) {
-    if (given || can_measure)
-      rate = given ? *given : placement.backend->measure_ceilings().read_bytes_per_second;
+  const auto settle = [&](const char* part, double& rate, Rate given, FunctionRef<Rate()> measure) {
+    const Rate known = given || placement.backend == nullptr ? given : measure();
+    rate = known.value_or(rate);
     basis +=
         fmt::format("{}{} {:.4g} GB/s ({})", basis.empty() ? "" : ", ", part, std::round(rate / 1e7) / 100,
-                    given         ? "given"
-                    : can_measure ? "measured"
-                                  : "assumed");
+                    given   ? "given"
+                    : known ? "measured"
+                            : "assumed");
   };
-  const bool is_here = placement.backend != nullptr;
-  if (is_gpu) use("vram", rates.vram, flags.vram_bandwidth, is_here);
-  if (!is_gpu || placement.shared) use("ram", rates.ram, flags.ram_bandwidth, is_here && !is_gpu);
-  if (is_gpu && placement.shared) use("link", rates.link, flags.link_bandwidth, false);
-  if (!is_gpu && placement.shared) use("disk", rates.disk, flags.disk_bandwidth, false);
+  Bandwidths rates;
+  if (placement.device == Device::kCuda) {
+    settle("vram", rates.vram, flags.vram_bandwidth, read_rate);
+    if (placement.shared) settle("ram", rates.ram, flags.ram_bandwidth, unknown);
+    if (placement.shared) settle("link", rates.link, flags.link_bandwidth, unknown);
+  } else {
+    settle("ram", rates.ram, flags.ram_bandwidth, read_rate);
+    if (placement.shared) settle("disk", rates.disk, flags.disk_bandwidth, disk_rate);
+  }
 
   const SpeedEstimate estimate = estimate_speed(info, placement, options, rates);
   const std::string hits =
@@ -101,7 +109,7 @@ void plan(const PlanFlags& flags) {
   print_field("context", fmt::format("{} tokens", placement.cache.context));
   print_field("longest", fmt::format("{} tokens fit, of the model's {}",
                                      longest_context(info, options, placement.free_bytes), info.context));
-  if (info.task == Task::kGenerate) print_speed(flags, info, placement, options);
+  if (info.task == Task::kGenerate) print_speed(flags, *checkpoint, info, placement, options);
 }
 
 }  // namespace turing::cli

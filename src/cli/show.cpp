@@ -63,6 +63,8 @@ void show(const ModelFlags& flags) {
   print_field("vocabulary", fmt::format("{} tokens", info.vocabulary));
   print_field("context", fmt::format("{} tokens, with {} of cache when full", info.context,
                                      format_bytes(cache_bytes(info, info.context))));
+  if (info.state_bytes > 0)
+    print_field("recurrent state", format_bytes(info.state_bytes) + " for each sequence");
   if (info.vision) show_vision(*info.vision);
   if (!files.preset.image_obstacle.empty()) print_field("images", "no: " + files.preset.image_obstacle);
   if (info.task == Task::kGenerate) show_generation(files);

@@ -1,12 +1,6 @@
 #include "compute/backend.hpp"
 
-#include "base/error.hpp"
-
 namespace turing {
-
-Experts& Backend::experts() { fail("{} does not run experts", describe()); }
-Latent& Backend::latent() { fail("{} does not run latent attention", describe()); }
-Recurrence& Backend::recurrence() { fail("{} does not run recurrent layers", describe()); }
 
 void Backend::project(const NormedRows& input, std::span<const Projection> projections) {
   normalize(input.scratch, input.rows, input.norm);

@@ -79,9 +79,9 @@ class Backend {
   virtual void attend(const AttendArgs& args, const Batch& batch) = 0;
 
   // The operations that only some families need, each set in a header of its name.
-  virtual Experts& experts();
-  virtual Latent& latent();
-  virtual Recurrence& recurrence();
+  virtual Experts& experts() = 0;
+  virtual Latent& latent() = 0;
+  virtual Recurrence& recurrence() = 0;
 
   // Fused operations. Each default is the specification of its overrides.
   virtual void project(const NormedRows& input, std::span<const Projection> projections);

@@ -18,8 +18,10 @@ constexpr int kUsefulContext = 4096;
 // Slots are numbered with 32 bits.
 constexpr int64_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
 
-// Activations, the vocabulary and the back end's scratch, which all grow with the model.
-int64_t working_bytes(int64_t weight_bytes) { return 100'000'000 + weight_bytes / 10; }
+// Activations and the back end's scratch grow with the model.
+int64_t working_bytes(const MemoryDemand& demand) {
+  return demand.program_bytes + demand.weight_bytes / 10 + demand.scratch_bytes;
+}
 
 int least_context(const MemoryDemand& demand) {
   return demand.context > 0 ? demand.context : std::min(demand.model_context, kLeastContext);
@@ -68,8 +70,7 @@ int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages) {
 }
 
 int64_t bytes_with(const MemoryDemand& demand, PageCounts pages) {
-  return demand.weight_bytes + demand.expert_bytes + working_bytes(demand.weight_bytes) +
-         demand.scratch_bytes + cache_bytes(demand, pages);
+  return demand.weight_bytes + demand.expert_bytes + working_bytes(demand) + cache_bytes(demand, pages);
 }
 
 int64_t least_bytes(const MemoryDemand& demand) {

@@ -29,6 +29,8 @@ struct MemoryDemand {
   int64_t state_bytes = 0;      // of one slot of recurrent state
   bool keeps_snapshots = true;  // of that state, in further slots
   int64_t expert_bytes = 0;     // all routed experts, or the fewest slots for them
+  // The program, the vocabulary and the activations of any small model.
+  int64_t program_bytes = 100'000'000;
 };
 
 // Memory that pages and expert slots share.

@@ -1,7 +1,15 @@
 #include "runtime/estimate.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+#include <chrono>
 #include <cmath>
+
+#include "base/thread_pool.hpp"
+#include "base/uncached_reader.hpp"
+#include "compute/cpu/footprint.hpp"
+#include "formats/checkpoint.hpp"
 
 namespace turing {
 namespace {
@@ -20,6 +28,26 @@ double hit_share(const ExpertInfo& experts, double resident_share) {
 }
 
 }  // namespace
+
+std::optional<double> measure_disk(const Checkpoint& checkpoint, const ModelInfo& info) {
+  constexpr int kReads = 128, kStatBlockBytes = 512;
+  const MatrixUse& expert = *std::ranges::find(info.matrices, true, &MatrixUse::is_routed);
+  const File& file = *checkpoint.tensors().at(expert.tensor).stored.file;
+  struct stat status {};
+  if (fstat(file.descriptor(), &status) != 0 || status.st_blocks * kStatBlockBytes < status.st_size / 2)
+    return std::nullopt;
+
+  const UncachedReader reader(file);
+  const size_t stride = file.size() / kReads, each = std::min(stride, UncachedReader::kWindowBytes / 2);
+  ThreadPool pool(cpu::kFetchThreads);
+  std::vector<std::byte> buffers(pool.size() * each);
+  const auto start = std::chrono::steady_clock::now();
+  pool.run(kReads, [&](int read, int thread) {
+    reader.read(read * stride, std::span(buffers).subspan(thread * each, each));
+  });
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  return static_cast<double>(kReads * each) / taken.count();
+}
 
 SpeedEstimate estimate_speed(const ModelInfo& info, const MemoryPlan& plan, const RuntimeOptions& options,
                              const Bandwidths& bandwidths) {

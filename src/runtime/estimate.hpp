@@ -13,6 +13,9 @@ struct Bandwidths {
   double disk = 3e9;
 };
 
+// How fast the disk gives a model's experts. Absent when only their headers are here.
+std::optional<double> measure_disk(const Checkpoint& checkpoint, const ModelInfo& info);
+
 struct SpeedEstimate {
   double tokens_per_second;
   double resident_share;  // of the experts

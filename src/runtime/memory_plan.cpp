@@ -18,6 +18,9 @@ namespace {
 constexpr int kScoredRows = 64;
 // A row's activations are about a dozen times the model's width, in floats.
 constexpr int kScratchBytesPerFeature = 48;
+// The host's own: the code and its heap, the tokenizer's tables, and where each expert is stored.
+constexpr int64_t kProgramBytes = 24'000'000;
+constexpr int kBytesPerToken = 200, kBytesPerExpert = 2000;
 constexpr int64_t kLeastCachedBytes = 1'000'000'000;
 // Unlike pages, slots always fill. Unless the user has set a budget, they leave the machine some room.
 constexpr double kShareOfFree = 0.9;
@@ -86,7 +89,13 @@ MemoryDemand with_expert_cache(MemoryDemand demand, const ModelInfo& info, Devic
   const int64_t slot = expert_slot_bytes(info, device);
   const bool is_gpu = device == Device::kCuda;
   demand.expert_bytes = is_gpu ? 0 : cpu::least_expert_slots(info.experts.chosen) * slot;
-  demand.scratch_bytes += is_gpu ? cuda::kTransitSlots * slot : cpu::kFetchBytes;
+  demand.scratch_bytes += is_gpu ? cuda::kTransitSlots * slot : cpu::fetch_footprint(slot);
+  // Slots take all that this leaves, so it is worth counting closely.
+  if (!is_gpu) {
+    demand.program_bytes = kProgramBytes + int64_t{info.vocabulary} * kBytesPerToken +
+                           int64_t{info.experts.count} * kBytesPerExpert +
+                           int64_t{kStepRows} * info.width * kScratchBytesPerFeature;
+  }
   return demand;
 }
 

@@ -53,10 +53,11 @@ PackedExpert ExpertSlots::weights(int slot, const PackedExperts& layer) const {
 }
 
 void ExpertSlots::fetch(int slot, const PackedExperts& layer, int expert) {
+  const auto sources = std::make_shared<const ExpertSources>(layer.parts.sources(expert));
   {
     const std::lock_guard lock(mutex_);
     progress_[slot] = {kExpertParts};
-    for (int part = 0; part < kExpertParts; ++part) jobs_.push_back({slot, &layer, expert, part});
+    for (int part = 0; part < kExpertParts; ++part) jobs_.push_back({slot, &layer, sources, part});
   }
   fetched_bytes_ += static_cast<int64_t>(layer.offsets.back());
   for (int part = 0; part < kExpertParts; ++part) queued_.notify_one();
@@ -90,13 +91,12 @@ void ExpertSlots::work() {
   while (true) {
     queued_.wait(lock, [&] { return is_stopping_ || !jobs_.empty(); });
     if (is_stopping_) return;
-    const auto [slot, layer, expert, part] = jobs_.front();
+    const auto [slot, layer, sources, part] = jobs_.front();
     jobs_.erase(jobs_.begin());
     lock.unlock();
     std::optional<std::string> error;
     try {
-      read_panels(source_of(layer->parts.sources(expert), part), memory_of(slot) + layer->offsets[part],
-                  rows);
+      read_panels(source_of(*sources, part), memory_of(slot) + layer->offsets[part], rows);
     } catch (const std::exception& failure) {
       error = failure.what();
     }

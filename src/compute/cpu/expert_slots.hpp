@@ -37,7 +37,7 @@ class ExpertSlots {
   struct Job {
     int slot;
     const PackedExperts* layer;
-    int expert;
+    std::shared_ptr<const ExpertSources> sources;  // two of which may share a read
     int part;
   };
   struct Progress {

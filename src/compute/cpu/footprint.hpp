@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/uncached_reader.hpp"
@@ -15,7 +16,9 @@ inline constexpr int kWavesAtOnce = 3;
 constexpr int least_expert_slots(int chosen) { return kWavesAtOnce * chosen; }
 
 // Each thread has two windows, and the rows that it packs.
-inline constexpr int64_t kFetchBytes = int64_t{3} * kFetchThreads * UncachedReader::kWindowBytes;
+constexpr int64_t fetch_footprint(int64_t expert_bytes) {
+  return int64_t{3} * kFetchThreads * std::min<int64_t>(expert_bytes / 2, UncachedReader::kWindowBytes);
+}
 
 constexpr int64_t mixing_footprint(int rows, int chosen, int hidden) {
   return int64_t{sizeof(float)} * rows * chosen * hidden;
