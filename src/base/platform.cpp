@@ -153,6 +153,7 @@ void drop_from_cache(int descriptor, uint64_t offset, size_t bytes) {
 
 // By its descriptor, because its path may lead to another file by now.
 int reopen_uncached(int descriptor) {
+  posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);  // should that fail, the cache reads nothing ahead
   return open(fmt::format("/proc/self/fd/{}", descriptor).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT);
 }
 

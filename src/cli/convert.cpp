@@ -61,14 +61,19 @@ void calibrate(ModelFiles& files, const ConvertFlags& flags) {
     show_status(fmt::format("calibrating: {} of {} chunks", done, chunks.size()));
   };
   // In 8 bits the model's inputs are all but the same, in half the memory and less time.
-  const std::unique_ptr<Checkpoint> runnable = hub::open(files.path, "Q8_0", hub::kNoProjector);
+  std::unique_ptr<Checkpoint> runnable = hub::open(files.path, "Q8_0", hub::kNoProjector);
   RuntimeOptions options = flags.model.runtime;
   options.device = Device::kCpu;
   options.context = std::min(kChunkTokens, files.info.context);
   Placement placement = place(describe_model(*runnable), options);
+  if (placement.shared) {  // whose experts would be quantised at every fetch
+    runnable = hub::open(files.path, "", hub::kNoProjector);
+    placement = place(describe_model(*runnable), options);
+  }
   on_chunk(0);
   for (auto& [tensor, importance] :
-       measure_importance(*runnable, *files.text.tokenizer, chunks, std::move(placement.backend), on_chunk))
+       measure_importance(*runnable, *files.text.tokenizer, chunks, std::move(placement.backend), on_chunk,
+                          placement.shared))
     files.checkpoint->set_importance(tensor, std::move(importance));
 }
 

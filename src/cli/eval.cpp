@@ -12,6 +12,8 @@ namespace turing::cli {
 namespace {
 
 constexpr int kDefaultContext = 512;
+// One model's expert cache is still empty when the other sees what is free.
+constexpr double kShareForEach = 0.45;
 
 std::vector<Chunk> tokenize(const ModelFiles& files, const MarkedText& text, int context, int max_chunks) {
   const Tokenizer& tokenizer = *files.text.tokenizer;
@@ -52,7 +54,7 @@ void eval_perplexity(const PerplexityFlags& flags) {
   if (options.context == 0) options.context = std::min(kDefaultContext, files.info.context);
   const std::vector<Chunk> chunks = tokenize(files, text, options.context, flags.chunks);
 
-  std::optional<Runtime> baseline;
+  std::optional<ModelFiles> baseline_files;
   if (flags.baseline) {
     ModelFiles other = open_generator(*flags.baseline, "", download_progress());
     if (other.info.vocabulary != files.info.vocabulary) {
@@ -62,9 +64,12 @@ void eval_perplexity(const PerplexityFlags& flags) {
     if (tokenize(other, text, options.context, flags.chunks) != chunks) {
       fail("the baseline and the model split the text into different tokens");
     }
-    baseline.emplace(std::move(other), options);
+    baseline_files = std::move(other);
+    options.cache_share = kShareForEach;
   }
   Runtime runtime(std::move(files), options);
+  std::optional<Runtime> baseline;
+  if (baseline_files) baseline.emplace(std::move(*baseline_files), options);
 
   const Evaluation result =
       evaluate(runtime.engine(), baseline ? &baseline->engine() : nullptr, chunks,

@@ -91,9 +91,8 @@ void plan(const PlanFlags& flags) {
   const std::unique_ptr<Checkpoint> checkpoint =
       hub::preview(flags.model.name, flags.model.quant, flags.model.projector);
   const ModelInfo info = describe_model(*checkpoint);
-  RuntimeOptions options = options_of(flags, info);
+  const RuntimeOptions options = options_of(flags, info);
   const Placement placement = flags.ram > 0 ? place_elsewhere(flags, info, options) : place(info, options);
-  options.device = placement.device;
   const MemoryDemand& demand = placement.demand;
 
   print_field("format", checkpoint->describe());
@@ -108,7 +107,7 @@ void plan(const PlanFlags& flags) {
                                    format_bytes(placement.free_bytes)));
   print_field("context", fmt::format("{} tokens", placement.cache.context));
   print_field("longest", fmt::format("{} tokens fit, of the model's {}",
-                                     longest_context(info, options, placement.free_bytes), info.context));
+                                     longest_context(info, options, placement), info.context));
   if (info.task == Task::kGenerate) print_speed(flags, *checkpoint, info, placement, options);
 }
 

@@ -15,8 +15,9 @@ namespace {
 constexpr float kFastDecay = 0.7F, kSlowDecay = 0.98F;
 constexpr float kFastWeight = 0.25F;
 constexpr float kLeastChance = 1e-3F;
-// A long prompt counts for no more than this, so it cannot flush what replies have been using.
 constexpr int kMostTokensInStep = 16;
+// So that a long prompt does not erase what replies have been using.
+constexpr int kPromptRowsForToken = 128;
 
 }  // namespace
 
@@ -47,7 +48,8 @@ void ExpertCache::resize(int slots, FunctionRef<void(int from, int to)> move) {
 
 void ExpertCache::look_up(int layer, std::span<const int> counts, int rows, bool is_decoding) {
   running_layer_ = layer;
-  const auto tokens = static_cast<float>(std::min(rows, kMostTokensInStep));
+  const auto tokens =
+      static_cast<float>(std::clamp(is_decoding ? rows : rows / kPromptRowsForToken, 1, kMostTokensInStep));
   const float fast = std::pow(kFastDecay, tokens), slow = std::pow(kSlowDecay, tokens);
   LookUps& tally = is_decoding ? decoding_ : prefilling_;
   for (Expert* expert = &experts_[first_experts_[layer]]; const int count : counts) {

@@ -30,7 +30,8 @@ std::map<std::string, std::vector<float>> measure_importance(const Checkpoint& c
                                                              const Tokenizer& tokenizer,
                                                              std::span<const Chunk> chunks,
                                                              std::unique_ptr<Backend> cpu,
-                                                             FunctionRef<void(int)> on_chunk) {
+                                                             FunctionRef<void(int)> on_chunk,
+                                                             const std::optional<SharedBudget>& shared) {
   std::map<const Matrix*, std::vector<double>> squares;
   TappedBackend backend(std::move(cpu), [&](const Matrix& matrix, Rows input) {
     std::vector<double>& sums = squares.try_emplace(&matrix, input.width).first->second;
@@ -44,6 +45,7 @@ std::map<std::string, std::vector<float>> measure_importance(const Checkpoint& c
   const int context = static_cast<int>(std::ranges::max(chunks, {}, &Chunk::size).size());
   Engine engine(*model, backend, tokenizer, {kRows, 1, kRows, context},
                 {pages_for(context), 0, model->info().state_bytes > 0 ? 1 : 0});
+  if (shared) engine.share_memory(*shared);
   evaluate(engine, nullptr, chunks, on_chunk);
 
   std::map<std::string, std::vector<float>> importance;

@@ -180,10 +180,12 @@ int64_t least_bytes(const ModelInfo& info, const RuntimeOptions& options) {
   return std::min(least_bytes(resident), least_bytes(with_expert_cache(resident, info, options.device)));
 }
 
-int longest_context(const ModelInfo& info, RuntimeOptions options, int64_t free_bytes) {
+int longest_context(const ModelInfo& info, RuntimeOptions options, const MemoryPlan& plan) {
+  options.device = plan.device;
   return largest_up_to(info.context, [&](int context) {
     options.context = context;
-    return least_bytes(info, options) <= free_bytes;
+    return (plan.can_cache ? least_bytes(info, options) : least_resident_bytes(info, options)) <=
+           plan.free_bytes;
   });
 }
 
@@ -194,15 +196,20 @@ MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int
                   .free_bytes = std::min(free_bytes, options.memory > 0 ? options.memory : INT64_MAX),
                   .scheduling = scheduling_on(options.device, info, options)};
   const MemoryDemand cached = with_expert_cache(plan.demand, info, plan.device);
-  const bool has_store = plan.device == Device::kCpu || info.experts.bytes <= host_bytes;
-  if (has_store && caches_experts(plan.demand, cached, plan.free_bytes)) {
+  plan.can_cache = plan.device == Device::kCpu ||
+                   static_cast<double>(info.experts.bytes) <= kShareOfFree * static_cast<double>(host_bytes);
+  if (plan.can_cache && caches_experts(plan.demand, cached, plan.free_bytes)) {
     plan.demand = cached;
     plan_expert_cache(plan, info, options);
     return plan;
   }
-  if (!has_store && least_bytes(plan.demand) > plan.free_bytes) {
-    throw OutOfMemory(fmt::format("the GPU cannot hold the {} of experts, nor can the {} of free host memory",
-                                  format_bytes(info.experts.bytes), format_bytes(host_bytes)));
+  if (!plan.can_cache && least_bytes(plan.demand) > plan.free_bytes) {
+    throw OutOfMemory(fmt::format(
+        "the model needs {} on the GPU, where {} is free, or else {} on the host for its experts, where {} "
+        "is",
+        format_bytes(least_bytes(plan.demand)), format_bytes(plan.free_bytes),
+        format_bytes(static_cast<int64_t>(static_cast<double>(info.experts.bytes) / kShareOfFree)),
+        format_bytes(host_bytes)));
   }
   plan.cache = plan_cache(plan.demand, plan.free_bytes);
   plan.bytes = bytes_with(plan.demand, plan.cache.pages);

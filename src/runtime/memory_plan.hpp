@@ -20,6 +20,7 @@ struct MemoryPlan {
   std::optional<SharedBudget> shared;  // absent when all experts are resident
   int64_t bytes;                       // with full caches
   SchedulerOptions scheduling;
+  bool can_cache;  // experts: a GPU needs the host to hold them all
 };
 
 // `options.device` is not `kAuto`. A GPU keeps the experts that it cannot hold in `host_bytes`. Throws
@@ -37,7 +38,7 @@ int64_t cache_bytes(const ModelInfo& info, int context);
 // resident.
 int64_t least_bytes(const ModelInfo& info, const RuntimeOptions& options);
 int64_t least_resident_bytes(const ModelInfo& info, const RuntimeOptions& options);
-// The most that `RuntimeOptions::context` may be with this much memory; 0 if nothing fits.
-int longest_context(const ModelInfo& info, RuntimeOptions options, int64_t free_bytes);
+// The most that `RuntimeOptions::context` may be in the memory that `plan` had.
+int longest_context(const ModelInfo& info, RuntimeOptions options, const MemoryPlan& plan);
 
 }  // namespace turing

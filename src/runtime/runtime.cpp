@@ -18,6 +18,15 @@ bool has_nvidia_driver() {
   return std::filesystem::exists("/dev/nvidiactl", unreadable);
 }
 
+std::set<std::shared_ptr<const File>> expert_files(const ModelFiles& files, const MemoryPlan& plan) {
+  std::set<std::shared_ptr<const File>> found;
+  for (const MatrixUse& use : files.info.matrices) {
+    if (use.is_routed && plan.shared && plan.device == Device::kCpu)
+      found.insert(files.checkpoint->tensors().at(use.tensor).stored.file);
+  }
+  return found;
+}
+
 // What is read for the host's expert cache bypasses the system's, and so does all else of such a model.
 std::unique_ptr<ReadAhead> start_reading(ModelFiles& files, const MemoryPlan& plan) {
   if (files.read_ahead) return std::move(files.read_ahead);
@@ -26,12 +35,25 @@ std::unique_ptr<ReadAhead> start_reading(ModelFiles& files, const MemoryPlan& pl
   return nullptr;
 }
 
+void tell_of_cache(const ModelFiles& files, const MemoryPlan& plan, const ExpertUsage& usage,
+                   const RuntimeOptions& options) {
+  const bool is_cpu = plan.device == Device::kCpu;
+  const int64_t slots = usage.cache_bytes / expert_slot_bytes(files.info, plan.device);
+  if (slots >= files.info.experts.count) return;
+  options.on_notice(fmt::format("{} holds {} of the {} experts; the rest are read from {} as they are needed",
+                                is_cpu ? "memory" : "the GPU", slots, files.info.experts.count,
+                                is_cpu ? "the disk" : "the host"));
+  if (is_cpu && files.checkpoint->quant_mix() != nullptr)
+    options.on_notice("each read quantises its expert again, which is slow; turing convert would do it once");
+}
+
 }  // namespace
 
 void require_cuda() { make_cuda_backend(); }
 
 Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
     : placement_(place(files.info, options)),
+      expert_files_(expert_files(files, placement_)),
       read_ahead_(start_reading(files, placement_)),
       prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context,
                 std::move(files.preset),
@@ -44,13 +66,7 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
               placement_.scheduling) {
   if (placement_.shared) {
     engine_.share_memory(*placement_.shared);
-    const int64_t slots = engine_.load().experts.cache_bytes / expert_slot_bytes(info(), device());
-    if (slots < info().experts.count) {
-      options.on_notice(
-          fmt::format("{} holds {} of the {} experts; the rest are read from {} as they are needed",
-                      device() == Device::kCpu ? "memory" : "the GPU", slots, info().experts.count,
-                      device() == Device::kCpu ? "the disk" : "the host"));
-    }
+    tell_of_cache(files, placement_, engine_.load().experts, options);
   }
   if (options.context == 0 && placement_.cache.context < info().context) {
     options.on_notice(fmt::format("free memory holds a context of {} tokens, not the model's {}",
@@ -61,6 +77,8 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
                                   places, options.sequences));
   }
 }
+
+bool Runtime::is_stale() const { return std::ranges::any_of(expert_files_, &File::has_changed); }
 
 std::vector<float> Runtime::encode(const std::shared_ptr<const Tile>& tile) {
   const VisionInfo* vision = info().vision ? &*info().vision : nullptr;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <set>
 
 #include "engine/engine.hpp"
 #include "runtime/memory_plan.hpp"
@@ -43,9 +44,13 @@ class Runtime {
   Device device() const { return placement_.device; }
   // The most that the weights, the scratch and a full cache take.
   int64_t reserved_bytes() const { return placement_.bytes; }
+  // Whether a file from which it still reads experts has changed, so that it must be loaded again. Any thread
+  // may ask.
+  bool is_stale() const;
 
  private:
   Placement placement_;
+  std::set<std::shared_ptr<const File>> expert_files_;
   std::unique_ptr<ReadAhead> read_ahead_;
   Prompter prompter_;
   std::unique_ptr<Model> model_;

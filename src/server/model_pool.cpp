@@ -40,7 +40,8 @@ struct ModelPool::Slot {
   bool needs_room = false;
 
   bool takes_users() const {
-    return !making_way && !failure && !(dismissed && users == 0) && !(model && model->engine().broken());
+    return !making_way && !failure && !(dismissed && users == 0) &&
+           !(model && (model->engine().broken() || model->is_stale()));
   }
 
   Clock::time_point expiry() const {

@@ -34,6 +34,7 @@ class ServedModel {
   int64_t reserved_bytes() const { return runtime_.reserved_bytes(); }
   // On its device, just after it had loaded.
   int64_t bytes_left() const { return bytes_left_; }
+  bool is_stale() const { return runtime_.is_stale(); }
   EngineThread& engine() { return engine_; }
 
  private:

@@ -100,24 +100,18 @@ def test_reading_experts_leaves_the_page_cache_alone(build, sparse, tmp_path):
         assert cached_mib() == loaded < 40
 
 
-def test_a_read_error_fails_only_the_requests_that_need_the_disk(build, sparse, tmp_path):
+def test_a_file_that_is_cut_short_fails_its_request_and_is_loaded_anew(build, sparse, expected, tmp_path):
     folder = shutil.copytree(sparse, tmp_path / "copy")
     weights = folder / "model.safetensors"
-    with serve(build, folder, 30) as server:
-        known = scores(server, prompt(2), 3)
-        stored, status = weights.read_bytes(), weights.stat()
-        os.truncate(weights, 4096)
+    with serve(build, folder, 0) as server:
+        body = {"model": "copy", "prompt": prompt(5), "max_tokens": 4000, "stream": True}
+        with server.http.stream("POST", "/v1/completions", json=body) as reply:
+            lines = reply.iter_lines()
+            next(lines)
+            os.truncate(weights, 4096)
+            [error] = [line for line in lines if '"error"' in line]
+        assert "an expert could not be read" in error and "model.safetensors has changed" in error
+        assert str(tmp_path) not in error
 
-        failed = complete(server, prompt(200, 1))
-        assert failed.status_code == 500
-        message = failed.json()["error"]["message"]
-        assert "an expert could not be read" in message and "model.safetensors has changed" in message
-        assert str(tmp_path) not in message
-        assert scores(server, prompt(2), 3) == known
-
-        # Nothing that the failed request computed was kept.
-        weights.write_bytes(stored)
-        os.utime(weights, ns=(status.st_atime_ns, status.st_mtime_ns))
-        again = scores(server, prompt(200, 1))
-    with Server(build, sparse, *FLAGS) as server:
-        assert scores(server, prompt(200, 1)) == again
+        shutil.copyfile(sparse / weights.name, weights)
+        assert scores(server, prompt(20, 20)) == expected[20]

@@ -41,9 +41,10 @@ void apply_gating(const Kernels& kernels, float* gates, float* ups, int count, c
 }
 
 void ExpertProducts::reserve(int rows, std::span<const PackedExperts* const> layers) {
-  size_t experts = 0, chosen = 0, input_bytes = 0, hidden_bytes = 0;
+  size_t experts = 0, chosen = 0, input_bytes = 0, hidden_bytes = 0, panels = 0;
   for (const PackedExperts* layer : layers) {
     experts = std::max<size_t>(experts, layer->experts());
+    panels = std::max<size_t>(panels, divide_up(layer->parts.hidden, kPanelRows));
     chosen = std::max<size_t>(chosen, layer->parts.routing.chosen);
     for (const int part : {kGate, kUp})
       input_bytes = std::max(input_bytes, input_row_bytes(layer->matrix(part, {})));
@@ -55,6 +56,7 @@ void ExpertProducts::reserve(int rows, std::span<const PackedExperts* const> lay
   counts_.reserve(experts);
   next_members_.resize(experts);
   groups_.reserve(experts);
+  pieces_.reserve((experts + rows * chosen / kWholeTiles) * panels);
   gathered_bytes_ = kMemberRun * input_bytes;
   gathered_ = VirtualMemory(workers_.pool.size() * gathered_bytes_);
   outputs_ = VirtualMemory(sizeof(float) * workers_.pool.size() * 2 * kPieceOutputs);

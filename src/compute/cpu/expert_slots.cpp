@@ -57,7 +57,8 @@ void ExpertSlots::fetch(int slot, const PackedExperts& layer, int expert) {
   {
     const std::lock_guard lock(mutex_);
     progress_[slot] = {kExpertParts};
-    for (int part = 0; part < kExpertParts; ++part) jobs_.push_back({slot, &layer, sources, part});
+    for (int part = 0; part < kExpertParts; ++part)
+      jobs_.push_back({slot, part, sources, memory_of(slot) + layer.offsets[part], layer.offsets.back()});
   }
   fetched_bytes_ += static_cast<int64_t>(layer.offsets.back());
   for (int part = 0; part < kExpertParts; ++part) queued_.notify_one();
@@ -67,7 +68,7 @@ bool ExpertSlots::cancel(int slot) {
   const std::lock_guard lock(mutex_);
   const auto first = std::ranges::find(jobs_, slot, &Job::slot);
   if (first == jobs_.end() || first->part != 0) return false;
-  fetched_bytes_ -= static_cast<int64_t>(first->layer->offsets.back());
+  fetched_bytes_ -= static_cast<int64_t>(first->expert_bytes);
   jobs_.erase(first, first + kExpertParts);
   progress_[slot] = {};
   return true;
@@ -91,18 +92,18 @@ void ExpertSlots::work() {
   while (true) {
     queued_.wait(lock, [&] { return is_stopping_ || !jobs_.empty(); });
     if (is_stopping_) return;
-    const auto [slot, layer, sources, part] = jobs_.front();
+    const Job job = std::move(jobs_.front());
     jobs_.erase(jobs_.begin());
     lock.unlock();
     std::optional<std::string> error;
     try {
-      read_panels(source_of(*sources, part), memory_of(slot) + layer->offsets[part], rows);
+      read_panels(source_of(*job.sources, job.part), job.out, rows);
     } catch (const std::exception& failure) {
       error = failure.what();
     }
     lock.lock();
-    if (error) progress_[slot].error = std::move(error);
-    if (--progress_[slot].parts_left == 0) finished_.notify_all();
+    if (error) progress_[job.slot].error = std::move(error);
+    if (--progress_[job.slot].parts_left == 0) finished_.notify_all();
   }
 }
 

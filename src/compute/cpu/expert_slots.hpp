@@ -33,12 +33,13 @@ class ExpertSlots {
   void release_from(int slot) const;
 
  private:
-  // Each matrix is read apart, which keeps several reads in the disk's queue.
+  // Each matrix is read apart, which keeps several reads in the disk's queue. A job may outlive its layer.
   struct Job {
     int slot;
-    const PackedExperts* layer;
-    std::shared_ptr<const ExpertSources> sources;  // two of which may share a read
     int part;
+    std::shared_ptr<const ExpertSources> sources;  // two of which may share a read
+    std::byte* out;
+    size_t expert_bytes;
   };
   struct Progress {
     int parts_left = 0;

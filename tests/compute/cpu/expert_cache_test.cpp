@@ -48,8 +48,8 @@ TEST_F(Cache, SmallerThanOneTokensExpertsStillHits) {
 TEST_F(Cache, KeepsWhatRepliesUseThroughAPromptThatUsesAll) {
   start(4, 12);
   for (int token = 0; token < 30; ++token) step({5, 9});
-  step({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, 500);
-  EXPECT_EQ(cache_.prefilling().total(), 4 * kExperts);
+  for (int chunk = 0; chunk < 8; ++chunk) step({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}, 512);
+  EXPECT_EQ(cache_.prefilling().total(), 8 * 4 * kExperts);
   EXPECT_EQ(hits_of({5, 9}), 8);
 }
 
