@@ -42,6 +42,20 @@ void Checkpoint::add_projector(const std::filesystem::path& mmproj) {
 
 void Checkpoint::drop_vision(std::string obstacle) { turing::drop_vision(contents_, std::move(obstacle)); }
 
+void add_tensor(CheckpointContents& contents, const std::string& name, Tensor tensor) {
+  if (!contents.tensors.emplace(name, std::move(tensor)).second)
+    fail("tensor {} is stored twice", printable(name));
+}
+
+void erase_tensors(CheckpointContents& contents, std::string_view prefix) {
+  auto at = contents.tensors.lower_bound(prefix);
+  while (at != contents.tensors.end() && at->first.starts_with(prefix)) at = contents.tensors.erase(at);
+}
+
+void unless_stated(Settings& settings, const std::string& key, const Metadata::Value& value) {
+  if (!settings.has(key)) settings.set(key, value);
+}
+
 GenerationSettings read_sampling(const Settings& settings) {
   const auto number = [&](std::string_view key, double most) {
     return settings.has(key) ? std::optional<float>(settings.number(key, 0, most)) : std::nullopt;

@@ -5,6 +5,7 @@
 #include "formats/gguf_names.hpp"
 #include "formats/gguf_ollama.hpp"
 #include "formats/gguf_projector.hpp"
+#include "formats/gguf_rope.hpp"
 #include "formats/readers.hpp"
 #include "formats/stacked_experts.hpp"
 
@@ -85,9 +86,6 @@ void read_rope_factors(Settings& settings, TensorTable& tensors) {
 void imply_settings(Settings& settings) {
   const std::string type = settings.text("model_type");
   const int head_width = head_width_of(settings);
-  const auto unless_stated = [&](const std::string& key, const Metadata::Value& value) {
-    if (!settings.has(key)) settings.set(key, value);
-  };
   if (type == "gemma2" || type == "gemma3_text") {
     const bool is_27b = settings.integer("num_hidden_layers", 1, kMaxSize) == (type == "gemma2" ? 46 : 62);
     const int share =
@@ -95,21 +93,16 @@ void imply_settings(Settings& settings) {
     settings.set("query_pre_attn_scalar", int64_t{is_27b ? share : head_width});
   }
   if (type == "gemma2") {
-    unless_stated("sliding_window", int64_t{4096});
-    unless_stated("attn_logit_softcapping", 50.0);
-    unless_stated("final_logit_softcapping", 30.0);
+    unless_stated(settings, "sliding_window", int64_t{4096});
+    unless_stated(settings, "attn_logit_softcapping", 50.0);
+    unless_stated(settings, "final_logit_softcapping", 30.0);
   } else if (type == "granite" || type == "granitemoe") {
-    unless_stated("attention_multiplier", 1 / std::sqrt(head_width));
+    unless_stated(settings, "attention_multiplier", 1 / std::sqrt(head_width));
     settings.require("gguf.rope.scaling.finetuned", true);  // which here says whether heads are turned at all
   } else if (type == "qwen3_vl_text" || type == "qwen3_vl_moe_text") {
-    const std::string key = "rope_parameters.mrope_section";
-    const std::vector<int64_t> shares = settings.integers(key);
-    if (shares.size() != 4 || shares[3] != 0) settings.refuse(key, "but must be three numbers and a 0");
-    settings.set(key, std::vector(shares.begin(), shares.end() - 1));
+    gguf_names::drop_fourth_axis(settings);
   } else if (type == "phi3") {
-    // Rounded up, because its product with the width is rounded down.
-    const double share = std::nextafter(static_cast<double>(turned_width_of(settings)) / head_width, 1.0);
-    settings.set("rope_parameters.partial_rotary_factor", share);
+    gguf_names::set_turned_share(settings, turned_width_of(settings), head_width);
   }
 }
 
@@ -229,8 +222,7 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
     if (name.ends_with("norm.weight")) tensor.offset = architecture.norm_offset;
     // A name that the architecture does not know stays as it is, for no family to claim.
     const std::string common = gguf_names::to_common(architecture.tensors, name).value_or(name);
-    if (!contents.tensors.emplace(common, std::move(tensor)).second)
-      fail("tensor {} is stored twice", printable(name));
+    add_tensor(contents, common, std::move(tensor));
   }
   if (architecture.adapt != nullptr) architecture.adapt(contents);
   check_other_fields(contents.settings);

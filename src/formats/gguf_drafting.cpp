@@ -1,5 +1,7 @@
 #include "formats/gguf_drafting.hpp"
 
+#include "formats/readers.hpp"
+
 namespace turing::gguf_names {
 namespace {
 
@@ -9,7 +11,7 @@ constexpr int kMaxLayers = 1 << 10;
 
 int drop_drafting_layers(CheckpointContents& contents) {
   Settings& settings = contents.settings;
-  auto& tensors = contents.tensors;
+  const auto& tensors = contents.tensors;
   const int stored = settings.integer("num_hidden_layers", 1, kMaxLayers);
   const int layers = stored - settings.integer("gguf.nextn_predict_layers", 0, stored - 1, 0);
   settings.erase_all("gguf.nextn_predict_layers");
@@ -20,10 +22,8 @@ int drop_drafting_layers(CheckpointContents& contents) {
 
   settings.set("num_hidden_layers", int64_t{layers});
   for (int layer = layers; layer < stored; ++layer) {
-    for (const std::string& start : {fmt::format("model.layers.{}.", layer), fmt::format("blk.{}.", layer)}) {
-      auto at = tensors.lower_bound(start);
-      while (at != tensors.end() && at->first.starts_with(start)) at = tensors.erase(at);
-    }
+    erase_tensors(contents, fmt::format("model.layers.{}.", layer));
+    erase_tensors(contents, fmt::format("blk.{}.", layer));
   }
   return layers;
 }

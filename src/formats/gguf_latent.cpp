@@ -27,10 +27,6 @@ constexpr Spelling kDeepSeekV4Parts[] = {{"_a_layernorm.", "_a_norm."},
 constexpr Spelling kGlmParts[] = {{".indexer.gate_proj.", ".indexer.index_kpool_compress_gate."},
                                   {".indexer.position_bias", ".indexer.index_kpool_compress_ape"}};
 
-void unless_stated(Settings& settings, const std::string& key, const Metadata::Value& value) {
-  if (!settings.has(key)) settings.set(key, value);
-}
-
 // What llama.cpp assumes is not what transformers does.
 void translate_routing(Settings& settings, int usual_scoring) {
   constexpr const char* kScorings[] = {"softmax", "sigmoid", "", "sqrtsoftplus"};
@@ -39,11 +35,21 @@ void translate_routing(Settings& settings, int usual_scoring) {
   if (scoring == 3) settings.refuse(key);
   settings.erase_all(key);
   settings.set("scoring_func", std::string(kScorings[scoring - 1]), "expert_gating_func");
-  unless_stated(settings, "n_group", int64_t{1});
-  unless_stated(settings, "topk_group", int64_t{1});
   unless_stated(settings, "norm_topk_prob", false);
   unless_stated(settings, "routed_scaling_factor", 1.0);
   unless_stated(settings, "first_k_dense_replace", int64_t{0});
+}
+
+// The first files of DeepSeek-V3 and R1 lack their groups, so those models are known by their shape.
+void imply_groups(Settings& settings) {
+  const auto count = [&](const char* key) { return settings.integer(key, 0, INT32_MAX, 0); };
+  const bool is_v3 = settings.text("model_type") == "deepseek_v3" &&
+                     settings.text("scoring_func") == "sigmoid" && count("num_local_experts") == 256 &&
+                     count("num_hidden_layers") == 61;
+  const bool assumes_groups = is_v3 && count("n_group") == 0;
+  if (count("n_group") == 0) settings.set("n_group", int64_t{assumes_groups ? 8 : 1}, "expert_group_count");
+  if (count("topk_group") == 0)
+    settings.set("topk_group", int64_t{assumes_groups ? 4 : 1}, "expert_group_used_count");
 }
 
 // Stored for each layer, once for its routed experts and once for the shared one.
@@ -74,6 +80,9 @@ void translate_head_widths(Settings& settings) {
 void adapt_shared(CheckpointContents& contents, int usual_scoring) {
   drop_drafting_layers(contents);
   translate_routing(contents.settings, usual_scoring);
+  imply_groups(contents.settings);
+  // The shared experts' count gives their width too, and their tensors are held to that.
+  contents.settings.erase_all("gguf.expert_shared_feed_forward_length");
   respell_tensors(contents, kBareParameters);
   for (auto& [name, tensor] : contents.tensors) {
     Shape& shape = tensor.stored.shape;
@@ -131,8 +140,8 @@ void adapt_glm5_next(CheckpointContents& contents) {
   for (int layer = 0; layer < settings.integer("num_hidden_layers", 1, kMaxSize); ++layer) {
     const auto rates = contents.tensors.extract(fmt::format("blk.{}.ssm_a", layer));
     if (rates.empty()) continue;
-    contents.tensors.emplace(fmt::format("model.layers.{}.self_attn.A_log", layer),
-                             log_of_negated(rates.mapped()));
+    add_tensor(contents, fmt::format("model.layers.{}.self_attn.A_log", layer),
+               log_of_negated(rates.mapped()));
   }
   contents.image_obstacle = kGlmImageObstacle;
 }

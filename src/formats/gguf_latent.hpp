@@ -2,8 +2,8 @@
 
 #include "formats/readers.hpp"
 
-// The architectures deepseek2, deepseek4 and glm5-next. They share one set of names, and a family refuses
-// the tensors that are not its own.
+// The architectures deepseek2, deepseek4 and glm5-next (or glm5next). They share one set of names, and a
+// family refuses the tensors that are not its own.
 namespace turing::gguf_names {
 
 inline constexpr Spelling kLatentSettings[] = {

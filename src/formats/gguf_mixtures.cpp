@@ -28,8 +28,7 @@ void adapt_llama(CheckpointContents& contents) {
       ++at;
       continue;
     }
-    if (!contents.tensors.emplace(*common, std::move(at->second)).second)
-      fail("tensor {} is stored twice", printable(at->first));
+    add_tensor(contents, *common, std::move(at->second));
     at = contents.tensors.erase(at);
   }
 }
@@ -46,8 +45,7 @@ void adapt_qwen3_moe(CheckpointContents& contents) {
 
 // The first files had no field for this, which is false in every published model.
 void adapt_gpt_oss(CheckpointContents& contents) {
-  const std::string key = "rope_parameters.truncate";
-  if (!contents.settings.has(key)) contents.settings.set(key, false);
+  unless_stated(contents.settings, "rope_parameters.truncate", false);
 }
 
 }  // namespace turing::gguf_names

@@ -187,6 +187,7 @@ inline constexpr Architecture kArchitectures[] = {
     {{"qwen35", "qwen3_5_text"}, kQwenHybridTensors, false, kQwenHybridSettings, 1, adapt_qwen_hybrid},
     {{"qwen35moe", "qwen3_5_moe_text"}, kQwenHybridTensors, false, kQwenHybridSettings, 1, adapt_qwen_hybrid},
     {{"gpt-oss", "gpt_oss"}, kGptOssTensors, false, kGptOssSettings, 0, adapt_gpt_oss},
+    {{"gptoss", "gpt_oss"}, kGptOssTensors, false, kGptOssSettings, 0, adapt_gpt_oss},  // Ollama's
     {{"gemma2", "gemma2"}, kGemmaTensors, false, kGemma2Settings, 1},
     {{"gemma3", "gemma3_text"}, kGemmaTensors, false, kGemma3Settings, 1},
     {{"granite", "granite"}, kLlamaTensors, true, kGraniteSettings},
@@ -194,6 +195,7 @@ inline constexpr Architecture kArchitectures[] = {
     {{"deepseek2", "deepseek_v3"}, kLatentTensors, false, kLatentSettings, 0, adapt_deepseek_v3},
     {{"deepseek4", "deepseek_v4"}, kLatentTensors, false, kLatentSettings, 0, adapt_deepseek_v4},
     {{"glm5-next", "glm5_next"}, kLatentTensors, false, kLatentSettings, 0, adapt_glm5_next},
+    {{"glm5next", "glm5_next"}, kLatentTensors, false, kLatentSettings, 0, adapt_glm5_next},  // Unsloth's
     {{"phi3", "phi3"}, kPhi3Tensors},
     {{"smollm3", "smollm3"}, kLlamaTensors, true},
     {{"gpt2", "gpt2"}, kGpt2Tensors},

@@ -38,6 +38,13 @@ constexpr Spelling kTowerTensors[] = {
     {"v.deepstack_merger.{}.linear_fc2", "v.deepstack.{}.fc2"},
 };
 
+constexpr Spelling kQwenHybridEndings[] = {{".ssm_dt", ".ssm_dt.bias"}};
+
+constexpr Spelling kGptOssEndings[] = {{".attn_out.weight", ".attn_output.weight"},
+                                       {".attn_out.bias", ".attn_output.bias"},
+                                       {".attn_sinks", ".attn_sinks.weight"},
+                                       {".ffn_norm.weight", ".post_attention_norm.weight"}};
+
 // Ollama lays out Gemma's chats with a Go template, so the file has none. Gemma has no turn for the system.
 constexpr const char* kGemma3Template = R"({{- bos_token -}}
 {%- set turn = namespace(is_open=false) -%}
@@ -80,6 +87,10 @@ class Fields {
     if (!has(name)) set(name, std::move(value));
   }
   void erase(std::string_view name) { metadata_.entries.erase(key(name)); }
+  // Any other value stays, to be refused.
+  void erase_if_is(std::string_view name, const Metadata::Value& harmless) {
+    if (has(name) && metadata_.entries.at(key(name)) == harmless) erase(name);
+  }
   void rename(std::string_view from, std::string_view to) {
     if (auto entry = metadata_.entries.extract(key(from))) assume(to, std::move(entry.mapped()));
   }
@@ -189,15 +200,39 @@ Gguf normalise_gemma3(Gguf& model, Fields text) {
   return tower;
 }
 
-Gguf normalise_qwen3_vl(Gguf& model, Fields text) {
+// Under any of three names, and without the fourth axis.
+void mend_rope_sections(Fields& text) {
   text.rename("rope.mrope_section", "rope.dimension_sections");
   text.rename("mrope_sections", "rope.dimension_sections");
-  text.assume("rope.dimension_sections", std::vector<int64_t>{24, 20, 20});
   if (const auto* three = text.find<std::vector<int64_t>>("rope.dimension_sections");
       three != nullptr && three->size() == 3)
     text.set("rope.dimension_sections", std::vector<int64_t>{(*three)[0], (*three)[1], (*three)[2], 0});
+}
 
-  Gguf tower = take_tower(model, "qwen3vl", "qwen3vl_merger");
+void mend_experts(const Gguf& model, Fields& text) {
+  text.erase_if_is("norm_top_k_prob", true);
+  text.erase_if_is("feed_forward_length", int64_t{0});
+  const auto gates = model.tensors.find("blk.0.ffn_gate_exps.weight");
+  if (gates != model.tensors.end() && gates->second.shape.size() == 3)
+    text.assume("expert_feed_forward_length", int64_t{gates->second.shape[1]});
+}
+
+// Each spelling is of a name's ending.
+void respell_endings(Gguf& model, std::span<const Spelling> endings) {
+  TensorTable respelled;
+  for (auto& [stored, tensor] : model.tensors) {
+    std::string name = stored;
+    for (const auto& [from, to] : endings) {
+      if (stored.ends_with(from)) name.replace(stored.size() - from.size(), from.size(), to);
+    }
+    if (!respelled.emplace(name, std::move(tensor)).second)
+      fail("tensor {} is stored twice", printable(name));
+  }
+  model.tensors = std::move(respelled);
+}
+
+Gguf take_qwen_tower(Gguf& model, const std::string& architecture, Fields& text) {
+  Gguf tower = take_tower(model, architecture, "qwen3vl_merger");
   Fields vision(tower.metadata, kVisionPrefix);
   if (const auto* taps = vision.find<std::vector<int64_t>>("deepstack_visual_indexes"))
     text.assume("n_deepstack_layers", int64_t{std::ssize(*taps)});
@@ -206,6 +241,52 @@ Gguf normalise_qwen3_vl(Gguf& model, Fields text) {
   vision.rename("shortest_edge", "image_min_pixels");
   vision.rename("longest_edge", "image_max_pixels");
   return tower;
+}
+
+Gguf normalise_qwen3_vl(Gguf& model, const std::string& architecture, Fields text) {
+  mend_rope_sections(text);
+  text.assume("rope.dimension_sections", std::vector<int64_t>{24, 20, 20, 0});
+  mend_experts(model, text);
+  return take_qwen_tower(model, architecture, text);
+}
+
+// Ollama lists each layer's heads, with none for one that recurs. An irregular list stays one.
+void mend_head_counts(Fields& text) {
+  const auto* counts = text.find<std::vector<int64_t>>("attention.head_count_kv");
+  if (counts == nullptr || counts->empty()) return;
+  const int64_t heads = std::ranges::max(*counts);
+  std::vector<int64_t> recurs;
+  for (const int64_t count : *counts) {
+    if (count != 0 && count != heads) return;
+    recurs.push_back(count == 0 ? 1 : 0);
+  }
+  text.assume("attention.recurrent_layers", std::move(recurs));
+  text.set("attention.head_count_kv", heads);
+}
+
+// No one mark tells Ollama's from llama.cpp's, in which there is nothing for this to change.
+Gguf normalise_qwen_hybrid(Gguf& model, const std::string& architecture, Fields text) {
+  mend_head_counts(text);
+  mend_rope_sections(text);
+  mend_experts(model, text);
+  text.erase_if_is("ssm.v_head_reordered", architecture != "qwen3next");
+  text.erase_if_is("rope.mrope_interleaved", true);
+  for (const char* name : {"image_token_id", "vision_start_token_id", "vision_end_token_id"})
+    text.erase(name);
+  std::erase_if(model.tensors, [](const auto& entry) { return entry.first.starts_with("mtp."); });
+  respell_endings(model, kQwenHybridEndings);
+  return take_qwen_tower(model, architecture, text);
+}
+
+void normalise_gpt_oss(Gguf& model, Fields text) {
+  for (const char* joined : {"blk.0.attn_qkv.weight", "blk.0.ffn_gate_up_exps.weight"}) {
+    if (model.tensors.contains(joined))
+      fail("tensor {} is of Ollama's first layout of gptoss, which is not supported", joined);
+  }
+  text.assume("rope.scaling.type", std::string("yarn"));
+  mend_experts(model, text);
+  respell_endings(model, kGptOssEndings);
+  model.metadata.entries["tokenizer.ggml.pre"] = std::string("gpt-4o");  // the file says "default"
 }
 
 }  // namespace
@@ -217,8 +298,13 @@ std::optional<Gguf> normalise_ollama_file(Gguf& model) {
   Gguf tower;
   if (architecture == "gemma3" && (has_tower || text.has("rope.local.freq_base"))) {
     tower = normalise_gemma3(model, text);
-  } else if (architecture == "qwen3vl" && (has_tower || !text.has("rope.dimension_sections"))) {
-    tower = normalise_qwen3_vl(model, text);
+  } else if ((architecture == "qwen3vl" || architecture == "qwen3vlmoe") &&
+             (has_tower || !text.has("rope.dimension_sections"))) {
+    tower = normalise_qwen3_vl(model, architecture, text);
+  } else if (architecture == "qwen3next" || architecture == "qwen35" || architecture == "qwen35moe") {
+    tower = normalise_qwen_hybrid(model, architecture, text);
+  } else if (architecture == "gptoss") {
+    normalise_gpt_oss(model, text);
   }
   return tower.tensors.empty() ? std::nullopt : std::optional(std::move(tower));
 }

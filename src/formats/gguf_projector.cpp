@@ -63,10 +63,6 @@ Settings read_settings(const ProjectorType& type, const Metadata& fields) {
   return settings;
 }
 
-void unless_stated(Settings& settings, const std::string& key, const Metadata::Value& value) {
-  if (!settings.has(key)) settings.set(key, value);
-}
-
 Tensor& tensor_of_rank(Tensors& tensors, const std::string& name, size_t dimensions) {
   const auto found = tensors.find(name);
   if (found == tensors.end()) fail("it lacks tensor {}", name);
@@ -253,8 +249,7 @@ void add_projector(CheckpointContents& model, const Gguf& projector) {
     // A name that the type does not know is left for no family to claim.
     const std::string name = to_common(type.tensors, renumbered(stored, kDeepstack, taps, order))
                                  .value_or("vision.gguf." + stored);
-    if (!model.tensors.emplace(name, std::move(tensor)).second)
-      fail("tensor {} is stored twice", printable(stored));
+    add_tensor(model, name, std::move(tensor));
   }
 }
 

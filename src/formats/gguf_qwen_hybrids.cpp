@@ -1,8 +1,7 @@
 #include "formats/gguf_qwen_hybrids.hpp"
 
-#include <cmath>
-
 #include "formats/gguf_drafting.hpp"
+#include "formats/gguf_rope.hpp"
 #include "formats/qwen_hybrids.hpp"
 #include "formats/recurrent_tensors.hpp"
 
@@ -38,29 +37,23 @@ void adapt_heads(Settings& settings) {
                int64_t{take_integer(settings, "gguf.ssm.inner_size", 1, INT32_MAX) / value_heads},
                "the width of a head's values");
 
-  // Rounded up, because its product with the width is rounded down.
   const int head_width = settings.integer("head_dim", 1, kMaxSize);
-  const double turned = take_integer(settings, "gguf.rope.dimension_count", 2, head_width, head_width);
-  settings.set("rope_parameters.partial_rotary_factor", std::nextafter(turned / head_width, 1.0));
+  const int turned = take_integer(settings, "gguf.rope.dimension_count", 2, head_width, head_width);
+  set_turned_share(settings, turned, head_width);
   if (settings.text("model_type") == "qwen3_next") return;
 
   // The converter reorders the value heads, which cannot be undone within out_proj's blocks.
   settings.set("linear_value_heads_take_turns", true);
-  const std::string key = "rope_parameters.mrope_section";
-  const std::vector<int64_t> shares = settings.integers(key);
-  if (shares.size() != 4 || shares[3] != 0) settings.refuse(key, "but must be three numbers and a 0");
-  settings.set(key, std::vector(shares.begin(), shares.end() - 1));
+  drop_fourth_axis(settings);
 }
 
 void adapt_layer(CheckpointContents& contents, int layer) {
   auto& tensors = contents.tensors;
   const std::string stored = fmt::format("blk.{}.", layer), at = fmt::format("model.layers.{}.", layer);
-  const auto add = [&](const std::string& name, Tensor tensor) {
-    if (!tensors.emplace(at + name, std::move(tensor)).second) fail("tensor {}{} is stored twice", at, name);
-  };
   if (auto rates = tensors.extract(stored + "ssm_a"))
-    add("linear_attn.A_log", log_of_negated(rates.mapped()));
-  if (auto bias = tensors.extract(stored + "ssm_dt.bias")) add("linear_attn.dt_bias", bias.mapped());
+    add_tensor(contents, at + "linear_attn.A_log", log_of_negated(rates.mapped()));
+  if (auto bias = tensors.extract(stored + "ssm_dt.bias"))
+    add_tensor(contents, at + "linear_attn.dt_bias", bias.mapped());
   // The one norm whose weights are not centred on 0.
   if (const auto norm = tensors.find(at + "linear_attn.norm.weight"); norm != tensors.end())
     norm->second.offset = 0;
@@ -78,7 +71,6 @@ void adapt_qwen_hybrid(CheckpointContents& contents) {
   const int layers = drop_drafting_layers(contents);
   adapt_layer_types(contents.settings, layers);
   adapt_heads(contents.settings);
-  contents.settings.rename("num_local_experts", "num_experts");
   for (int layer = 0; layer < layers; ++layer) adapt_layer(contents, layer);
   flatten_filters(contents);
   separate_qwen_hybrid_maps(contents);

@@ -116,11 +116,6 @@ bool is_leftover(std::string_view name, const Readout& readout) {
          (name.starts_with("pooler.") && !(readout.ranks && name.starts_with(readout.layers.front().module)));
 }
 
-void add(CheckpointContents& contents, const std::string& name, Tensor tensor) {
-  if (!contents.tensors.emplace(name, std::move(tensor)).second)
-    fail("tensor {} is stored twice", printable(name));
-}
-
 void add_model_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {
   const bool is_encoder = sentence_transformers::is_encoder(contents.settings);
   const bool is_gpt2 = contents.settings.text("model_type") == "gpt2";
@@ -130,7 +125,7 @@ void add_model_tensors(CheckpointContents& contents, const std::filesystem::path
     if (ends_with_any(stored_name, kBuffers)) continue;
     if (contents.settings.has("vision_family") && is_vision_tensor(stored_name)) {
       if (auto named = vision_tensor(std::move(stored)))
-        add(contents, named->first, std::move(named->second));
+        add_tensor(contents, named->first, std::move(named->second));
       has_vision = true;
       continue;
     }
@@ -138,7 +133,7 @@ void add_model_tensors(CheckpointContents& contents, const std::filesystem::path
                                   : decoder_name(stored_name, is_gpt2 ? "transformer." : "model.");
     if (is_gpt_oss) name = with_ending_respelled(std::move(name), kGptOssEndings);
     if (contents.readout && is_leftover(name, *contents.readout)) continue;
-    add(contents, name, {std::move(stored), is_gpt2 && ends_with_any(name, kConv1dWeights)});
+    add_tensor(contents, name, {std::move(stored), is_gpt2 && ends_with_any(name, kConv1dWeights)});
   }
   // Fine-tunes of the language model alone often keep the whole config.json.
   if (!has_vision && contents.settings.has("vision_family"))
@@ -149,16 +144,12 @@ void add_model_tensors(CheckpointContents& contents, const std::filesystem::path
 // known by their norm of the next token's embedding.
 void drop_further_predictions(CheckpointContents& contents) {
   constexpr std::string_view kMark = ".enorm.weight";
-  auto& tensors = contents.tensors;
   std::vector<std::string> modules{"model.mtp."};
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, tensor] : contents.tensors) {
     if (name.starts_with("model.layers.") && name.ends_with(kMark))
       modules.push_back(name.substr(0, name.size() - kMark.size() + 1));
   }
-  for (const std::string& module : modules) {
-    auto at = tensors.lower_bound(module);
-    while (at != tensors.end() && at->first.starts_with(module)) at = tensors.erase(at);
-  }
+  for (const std::string& module : modules) erase_tensors(contents, module);
 }
 
 StackLayout stack_layout(const std::string& model_type) {
@@ -170,7 +161,7 @@ StackLayout stack_layout(const std::string& model_type) {
 void add_module_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {
   for (const std::filesystem::path file : sentence_transformers::module_files(folder).weights) {
     for (auto& [name, stored] : read_safetensors(folder / file))
-      add(contents, fmt::format("{}.{}", file.parent_path().string(), name), {std::move(stored)});
+      add_tensor(contents, fmt::format("{}.{}", file.parent_path().string(), name), {std::move(stored)});
   }
 }
 

@@ -46,11 +46,6 @@ constexpr Spelling kGlmParts[] = {
 constexpr Spelling kStreamParts[] = {
     {".hc_attn_", ".attn_hc."}, {".hc_ffn_", ".ffn_hc."}, {".fn$", ".fn.weight"}};
 
-void add(CheckpointContents& contents, const std::string& name, Tensor tensor) {
-  if (!contents.tensors.emplace(name, std::move(tensor)).second)
-    fail("tensor {} is stored twice", printable(name));
-}
-
 std::vector<std::string> names_ending(const CheckpointContents& contents, std::string_view ending) {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : contents.tensors) {
@@ -64,7 +59,7 @@ void respell_scales(CheckpointContents& contents) {
   for (const std::string& name : names_ending(contents, ".scale")) {
     const std::string module = name.substr(0, name.rfind('.'));
     if (contents.tensors.contains(module + ".weight"))
-      add(contents, module + ".weight_scale_inv", std::move(contents.tensors.extract(name).mapped()));
+      add_tensor(contents, module + ".weight_scale_inv", std::move(contents.tensors.extract(name).mapped()));
   }
 }
 
@@ -74,7 +69,7 @@ void keep_language_model(CheckpointContents& contents) {
     settings.erase_all(outer);
   settings.rename_all("text_config.", "");
   settings.erase_all("vision_config.");
-  std::erase_if(contents.tensors, [](const auto& entry) { return entry.first.starts_with("model.visual."); });
+  erase_tensors(contents, "model.visual.");
   contents.image_obstacle = kGlmImageObstacle;
 }
 
@@ -132,8 +127,8 @@ void split_maps(CheckpointContents& contents) {
            format_shape(whole.shape()), format_shape(shape));
     }
     const std::string module = name.substr(0, name.size() - kEnding.size());
-    add(contents, module + "k_b_proj.weight", HeadMaps{whole, heads, 0, keys, true}.tensor());
-    add(contents, module + "v_b_proj.weight", HeadMaps{whole, heads, keys, values, false}.tensor());
+    add_tensor(contents, module + "k_b_proj.weight", HeadMaps{whole, heads, 0, keys, true}.tensor());
+    add_tensor(contents, module + "v_b_proj.weight", HeadMaps{whole, heads, keys, values, false}.tensor());
   }
 }
 
@@ -163,7 +158,7 @@ void respell_tensors(CheckpointContents& contents, std::span<const Spelling> par
       if (const size_t at = name.rfind(part); ends ? name.ends_with(part) : at != std::string::npos)
         name.replace(at, part.size(), common);
     }
-    add(contents, name, std::move(entry.mapped()));
+    add_tensor(contents, name, std::move(entry.mapped()));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "formats/readers.hpp"
 
 namespace turing {
 namespace {
@@ -78,8 +79,7 @@ void separate(CheckpointContents& contents, const std::string& prefix, const Min
     }
     view.stored.shape[0] = rows;
     view.gather = [whole, runs, rows] { return join_runs(whole.matrix(), runs, rows); };
-    const std::string name = prefix + std::string(part.ending);
-    if (!contents.tensors.emplace(name, view).second) fail("tensor {} is stored twice", printable(name));
+    add_tensor(contents, prefix + std::string(part.ending), view);
     view.stored.offset += view.stored.bytes();
   }
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "formats/readers.hpp"
 
 namespace turing {
 namespace {
@@ -118,8 +119,7 @@ void unstack(CheckpointContents& contents, const std::string& prefix, const Stac
   for (int64_t expert = 0; expert < shape[0]; ++expert) {
     const auto add = [&](int part, Tensor view) {
       const std::string name = fmt::format("{}{}.{}.{}", prefix, expert, stack.parts[part], leaf);
-      if (!contents.tensors.emplace(name, std::move(view)).second)
-        fail("tensor {} is stored twice", printable(name));
+      add_tensor(contents, name, std::move(view));
     };
     if (!transposed && !layout.alternates) {
       for (int part = 0; part < parts; ++part) add(part, piece_of(whole, each, expert * parts + part));

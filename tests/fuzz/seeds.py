@@ -177,6 +177,51 @@ def gguf_hybrids():
         yield gguf_file(fields, shapes | {"blk.1.ssm_a": [2], "blk.1.ssm_dt.bias": [2]})
 
 
+def gguf_latents():
+    """DeepSeek-V3, DeepSeek-V4 and GLM, each with one layer of experts."""
+    square, norm = [WIDTH, WIDTH], [WIDTH]
+    settings = {"attention.head_count": 1, "attention.key_length": WIDTH, "attention.q_lora_rank": WIDTH}
+    settings |= {"expert_count": 2, "expert_used_count": 1, "expert_feed_forward_length": WIDTH}
+    shared = {"attn_norm": norm, "attn_q_a": square, "attn_q_a_norm": norm, "attn_q_b": square}
+    shared |= {"attn_kv_a_norm": norm, "ffn_norm": norm, "ffn_gate_inp": (2, WIDTH)}
+    for part in ["gate", "up", "down"]:
+        shared |= {f"ffn_{part}_exps": [2, *square], f"ffn_{part}_shexp": square}
+
+    def model(family, more_settings, layer, others=()):
+        fields, _ = gguf_model(family, settings | more_settings, {})
+        shapes = {f"blk.0.{name}": shape for name, shape in (shared | layer).items()}
+        shapes |= {"token_embd": [4, WIDTH], "output_norm": norm} | dict(others)
+        shapes = {name if name.endswith(".bias") else f"{name}.weight": shapes[name] for name in shapes}
+        return gguf_file(fields, shapes | {"blk.0.exp_probs_b.bias": [2]})
+
+    def streams(name, mixes, scales):
+        return {f"{name}_fn": (mixes, 2 * WIDTH), f"{name}_base": [mixes], f"{name}_scale": [scales]}
+
+    latent = {"attention.kv_lora_rank": WIDTH, "attention.value_length": WIDTH, "expert_gating_func": 2}
+    layer = {"attn_kv_a_mqa": [WIDTH + 8, WIDTH], "attn_kv_b": [2 * WIDTH - 8, WIDTH], "attn_output": square}
+    yield model("deepseek2", latent | {"rope.dimension_count": 8}, layer)
+
+    indexed = {"hyper_connection.count": 2, "attention.indexer.top_k": 2}
+    indexed |= {"attention.indexer.head_count": 1, "attention.indexer.key_length": WIDTH}
+    mixed = streams("hc_attn", 8, 3) | streams("hc_ffn", 8, 3)
+    mixed |= {"indexer.attn_q_b": square, "indexer.proj": (1, WIDTH)}
+    own = {"rope.dimension_count": 8, "attention.compress_ratios": [4], "attention.sliding_window": 3}
+    own |= {"attention.output_group_count": 1, "attention.output_lora_rank": WIDTH, "hash_layer_count": 0}
+    own |= {"expert_weights_norm": True}
+    layer = {"attn_kv": square, "attn_sinks": [1], "attn_output_a": square, "attn_output_b": square}
+    pooling = {"kv": [2 * WIDTH, WIDTH], "gate": [2 * WIDTH, WIDTH], "ape": (4, 2 * WIDTH), "norm": norm}
+    layer |= {f"{of}_compressor_{name}": pooling[name] for of in ["attn", "indexer"] for name in pooling}
+    yield model("deepseek4", indexed | own, mixed | layer, streams("output_hc", 2, 1))
+
+    own = {"rope.dimension_count": 0, "attention.head_count_kv": [1], "attention.indexer.kpool": 2}
+    layer = {"attn_k_b": [1, *square], "attn_v_b": [1, *square], "indexer_compressor_ape": (2, WIDTH)}
+    layer |= dict.fromkeys(
+        ["attn_kv_a_mqa", "attn_output", "indexer.attn_k", "indexer_compressor_gate"], square
+    )
+    layer |= {"indexer.k_norm": norm, "indexer.k_norm.bias": norm}
+    yield model("glm5next", latent | indexed | own, mixed | layer)
+
+
 def gguf():
     yarn = {
         "rope.scaling.type": "yarn",
@@ -190,6 +235,7 @@ def gguf():
     yield from vision_models()
     yield from gguf_mixtures()
     yield from gguf_hybrids()
+    yield from gguf_latents()
 
 
 def safetensors_header(shapes):

@@ -94,6 +94,8 @@ TEST_F(Loading, RefusesAnElementTypeByName) {
   GgufWriter gguf = tiny_gguf({});
   gguf.tensors["blk.1.attn_v.weight"].type_number = 21;
   EXPECT_FAILS(describe(gguf), "blk.1.attn_v.weight has element type IQ3_S");
+  gguf.tensors["blk.1.attn_v.weight"].type_number = 43;
+  EXPECT_FAILS(describe(gguf), "element type F8_E4M3");
   gguf.tensors["blk.1.attn_v.weight"].type_number = 999;
   EXPECT_FAILS(describe(gguf), "element type number 999");
 }

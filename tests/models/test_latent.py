@@ -220,6 +220,33 @@ def test_a_ggufs_layer_for_further_tokens_is_ignored(build, tmp_path):
     assert_agrees(build, path, model_of("glm5_next"))
 
 
+def test_unsloths_glm(build, tmp_path):
+    _, fields, tensors = gguf_contents(model_of("glm5_next"))
+    fields |= dict.fromkeys(["attention.indexer.kpool_select_tail", "attention.indexer.types"])
+    fields["expert_shared_feed_forward_length"] = fields["expert_feed_forward_length"]
+    assert_agrees(
+        build, write_gguf(tmp_path / "tiny.gguf", "glm5next", fields, tensors), model_of("glm5_next")
+    )
+
+
+@pytest.mark.parametrize(("layers", "implied", "other"), [(61, (8, 4), (1, 1)), (2, (1, 1), (8, 4))])
+def test_groups_that_a_gguf_does_not_state(build, tmp_path, layers, implied, other):
+    sizes = {"num_hidden_layers": layers, "first_k_dense_replace": layers - 1, "moe_intermediate_size": 32}
+    model = build_model("deepseek_v3", **sizes, n_routed_experts=256, num_experts_per_tok=8)
+    architecture, fields, tensors = gguf_contents(model)
+
+    def logits(groups, chosen):
+        stated = fields | {"expert_group_count": groups, "expert_group_used_count": chosen}
+        return our_logits(
+            build, write_gguf(tmp_path / "tiny.gguf", architecture, stated, tensors), TOKENS[:8]
+        )
+
+    right = logits(*implied)
+    assert np.array_equal(right, logits(None, None))
+    assert np.array_equal(right, logits(0, 0))
+    assert not np.array_equal(right, logits(*other))
+
+
 @pytest.mark.parametrize(
     ("family", "settings", "message"),
     [

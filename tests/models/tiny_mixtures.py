@@ -34,7 +34,12 @@ FOLDER_VARIANTS = {
     "gpt_oss-layer_types": GPT_OSS | {"layer_types": ["full_attention", "sliding_attention"]},
 }
 VARIANTS = GGUF_VARIANTS | FOLDER_VARIANTS
-ARCHITECTURES = {"mixtral": "llama", "qwen3_moe": "qwen3moe", "gpt_oss": "gpt-oss"}
+ARCHITECTURES = {
+    "mixtral": "llama",
+    "qwen3_moe": "qwen3moe",
+    "qwen3_vl_moe_text": "qwen3vlmoe",
+    "gpt_oss": "gpt-oss",
+}
 
 
 def build_mixture(variant, **changes):
@@ -93,7 +98,7 @@ def expert_stacks(model):
             yield f"blk.{name.split('.')[2]}.ffn_{part}_exps.{leaf}", stack.contiguous().numpy()
 
 
-def write_mixture_gguf(model, path, stacks=True):
+def write_mixture_gguf(model, path, stacks=True, edit=lambda writer: None):
     """In llama.cpp's conventions, without a vocabulary. The first Mixtral files had no `stacks`."""
     config = model.config
     architecture = ARCHITECTURES.get(config.model_type, config.model_type)
@@ -115,6 +120,7 @@ def write_mixture_gguf(model, path, stacks=True):
         else:
             for expert, matrix in enumerate(stack):
                 writer.add_tensor(name.replace("_exps", f".{expert}"), matrix)
+    edit(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -59,8 +59,8 @@ def add_vocabulary(writer, markers, marker_type=3, size=VOCABULARY):
     writer.add_token_scores([0.0] * size)
 
 
-def write_text(model, path, edit):
-    language_model = SimpleNamespace(
+def language_model_of(model):
+    return SimpleNamespace(
         config=model.config.text_config,
         model=getattr(model.model, "text_model", None) or model.model.language_model,
         named_parameters=lambda: [
@@ -69,7 +69,10 @@ def write_text(model, path, edit):
             if is_text(name)
         ],
     )
-    return write_gguf(language_model, path, edit=edit)
+
+
+def write_text(model, path, edit):
+    return write_gguf(language_model_of(model), path, edit=edit)
 
 
 def write_language_model(model, path, markers=None):
@@ -153,7 +156,7 @@ def write_projector(model, path, edit=lambda fields, tensors: None):
 
 def ollama_tensors(model):
     for name, values in vision_parameters(model).items():
-        for pattern, spelling in OLLAMA_NAMES[model.config.model_type].items():
+        for pattern, spelling in OLLAMA_NAMES[family_of(model)].items():
             name = re.sub(pattern, spelling, name)
         if "attn_qkv" in name:
             yield from zip((name.replace("qkv", part) for part in "qkv"), np.split(values, 3), strict=True)
