@@ -144,7 +144,7 @@ class CpuBackend final : public HostBackend {
   Workers workers_;
   Products products_{workers_};
   Attention attention_{workers_};
-  CpuRecurrence recurrence_{workers_, recurrence_kernels_beside(workers_.kernels)};
+  CpuRecurrence recurrence_{workers_};
   WeightMemory weights_{workers_.pool};
   CpuExperts experts_{workers_, products_, weights_};
   std::unique_ptr<Latent> latent_;  // for a model that asks for it

@@ -8,29 +8,12 @@
 #include "compute/host_entries.hpp"
 
 namespace turing::cpu {
-
-extern const Kernels avx512_kernels, avxvnni_kernels, avx2_kernels, neon_kernels;
-extern const LatentKernels latent_avx512_kernels, latent_avxvnni_kernels, latent_avx2_kernels,
-    latent_neon_kernels, latent_portable_kernels;
-
 namespace {
 
 static_assert(kGroupRowMultiple % kPanelRows == 0);
 
 constexpr size_t kInputBytes = 512 << 10;  // for a thread's run of tokens, in one group
 constexpr int kMaxTokenRun = 48;
-
-// The portable ones for a set that is only emulated.
-const LatentKernels& latent_kernels_beside([[maybe_unused]] const Kernels& kernels) {
-#if defined(__x86_64__)
-  if (&kernels == &avx512_kernels) return latent_avx512_kernels;
-  if (&kernels == &avxvnni_kernels) return latent_avxvnni_kernels;
-  if (&kernels == &avx2_kernels) return latent_avx2_kernels;
-#elif defined(__aarch64__)
-  if (&kernels == &neon_kernels) return latent_neon_kernels;
-#endif
-  return latent_portable_kernels;
-}
 
 class CpuLatent final : public Latent {
  public:
@@ -162,7 +145,7 @@ class CpuLatent final : public Latent {
 
   Workers& workers_;
   WeightMemory& weights_;
-  const LatentKernels& kernels_ = latent_kernels_beside(workers_.kernels);
+  const LatentKernels& kernels_ = workers_.kernels.latent;
   EntryAttention attention_{workers_, kernels_};
   CpuStreams streams_{workers_};
   VirtualMemory inputs_{workers_.pool.size() * kInputBytes};

@@ -68,6 +68,9 @@ struct SegmentTask {
   float cap = 0;  // as in AttendArgs
 };
 
+struct LatentKernels;
+struct RecurrenceKernels;
+
 struct Kernels {
   const char* name;
 
@@ -83,6 +86,10 @@ struct Kernels {
   void (*read_memory)(const std::byte* data, size_t bytes, int streams);
   double (*spin_int8)(int rounds);
   double (*spin_float)(int rounds);
+
+  // Compiled apart, for the same instruction set.
+  const LatentKernels& latent;
+  const RecurrenceKernels& recurrence;
 };
 
 }  // namespace turing::cpu

@@ -1,11 +1,6 @@
 #include "compute/cpu/recurrence.hpp"
 
 namespace turing::cpu {
-
-extern const Kernels avx512_kernels, avxvnni_kernels, avx2_kernels, neon_kernels;
-extern const RecurrenceKernels recurrence_avx512_kernels, recurrence_avxvnni_kernels, recurrence_avx2_kernels,
-    recurrence_neon_kernels, recurrence_portable_kernels;
-
 namespace {
 
 constexpr int kChannelRun = 256;  // whose weights and history stay in the first-level cache
@@ -15,17 +10,6 @@ float* slot_of(StateSlots slots, const Batch& batch, int sequence) {
 }
 
 }  // namespace
-
-const RecurrenceKernels& recurrence_kernels_beside([[maybe_unused]] const Kernels& kernels) {
-#if defined(__x86_64__)
-  if (&kernels == &avx512_kernels) return recurrence_avx512_kernels;
-  if (&kernels == &avxvnni_kernels) return recurrence_avxvnni_kernels;
-  if (&kernels == &avx2_kernels) return recurrence_avx2_kernels;
-#elif defined(__aarch64__)
-  if (&kernels == &neon_kernels) return recurrence_neon_kernels;
-#endif
-  return recurrence_portable_kernels;
-}
 
 void CpuRecurrence::convolve(const ConvolveArgs& args, const Batch& batch) {
   size_t channels = 0;

@@ -8,6 +8,9 @@
 
 namespace turing::cpu {
 
+extern const LatentKernels TURING_LATENT_KERNELS;
+extern const RecurrenceKernels TURING_RECURRENCE_KERNELS;
+
 extern const Kernels TURING_KERNELS{
     .name = kName,
     .multiply = multiply,
@@ -20,6 +23,8 @@ extern const Kernels TURING_KERNELS{
     .read_memory = read_memory,
     .spin_int8 = spin_int8,
     .spin_float = spin_float,
+    .latent = TURING_LATENT_KERNELS,
+    .recurrence = TURING_RECURRENCE_KERNELS,
 };
 
 }  // namespace turing::cpu
