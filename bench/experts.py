@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import mean
 from urllib.request import Request
 
 from plot import Panel, Series, plot
@@ -75,15 +76,21 @@ def metric(client: Client, pattern: str) -> float:
     return sum(float(line.split()[-1]) for line in report.splitlines() if re.match(pattern, line))
 
 
+def expert_mib(arguments: argparse.Namespace) -> float:
+    plan = subprocess.check_output([arguments.turing, "plan", arguments.file, "--ram", "1T"], text=True)
+    size, unit = re.findall(r"experts +([\d.]+) (.)iB", plan)[0]
+    return float(size) * (1024 if unit == "G" else 1)
+
+
 def run_ours(arguments: argparse.Namespace, prompts: list[str], budget: int, *flags: str) -> Run:
     limits = ["--memory", f"{budget}M", "--context", str(CONTEXT), "--parallel", "1"]
-    plan = subprocess.check_output([arguments.turing, "plan", arguments.file, "--serve", *limits], text=True)
-    held = re.search(r"holds (\d+) of the (\d+)", plan)
     forget(arguments.file)
     with served(arguments, arguments.file, *limits, *flags) as client:
-        replies, tokens, seconds = zip(
-            *(chat(client, prompt, arguments.tokens) for prompt in prompts), strict=True
-        )
+        results = [
+            (*chat(client, prompt, arguments.tokens), metric(client, 'turing_elastic_bytes.*"experts"'))
+            for prompt in prompts
+        ]
+        replies, tokens, seconds, slots = zip(*results, strict=True)
         hits, prefetched, misses = (
             metric(client, f'turing_expert_lookups_total.*outcome="{outcome}".*phase="decode"')
             for outcome in ("hit", "prefetched", "miss")
@@ -92,9 +99,9 @@ def run_ours(arguments: argparse.Namespace, prompts: list[str], budget: int, *fl
     look_ups = hits + prefetched + misses
     return Run(
         speed=sum(tokens) / sum(seconds),
-        resident=100 * int(held[1]) / int(held[2]) if held else 100,
-        hits=100 * hits / look_ups if held else 100,
-        prefetched=100 * prefetched / look_ups if held else 0,
+        resident=100 * mean(slots) / MIB / expert_mib(arguments) if look_ups else 100,
+        hits=100 * hits / look_ups if look_ups else 100,
+        prefetched=100 * prefetched / look_ups if look_ups else 0,
         peak=int(peak) / 1024,
         cached=int(subprocess.check_output(["fincore", "-bn", "-o", "RES", arguments.file])) / MIB,
         replies=list(replies),

@@ -138,9 +138,13 @@ int CpuExperts::fetch(const PackedExperts& layer, int expert, bool is_guess) {
 // The residual changes little from one layer to the next, so that layer's router can read it already.
 void CpuExperts::guess(Rows x, const PackedExperts& layer, const Batch& batch) {
   weights_.fill(*layer.parts.router.matrix);
+  // A row's weaker choices are often wrong, which costs a busy disk more than the right ones gain.
+  const int chosen = layer.parts.routing.chosen;
+  const int sure = layer.parts.routing.table != nullptr ? chosen : divide_up(chosen, 2);
   for (const Group& group : products_.route(x, layer, batch)) {
     if (std::ssize(guesses_) == wave_size(cache_)) break;
-    if (cache_.slot_of(layer.number, group.expert) == ExpertCache::kNowhere)
+    if (cache_.slot_of(layer.number, group.expert) == ExpertCache::kNowhere &&
+        products_.best_rank(group, chosen) < sure)
       guesses_.push_back(fetch(layer, group.expert, true));
   }
 }

@@ -92,6 +92,16 @@ void ExpertProducts::take_sorted(Rows inputs, const PackedExperts& layer) {
   for (int row = 0; row < inputs.count; ++row) members_[row] = {row, 1};
 }
 
+int ExpertProducts::best_rank(const Group& group, int chosen) const {
+  ptrdiff_t best = chosen;
+  for (const Member& member : std::span(members_).subspan(group.first, group.count)) {
+    const auto is_better = [&](const Choice& choice) { return choice.weight > member.weight; };
+    best = std::min(
+        best, std::ranges::count_if(std::span(choices_).subspan(member.row * chosen, chosen), is_better));
+  }
+  return static_cast<int>(best);
+}
+
 void ExpertProducts::add(Rows sum, const PackedExperts& layer, std::span<const Group> groups, Await await) {
   const auto is_there = [&](const Group& group) { return !group.is_late || await(group); };
   plan_hidden(layer, groups);

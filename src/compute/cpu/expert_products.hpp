@@ -38,6 +38,8 @@ class ExpertProducts {
   void take_sorted(Rows inputs, const PackedExperts& layer);
   // How many rows chose each of that layer's experts.
   std::span<const int> counts() const { return counts_; }
+  // The best place that any of its rows gives the expert among its own, from 0.
+  int best_rank(const Group& group, int chosen) const;
   int row_of(const Group& group, int index) const { return members_[group.first + index].row; }
 
   // Adds some of the groups to `sum`. Their order, here and from call to call, is that of the additions.
