@@ -69,6 +69,9 @@ void print_speed(const PlanFlags& flags, const Checkpoint& checkpoint, const Mod
   const int decimals = estimate.tokens_per_second < 1 ? 2 : estimate.tokens_per_second < 10 ? 1 : 0;
   print_field("estimate", fmt::format("about {:.{}f} tokens/s for one reply{}", estimate.tokens_per_second,
                                       decimals, hits));
+  // From the table in docs/memory.md.
+  print_field("error", placement.device == Device::kCuda ? "unknown: no GPU has checked such estimates"
+                                                         : "-38% to +118% on the models that were measured");
   print_field("bandwidth", basis);
 }
 
