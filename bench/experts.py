@@ -124,9 +124,9 @@ def memory_group(parent: Path, budget: int) -> Iterator[Path]:
 
 def run_paged(arguments: argparse.Namespace, chats: list[dict[str, str]], budget: int) -> float:
     forget(arguments.file)
-    command = [sys.executable, BENCH / "paged_peer.py", arguments.file, str(arguments.threads)]
+    command = [sys.executable, str(BENCH / "paged_peer.py"), str(arguments.file), str(arguments.threads)]
     with memory_group(arguments.cgroup, budget) as group:
-        command += [group / "cgroup.procs", str(arguments.patience)]
+        command += [str(group / "cgroup.procs"), str(arguments.patience)]
         done = subprocess.run(command, input=json.dumps(chats), capture_output=True, text=True, check=True)
     return float(done.stdout)
 

@@ -86,6 +86,7 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
 }
 
 MemoryDemand with_expert_cache(MemoryDemand demand, const ModelInfo& info, Device device) {
+  if (info.experts.count == 0) return demand;
   const int64_t slot = expert_slot_bytes(info, device);
   const bool is_gpu = device == Device::kCuda;
   demand.expert_bytes = is_gpu ? 0 : cpu::least_expert_slots(info.experts.chosen) * slot;

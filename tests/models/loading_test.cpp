@@ -151,7 +151,7 @@ TEST_F(Loading, YarnExtendsTheContext) {
 
 TEST_F(Loading, KnowsItsArchitectures) {
   EXPECT_TRUE(is_known_architecture("qwen3"));
-  EXPECT_FALSE(is_known_architecture("qwen3_moe"));
+  EXPECT_FALSE(is_known_architecture("qwen2_moe"));
 }
 
 TEST_F(Loading, AStepRefusesTokensAndPositionsOutsideTheModel) {
