@@ -81,7 +81,7 @@ std::string describe_experts(const ModelInfo& info, const MemoryPlan& plan) {
   const auto slots_in = [&](int64_t bytes) { return std::min<int64_t>(bytes / slot, info.experts.count); };
   const int64_t most = slots_in(plan.shared->bytes);
   const int64_t fewest = slots_in(plan.shared->bytes - plan.shared->page_bytes);
-  return fmt::format("{} {}; {} holds {} of the {} ({}), or {} when the cache is full",
+  return fmt::format("{} {}; {} holds {} of the {} ({}), or {} when keys and values take their most",
                      format_bytes(info.experts.bytes),
                      plan.device == Device::kCuda ? "in host memory" : "on disk",
                      plan.device == Device::kCuda ? "the GPU" : "memory", most, info.experts.count,

@@ -206,8 +206,8 @@ MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int
   }
   if (!plan.can_cache && least_bytes(plan.demand) > plan.free_bytes) {
     throw OutOfMemory(fmt::format(
-        "the model needs {} on the GPU, where {} is free, or else {} on the host for its experts, where {} "
-        "is",
+        "the model needs {} of the GPU's memory, but {} is free; to cache its experts it needs {} of the "
+        "host's, a margin included, but {} is free",
         format_bytes(least_bytes(plan.demand)), format_bytes(plan.free_bytes),
         format_bytes(static_cast<int64_t>(static_cast<double>(info.experts.bytes) / kShareOfFree)),
         format_bytes(host_bytes)));

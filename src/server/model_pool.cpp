@@ -1,6 +1,7 @@
 #include "server/model_pool.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/platform.hpp"
 #include "server/disclosure.hpp"
@@ -106,7 +107,11 @@ std::shared_ptr<ModelPool::Slot> ModelPool::enter(const ModelName& model,
     changed_.notify_all();
   }
   Slot& slot = **found;
-  if (!slot.takes_users()) return nullptr;
+  if (!slot.takes_users()) {
+    // Nothing else tells the keeper that an idle model's file has changed.
+    if (slot.users == 0 && !std::exchange(slot.dismissed, true)) changed_.notify_all();
+    return nullptr;
+  }
   if (keep_alive && !stays) slot.keep_alive = std::min(*keep_alive, kLongestKeepAlive);
   slot.dismissed = false;
   ++slot.users;

@@ -69,7 +69,4 @@ def test_a_described_machine_gets_a_placement_and_an_estimate(build, turing, smo
     )
     assert "on disk" in tight["experts"] and whole["experts"] == "96 MiB, all resident"
     assert speed(tight) < speed(looser) < speed(whole)
-    assert (
-        "in host memory"
-        in plan_elsewhere(turing, sparse, "--ram", "8G", "--vram", f"{least + 640}M")["experts"]
-    )
+    assert "in host memory" in plan_elsewhere(turing, sparse, "--ram", "8G", "--vram", "760M")["experts"]

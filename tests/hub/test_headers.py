@@ -78,7 +78,7 @@ def test_a_model_that_can_run_is_downloaded(hub, client, scratch, faults):
 @pytest.mark.parametrize("kind", ["gguf", "safetensors"])
 def test_a_plan_needs_no_download(build, hub, client, scratch, kind):
     def plan(model):
-        command = [build / "turing", "plan", model, "--memory", "300M", "--device", "cpu"]
+        command = [build / "turing", "plan", "--ram=8G", model, "--memory", "300M", "--device", "cpu"]
         return subprocess.run(command, env=client.environment, capture_output=True, check=True).stdout
 
     local = client.home / "m"

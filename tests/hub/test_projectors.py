@@ -68,7 +68,7 @@ def test_a_text_model_needs_no_processor(hub, client):
 @pytest.mark.parametrize("kind", ["gguf", "safetensors"])
 def test_a_plan_counts_the_encoder_from_headers(build, hub, client, kind):
     def plan(model, *flags):
-        command = [build / "turing", "plan", model, "--memory=2G", "--device=cpu", *flags]
+        command = [build / "turing", "plan", "--ram=8G", model, "--memory=2G", "--device=cpu", *flags]
         return subprocess.run(command, env=client.environment, capture_output=True, check=True).stdout
 
     local = folder = client.home / "m"

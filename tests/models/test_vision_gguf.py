@@ -172,20 +172,24 @@ def test_a_projector_that_cannot_be_used_leaves_the_text(error, look, turing, tm
 def test_a_text_model_of_the_same_width_does_not_take_it(turing, tmp_path):
     path = write_language_model(model_of("idefics3"), tmp_path / "m.gguf", markers=[])
     projector = write_projector(model_of("idefics3"), tmp_path / "mmproj.gguf")
-    assert "mmproj" not in turing("plan", path)
-    assert "has the token <fake_token_around_image>" in turing("plan", path, "--mmproj", projector, status=1)
+    assert "mmproj" not in turing("plan", "--ram=8G", path)
+    assert "has the token <fake_token_around_image>" in turing(
+        "plan", "--ram=8G", path, "--mmproj", projector, status=1
+    )
 
 
 def test_the_flag_names_it_or_leaves_it_out(turing, tmp_path):
     path = write_language_model(model_of("gemma3"), tmp_path / "m.gguf")
     projector = write_projector(model_of("gemma3"), tmp_path / "eyes.gguf")
-    alone = turing("plan", path, "--memory=1G")
-    assert "with eyes.gguf" in turing("plan", path, "--mmproj", projector)
+    alone = turing("plan", "--ram=8G", path, "--memory=1G")
+    assert "with eyes.gguf" in turing("plan", "--ram=8G", path, "--mmproj", projector)
     assert "is a vision projector (mmproj), not a model" in turing("run", projector, "Hi", status=1)
-    assert "not a projector" in turing("plan", path, "--mmproj", path, status=1)
+    assert "not a projector" in turing("plan", "--ram=8G", path, "--mmproj", path, status=1)
     projector.rename(tmp_path / "mmproj-m.gguf")
     assert (
-        turing("plan", path, "--memory=1G") != alone == turing("plan", path, "--memory=1G", "--mmproj=none")
+        turing("plan", "--ram=8G", path, "--memory=1G")
+        != alone
+        == turing("plan", "--ram=8G", path, "--memory=1G", "--mmproj=none")
     )
 
 
@@ -238,5 +242,5 @@ def test_which_file_beside_a_model_is_its_own(turing, tmp_path, model, others, c
     for name in [model, *others]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / f"{name}.gguf").symlink_to(projector if "mmproj" in name else weights)
-    described = turing("plan", tmp_path / f"{model}.gguf").splitlines()[0]
+    described = turing("plan", "--ram=8G", tmp_path / f"{model}.gguf").splitlines()[0]
     assert f"with {chosen}.gguf," in described if chosen else "mmproj" not in described

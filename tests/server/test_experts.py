@@ -115,3 +115,9 @@ def test_a_file_that_is_cut_short_fails_its_request_and_is_loaded_anew(build, sp
 
         shutil.copyfile(sparse / weights.name, weights)
         assert scores(server, prompt(20, 20)) == expected[20]
+
+        # Nor does a change go unseen while the model is idle.
+        unloads = server.log().count("unloading")
+        weights.touch()
+        assert scores(server, prompt(20, 20)) == expected[20]
+        assert server.log().count("unloading") == unloads + 1
