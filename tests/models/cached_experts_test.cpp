@@ -117,8 +117,8 @@ TEST_F(CachedExperts, AFailedReadSpoilsOnlyTheRowsThatChoseThatExpert) {
   };
   checkpoint_ = std::make_unique<Checkpoint>(std::move(contents), nullptr);
 
-  std::vector<Prompt> prompts;
-  for (Token token = 0; token < 20; ++token) prompts.push_back({token});
+  std::vector<Prompt> prompts(20);
+  for (Token token = 0; Prompt & prompt : prompts) prompt = {token++};
   std::vector<bool> failed(prompts.size());
   const auto note = [&](Experts& experts) {
     for (const auto& [row, message] : experts.take_failures()) {
