@@ -13,6 +13,7 @@ target_link_options(turing_vips PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-un
 
 add_executable(turing_pdf pdf_worker.cpp)
 target_link_libraries(turing_pdf PRIVATE turing_vips_decoder)
-target_compile_definitions(turing_pdf PRIVATE TURING_IS_SANITIZED=$<BOOL:${TURING_SANITIZE}>)
+string(COMPARE NOTEQUAL "${TURING_SANITIZE}" "" is_sanitized)  # its commas would split an expression
+target_compile_definitions(turing_pdf PRIVATE TURING_IS_SANITIZED=$<BOOL:${is_sanitized}>)
 
 add_dependencies(turing_image turing_vips turing_pdf)
