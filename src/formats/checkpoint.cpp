@@ -56,6 +56,13 @@ void unless_stated(Settings& settings, const std::string& key, const Metadata::V
   if (!settings.has(key)) settings.set(key, value);
 }
 
+std::string with_ending_respelled(std::string name, std::span<const Spelling> endings) {
+  for (const auto& [stored, common] : endings) {
+    if (name.ends_with(stored)) name.replace(name.size() - stored.size(), stored.size(), common);
+  }
+  return name;
+}
+
 GenerationSettings read_sampling(const Settings& settings) {
   const auto number = [&](std::string_view key, double most) {
     return settings.has(key) ? std::optional<float>(settings.number(key, 0, most)) : std::nullopt;

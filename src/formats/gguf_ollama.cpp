@@ -217,14 +217,10 @@ void mend_experts(const Gguf& model, Fields& text) {
     text.assume("expert_feed_forward_length", int64_t{gates->second.shape[1]});
 }
 
-// Each spelling is of a name's ending.
 void respell_endings(Gguf& model, std::span<const Spelling> endings) {
   TensorTable respelled;
   for (auto& [stored, tensor] : model.tensors) {
-    std::string name = stored;
-    for (const auto& [from, to] : endings) {
-      if (stored.ends_with(from)) name.replace(stored.size() - from.size(), from.size(), to);
-    }
+    const std::string name = with_ending_respelled(stored, endings);
     if (!respelled.emplace(name, std::move(tensor)).second)
       fail("tensor {} is stored twice", printable(name));
   }

@@ -52,13 +52,6 @@ bool ends_with_any(std::string_view name, std::span<const std::string_view> endi
   return std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
 }
 
-std::string with_ending_respelled(std::string name, std::span<const Spelling> endings) {
-  for (const auto& [stored, common] : endings) {
-    if (name.ends_with(stored)) name.replace(name.size() - stored.size(), stored.size(), common);
-  }
-  return name;
-}
-
 // transformers 5 keeps under rope_parameters what earlier versions spread over several keys.
 void gather_rope_parameters(Settings& config) {
   for (const std::string group : {"rope_parameters", "rope_scaling"}) {

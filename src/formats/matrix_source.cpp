@@ -5,7 +5,6 @@
 #include <cstring>
 #include <limits>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "base/error.hpp"
@@ -13,6 +12,7 @@
 #include "formats/decode.hpp"
 #include "formats/encode.hpp"
 #include "formats/packing.hpp"
+#include "formats/whole_matrix.hpp"
 
 namespace turing {
 namespace {
@@ -73,19 +73,10 @@ MatrixSource slice_rows(const MatrixSource& source, int first_row, int count) {
 
 MatrixSource transpose(const MatrixSource& source) {
   invariant(!is_quantised(source.type), "only floats are transposed");
-  struct Whole {
-    std::mutex mutex;
-    std::vector<std::byte> bytes;
-  };
   return {source.type, source.columns, source.rows,
-          [source, whole = std::make_shared<Whole>()](int first_row, int count, std::byte* out) {
-            if (const std::lock_guard lock(whole->mutex); whole->bytes.empty()) {
-              std::vector<std::byte> bytes(source.bytes());
-              source.read(0, source.rows, bytes.data());
-              whole->bytes = std::move(bytes);
-            }
+          [source, whole = std::make_shared<WholeMatrix>(source)](int first_row, int count, std::byte* out) {
             const auto copy = source.type == ElementType::kF32 ? copy_columns<4> : copy_columns<2>;
-            copy(whole->bytes.data(), source.rows, source.columns, first_row, count, out);
+            copy(whole->bytes(), source.rows, source.columns, first_row, count, out);
           }};
 }
 

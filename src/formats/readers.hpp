@@ -25,4 +25,7 @@ struct Spelling {
   std::string_view common;
 };
 
+// Each spelling is of a name's ending.
+std::string with_ending_respelled(std::string name, std::span<const Spelling> endings);
+
 }  // namespace turing

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "formats/readers.hpp"
+#include "formats/whole_matrix.hpp"
 
 namespace turing {
 namespace {
@@ -25,18 +26,9 @@ const Stack kStacks[] = {{"gate_proj", {"gate_proj"}},
 
 // Its first read brings in all of `source`, which is held for as long as the result is.
 MatrixSource held(const MatrixSource& source) {
-  struct Whole {
-    std::mutex mutex;
-    std::vector<std::byte> bytes;
-  };
   return {source.type, source.rows, source.columns,
-          [source, whole = std::make_shared<Whole>()](int first_row, int count, std::byte* out) {
-            if (const std::lock_guard lock(whole->mutex); whole->bytes.empty()) {
-              std::vector<std::byte> bytes(source.bytes());
-              source.read(0, source.rows, bytes.data());
-              whole->bytes = std::move(bytes);
-            }
-            std::memcpy(out, &whole->bytes[first_row * source.row_bytes()], count * source.row_bytes());
+          [source, whole = std::make_shared<WholeMatrix>(source)](int first_row, int count, std::byte* out) {
+            std::memcpy(out, whole->bytes() + first_row * source.row_bytes(), count * source.row_bytes());
           }};
 }
 

@@ -51,17 +51,16 @@ std::optional<double> measure_disk(const Checkpoint& checkpoint, const ModelInfo
 
 SpeedEstimate estimate_speed(const ModelInfo& info, const MemoryPlan& plan, const RuntimeOptions& options,
                              const Bandwidths& bandwidths) {
-  double resident = 1, hits = 1;
+  double hits = 1;
   if (plan.shared) {
     const int64_t slots = plan.shared->bytes / expert_slot_bytes(info, plan.device);
-    resident = std::min(static_cast<double>(slots) / info.experts.count, 1.0);
-    hits = hit_share(info.experts, resident);
+    hits = hit_share(info.experts, std::min(static_cast<double>(slots) / info.experts.count, 1.0));
   }
   const auto read = static_cast<double>(info.step_bytes + 2 * info.state_bytes);
   const double missed = (1 - hits) * static_cast<double>(info.experts.step_bytes);
   const double cpu_rate = kCpuEfficiency * bandwidths.ram;
   if (plan.device == Device::kCpu)
-    return {1 / (read / cpu_rate + missed / (kDiskEfficiency * bandwidths.disk)), resident, hits};
+    return {1 / (read / cpu_rate + missed / (kDiskEfficiency * bandwidths.disk)), hits};
 
   // The link and the CPU draw on the same memory.
   const double miss_rate =
@@ -69,7 +68,7 @@ SpeedEstimate estimate_speed(const ModelInfo& info, const MemoryPlan& plan, cons
   const double seconds = (read - missed) / (kGpuEfficiency * bandwidths.vram) + missed / miss_rate +
                          info.layers * kGpuSecondsForLayer +
                          (plan.shared ? info.experts.layers * kGpuSecondsForWait : 0);
-  return {1 / seconds, resident, hits};
+  return {1 / seconds, hits};
 }
 
 }  // namespace turing

@@ -18,8 +18,7 @@ std::optional<double> measure_disk(const Checkpoint& checkpoint, const ModelInfo
 
 struct SpeedEstimate {
   double tokens_per_second;
-  double resident_share;  // of the experts
-  double hit_share;       // of their look-ups
+  double hit_share;  // of the experts' look-ups
 };
 
 // Of one sequence that decodes in a short context, from the bytes that a token moves. docs/memory.md has the

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "base/error.hpp"
 #include "compute/cpu/attention.hpp"
@@ -159,8 +158,7 @@ std::unique_ptr<Backend> make_cpu_backend(int threads, const cpu::Kernels& kerne
 }
 
 std::unique_ptr<Backend> make_cpu_backend(int threads) {
-  const char* name = std::getenv("TURING_ISA");
-  return make_cpu_backend(threads, cpu::choose_kernels(name != nullptr ? name : ""), cpu::choose_streams());
+  return make_cpu_backend(threads, cpu::default_kernels(), cpu::choose_streams());
 }
 
 }  // namespace turing

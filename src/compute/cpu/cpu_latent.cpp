@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "compute/cpu/cpu_streams.hpp"
 #include "compute/cpu/entry_attention.hpp"
+#include "compute/cpu/products.hpp"
 #include "compute/host_entries.hpp"
 
 namespace turing::cpu {
@@ -91,7 +92,7 @@ class CpuLatent final : public Latent {
               "a group is whole panels, within the limit");
     weights_.fill(matrix);
     const auto& packed = static_cast<const PackedMatrix&>(matrix);
-    const size_t stride = input_stride(matrix);
+    const size_t stride = input_row_bytes(matrix);
     const int panels = packed.panels / groups, input_width = input.width / groups;
     const int token_run = std::min<int>(kMaxTokenRun, kInputBytes / stride);
     const int runs = divide_up(input.count, token_run);
@@ -112,28 +113,13 @@ class CpuLatent final : public Latent {
         std::copy(features + matrix.columns, features + input_width,
                   out + static_cast<size_t>(token) * output.width + panels * kPanelRows);
       }
-      workers_.kernels.multiply({.type = matrix.type,
-                                 .panels = packed.panel(group * panels + first_panel),
-                                 .panel_bytes = packed.panel_bytes,
-                                 .outputs = std::min(panel_run, panels - first_panel) * kPanelRows,
-                                 .input = prepared,
-                                 .input_stride = stride,
-                                 .tokens = tokens,
-                                 .output = out + first_panel * kPanelRows,
-                                 .output_stride = static_cast<size_t>(output.width),
-                                 .bias = nullptr,
-                                 .write = Write::kReplace,
-                                 .streams = workers_.streams});
+      multiply_panels(workers_, packed,
+                      {group * panels + first_panel, std::min(panel_run, panels - first_panel)}, nullptr,
+                      prepared, {out + first_panel * kPanelRows, tokens, output.width}, Write::kReplace);
     });
   }
 
  private:
-  // A cache line longer than need be, as in products.cpp.
-  static size_t input_stride(const Matrix& matrix) {
-    const size_t slice_bytes = reads_slices(matrix.type) ? sizeof(InputSlice) : kSliceColumns * sizeof(float);
-    return divide_up(matrix.columns, kSliceColumns) * slice_bytes + 64;
-  }
-
   void prepare(std::byte* out, const float* features, const Matrix& matrix) const {
     if (reads_slices(matrix.type))
       return workers_.kernels.quantise(reinterpret_cast<InputSlice*>(out), features,

@@ -5,29 +5,15 @@
 
 #include "base/mapped_file.hpp"
 #include "compute/cpu/footprint.hpp"
+#include "formats/long_reads.hpp"
 
 namespace turing::cpu {
 namespace {
 
-// Reads as many panels at once as a window holds, because the disk prefers few long reads.
 void read_panels(const MatrixSource& source, std::byte* out, std::vector<std::byte>& rows) {
-  const size_t each = panel_bytes(source.type, source.columns);
-  const int panels = divide_up(source.rows, kPanelRows);
-  if (source.mapping != nullptr)
-    return source.mapping->file().read(source.panels - source.mapping->data(), {out, panels * each});
-
-  const int run = divide_up(panels, static_cast<int>(divide_up(panels * each, UncachedReader::kWindowBytes)));
-  const int64_t row_bytes = source.row_bytes();
-  rows.resize(std::max<size_t>(rows.size(), row_bytes * run * kPanelRows));
-  for (int panel = 0; panel < panels; panel += run) {
-    const int count = std::min(run * kPanelRows, source.rows - panel * kPanelRows);
-    source.read(panel * kPanelRows, count, rows.data());
-    const auto copy = [&](int first, int some, std::byte* to) {
-      std::memcpy(to, &rows[first * row_bytes], some * row_bytes);
-    };
-    pack_panels({source.type, count, source.columns, copy}, 0, divide_up(count, kPanelRows),
-                out + panel * each);
-  }
+  if (source.mapping == nullptr) return pack_in_long_reads(source, UncachedReader::kWindowBytes, rows, out);
+  const size_t bytes = divide_up(source.rows, kPanelRows) * panel_bytes(source.type, source.columns);
+  source.mapping->file().read(source.panels - source.mapping->data(), {out, bytes});
 }
 
 }  // namespace

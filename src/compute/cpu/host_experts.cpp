@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstdlib>
 
 #include "compute/cpu/expert_products.hpp"
 #include "compute/cpu/instruction_sets.hpp"
@@ -104,8 +103,7 @@ class CpuHostExperts final : public HostExperts {
 }  // namespace cpu
 
 std::unique_ptr<HostExperts> make_host_experts(int threads) {
-  const char* name = std::getenv("TURING_ISA");
-  return std::make_unique<cpu::CpuHostExperts>(threads, cpu::choose_kernels(name != nullptr ? name : ""));
+  return std::make_unique<cpu::CpuHostExperts>(threads, cpu::default_kernels());
 }
 
 }  // namespace turing

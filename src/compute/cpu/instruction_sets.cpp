@@ -1,5 +1,6 @@
 #include "compute/cpu/instruction_sets.hpp"
 
+#include <cstdlib>
 #include <string>
 
 #include "base/error.hpp"
@@ -30,6 +31,11 @@ const Kernels& choose_kernels(std::string_view name) {
     names += fmt::format("{}{}", names.empty() ? "" : ", ", kernels->name);
   }
   fail("TURING_ISA is \"{}\", but this processor runs only {}", name, names);
+}
+
+const Kernels& default_kernels() {
+  const char* name = std::getenv("TURING_ISA");
+  return choose_kernels(name != nullptr ? name : "");
 }
 
 // Zen 5 decodes about 5% faster with two. AVX-512 tells it, and Zen 4, from older AMD processors.

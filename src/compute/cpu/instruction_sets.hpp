@@ -12,6 +12,8 @@ std::vector<const Kernels*> runnable_kernels();
 
 // The fastest when `name` is empty.
 const Kernels& choose_kernels(std::string_view name);
+// Those that TURING_ISA names, or else the best.
+const Kernels& default_kernels();
 
 // For `ProductTask::streams`.
 int choose_streams();
