@@ -5,6 +5,7 @@ import json
 
 import gguf
 from gguf import TokenType
+from models.tiny_checkpoints import finish
 from safetensors.numpy import load_file
 
 
@@ -41,14 +42,6 @@ def write_vocabulary_gguf(folder, path):
     writer = gguf.GGUFWriter(path, "bert")
     add_vocabulary(writer, json.loads((folder / "tokenizer.json").read_text()))
     return finish(writer, path)
-
-
-def finish(writer, path):
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
 
 
 def add_vocabulary(writer, tokenizer):

@@ -208,11 +208,15 @@ def write_gguf(
     if edit:
         edit(writer)
 
+    return finish(writer, writer.format_shard_names(Path(path))[0])
+
+
+def finish(writer, path):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return writer.format_shard_names(Path(path))[0]
+    return path
 
 
 def _head_width(model):
@@ -233,10 +237,14 @@ def _add_llama_settings(writer, model):
     if getattr(config, "final_logit_softcapping", None):
         writer.add_final_logit_softcapping(config.final_logit_softcapping)
     if config.model_type == "granite":
-        writer.add_attention_scale(config.attention_multiplier)
-        writer.add_embedding_scale(config.embedding_multiplier)
-        writer.add_residual_scale(config.residual_multiplier)
-        writer.add_logit_scale(config.logits_scaling)
+        add_granite_factors(writer, config)
+
+
+def add_granite_factors(writer, config):
+    writer.add_attention_scale(config.attention_multiplier)
+    writer.add_embedding_scale(config.embedding_multiplier)
+    writer.add_residual_scale(config.residual_multiplier)
+    writer.add_logit_scale(config.logits_scaling)
 
 
 def _add_rope_settings(writer, model):

@@ -6,7 +6,7 @@ import re
 import gguf
 import numpy as np
 import torch
-from models.tiny_checkpoints import LLAMA_SIZES, rope
+from models.tiny_checkpoints import LLAMA_SIZES, finish, rope
 from models.tiny_vision import CONFIGS, IMAGE_TOKEN
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
@@ -214,8 +214,4 @@ def write_hybrid_gguf(model, path, joined=False, edit=lambda writer, tensors: No
     edit(writer, tensors)
     for name, values in tensors.items():
         writer.add_tensor(name, np.ascontiguousarray(values))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    return finish(writer, path)

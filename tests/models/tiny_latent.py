@@ -9,7 +9,7 @@ from unittest import mock
 import gguf
 import numpy as np
 import torch
-from models.tiny_checkpoints import VOCABULARY, rope
+from models.tiny_checkpoints import VOCABULARY, finish, rope
 from transformers import AutoConfig, AutoModelForCausalLM, DynamicCache, Glm5NextForConditionalGeneration
 
 SHARED = {
@@ -248,11 +248,7 @@ def write_gguf(path, architecture, fields, tensors):
     for name, tensor in tensors.items():
         raw_type, values = tensor if isinstance(tensor, tuple) else (None, tensor)
         writer.add_tensor(name, values, raw_dtype=raw_type)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    return finish(writer, path)
 
 
 def _parts(config, name, values, splits_heads):

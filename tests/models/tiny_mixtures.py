@@ -4,7 +4,15 @@ import copy
 
 import gguf
 import torch
-from models.tiny_checkpoints import GRANITE, LLAMA_SIZES, edit_json, randomise, rope
+from models.tiny_checkpoints import (
+    GRANITE,
+    LLAMA_SIZES,
+    add_granite_factors,
+    edit_json,
+    finish,
+    randomise,
+    rope,
+)
 from models.tiny_vision import CONFIGS, image_processor
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
@@ -121,11 +129,7 @@ def write_mixture_gguf(model, path, stacks=True, edit=lambda writer: None):
             for expert, matrix in enumerate(stack):
                 writer.add_tensor(name.replace("_exps", f".{expert}"), matrix)
     edit(writer)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    return finish(writer, path)
 
 
 def _head_width(model):
@@ -159,10 +163,7 @@ def _add_settings(writer, model):
             getattr(config, "moe_intermediate_size", config.intermediate_size)
         )
     if config.model_type == "granitemoe":
-        writer.add_attention_scale(config.attention_multiplier)
-        writer.add_embedding_scale(config.embedding_multiplier)
-        writer.add_residual_scale(config.residual_multiplier)
-        writer.add_logit_scale(config.logits_scaling)
+        add_granite_factors(writer, config)
 
 
 def store_in_mxfp4(model, folder):

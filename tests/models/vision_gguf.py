@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import gguf
 import numpy as np
-from models.tiny_checkpoints import VOCABULARY, write_gguf
+from models.tiny_checkpoints import VOCABULARY, finish, write_gguf
 from models.tiny_vision import COLOURS, family_of
 
 F32 = gguf.GGMLQuantizationType.F32
@@ -147,11 +147,7 @@ def write_projector(model, path, edit=lambda fields, tensors: None):
     edit(writer.kv_data[0], tensors)
     for name, values in tensors.items():
         writer.add_tensor(name, np.ascontiguousarray(values))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
+    return finish(writer, path)
 
 
 def ollama_tensors(model):
