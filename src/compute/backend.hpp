@@ -11,6 +11,7 @@
 
 namespace turing {
 
+class Chooser;
 class Experts;
 class Latent;
 class Recurrence;
@@ -40,6 +41,8 @@ class Backend {
   // Loading. Memory that is allocated and never written costs the host nothing.
   virtual std::unique_ptr<Buffer> allocate(size_t floats) = 0;
   virtual std::unique_ptr<Matrix> load(const MatrixSource& source) = 0;
+  // For a matrix that the device has no room for. Operations on it may wait for the host.
+  virtual std::unique_ptr<Matrix> load_on_host(const MatrixSource& source) { return load(source); }
   // Lets `load` leave a matrix unread until the first operation that needs it, which then waits for it and
   // throws what `load` would have. A first step can so begin while its later layers are still on the disk.
   virtual void defer_loading() {}
@@ -82,6 +85,8 @@ class Backend {
   virtual Experts& experts() = 0;
   virtual Latent& latent() = 0;
   virtual Recurrence& recurrence() = 0;
+  // Null where logits are in the host's memory anyway.
+  virtual Chooser* chooser() { return nullptr; }
 
   // Fused operations. Each default is the specification of its overrides.
   virtual void project(const NormedRows& input, std::span<const Projection> projections);

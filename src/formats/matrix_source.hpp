@@ -11,6 +11,7 @@
 
 namespace turing {
 
+class File;
 class MappedFile;
 
 // A [rows, columns] weight matrix that is read a few rows at a time, so loading never holds two copies.
@@ -24,6 +25,9 @@ struct MatrixSource {
   // Where a file holds the very same rows as packing.hpp's panels, a back end may use those in place.
   std::shared_ptr<const MappedFile> mapping;
   const std::byte* panels = nullptr;
+  // Where a file holds just what `read` would write, from `offset` on, a device may fetch it from there.
+  std::shared_ptr<const File> file;
+  uint64_t offset = 0;
 
   int64_t row_bytes() const { return stored_bytes(type, columns); }
   int64_t bytes() const { return rows * row_bytes(); }
