@@ -87,12 +87,12 @@ def sizes(
     }
 
 
-def llama_70b() -> Shape:
-    layer = attention(8192, 64, 8, 128) | {"ffn_norm.weight": norm(8192)} | network(8192, 28672)
-    fields = {"feed_forward_length": 28672, "rope.freq_base": 5e5, "attention.layer_norm_rms_epsilon": 1e-5}
-    return Shape(
-        "llama", {**sizes(80, 8192, 64, 8, 128, 131072), **fields}, decoder(128256, 8192, [layer] * 80)
-    )
+def llama(layers: int, width: int, hidden: int) -> Shape:
+    heads = width // 128
+    layer = attention(width, heads, 8, 128) | {"ffn_norm.weight": norm(width)} | network(width, hidden)
+    fields = {"feed_forward_length": hidden, "rope.freq_base": 5e5, "attention.layer_norm_rms_epsilon": 1e-5}
+    tensors = decoder(128256, width, [layer] * layers)
+    return Shape("llama", {**sizes(layers, width, heads, 8, 128, 131072), **fields}, tensors)
 
 
 def qwen3_30b_a3b() -> Shape:
@@ -229,7 +229,8 @@ def qwen3_5(width: int, hidden: int) -> Shape:
 
 SHAPES: dict[str, Callable[[], Shape]] = {
     "deepseek-v4-284b": deepseek_v4_284b,
-    "llama-70b": llama_70b,
+    "llama-8b": lambda: llama(32, 4096, 14336),
+    "llama-70b": lambda: llama(80, 8192, 28672),
     "qwen3-30b-a3b": qwen3_30b_a3b,
     "qwen3.5-0.8b": lambda: qwen3_5(1024, 3584),
     "qwen3.5-2b": lambda: qwen3_5(2048, 6144),
