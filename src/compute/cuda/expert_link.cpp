@@ -20,17 +20,17 @@ ExpertLink::ExpertLink(const Device& device, size_t most_panel_bytes)
   device.wait();  // they are cleared on its stream
 }
 
-ExpertLink::Ticket ExpertLink::fetch(std::byte* tiles, const std::byte* panels, const ExpertLayout& layout,
-                                     cudaEvent_t after) {
+ExpertLink::Ticket ExpertLink::fetch(std::byte* tiles, std::span<const std::byte> panels,
+                                     std::span<const ExpertLayout::Part> parts, cudaEvent_t after) {
   const Ticket ticket = ++sent_;
   std::byte* stage = stages_[ticket % kStages].as<std::byte>().data();
   if (ticket - kStages > arrived_) follow(copying_.get(), event_of(ticket - kStages));
-  check(cudaMemcpyAsync(stage, panels, layout.panel_bytes, cudaMemcpyHostToDevice, copying_.get()));
+  check(cudaMemcpyAsync(stage, panels.data(), panels.size(), cudaMemcpyHostToDevice, copying_.get()));
   check(cudaEventRecord(copied_.get(), copying_.get()));
 
   follow(tiling_.get(), copied_.get());
   if (after != nullptr) follow(tiling_.get(), after);
-  for (const ExpertLayout::Part& part : layout.parts) {
+  for (const ExpertLayout::Part& part : parts) {
     retile(device_, tiling_.get(), part.tiles_in(tiles), stage + part.panels_at, part.columns,
            overflow_.as<int>().data());
   }

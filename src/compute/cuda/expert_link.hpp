@@ -18,7 +18,12 @@ class ExpertLink {
 
   // Nothing on the device's stream may still be using `tiles`, unless that ends with the event `after`.
   Ticket fetch(std::byte* tiles, const std::byte* panels, const ExpertLayout& layout,
-               cudaEvent_t after = nullptr);
+               cudaEvent_t after = nullptr) {
+    return fetch(tiles, {panels, layout.panel_bytes}, layout.parts, after);
+  }
+  // The same for any matrices.
+  Ticket fetch(std::byte* tiles, std::span<const std::byte> panels, std::span<const ExpertLayout::Part> parts,
+               cudaEvent_t after);
   // Makes the device's stream wait for that fetch. The host goes on.
   void await(Ticket ticket);
   void await_all() { await(sent_); }
