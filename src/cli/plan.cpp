@@ -1,7 +1,9 @@
 #include <cmath>
 
+#include "base/platform.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
+#include "compute/cpu/cpu_backend.hpp"
 #include "runtime/estimate.hpp"
 #include "server/model_pool.hpp"
 
@@ -41,6 +43,10 @@ void print_speed(const PlanFlags& flags, const Checkpoint& checkpoint, const Mod
   const auto read_rate = [&]() -> Rate {
     return placement.backend->measure_ceilings().read_bytes_per_second;
   };
+  const auto host_rate = [&]() -> Rate {
+    const auto cpu = make_cpu_backend(options.threads > 0 ? options.threads : usable_cores());
+    return cpu->measure_ceilings().read_bytes_per_second;
+  };
   const auto disk_rate = [&] { return measure_disk(checkpoint, info); };
   const auto unknown = [] { return Rate(); };
   std::string basis;
@@ -56,7 +62,8 @@ void print_speed(const PlanFlags& flags, const Checkpoint& checkpoint, const Mod
   Bandwidths rates;
   if (placement.device == Device::kCuda) {
     settle("vram", rates.vram, flags.vram_bandwidth, read_rate);
-    if (placement.shared) settle("ram", rates.ram, flags.ram_bandwidth, unknown);
+    if (placement.shared || placement.host_share.layers > 0)
+      settle("ram", rates.ram, flags.ram_bandwidth, host_rate);
     if (placement.shared) settle("link", rates.link, flags.link_bandwidth, unknown);
   } else {
     settle("ram", rates.ram, flags.ram_bandwidth, read_rate);
@@ -66,9 +73,7 @@ void print_speed(const PlanFlags& flags, const Checkpoint& checkpoint, const Mod
   const SpeedEstimate estimate = estimate_speed(info, placement, options, rates);
   const std::string hits =
       placement.shared ? fmt::format(", if {:.0f}% of look-ups hit", 100 * estimate.hit_share) : "";
-  const int decimals = estimate.tokens_per_second < 1 ? 2 : estimate.tokens_per_second < 10 ? 1 : 0;
-  print_field("estimate", fmt::format("about {:.{}f} tokens/s for one reply{}", estimate.tokens_per_second,
-                                      decimals, hits));
+  print_field("estimate", fmt::format("{} for one reply{}", format_speed(estimate), hits));
   // From the table in docs/memory.md.
   print_field("error", placement.device == Device::kCuda ? "unknown: no GPU has checked such estimates"
                                                          : "-38% to +118% on the models that were measured");
@@ -100,6 +105,8 @@ void plan(const PlanFlags& flags) {
 
   print_field("format", checkpoint->describe());
   print_field("device", placement.device == Device::kCuda ? "cuda" : "cpu");
+  if (const int hosted = placement.host_share.layers; placement.device == Device::kCuda)
+    print_field("layers", fmt::format("{} on the GPU, {} on the CPU", info.layers - hosted, hosted));
   print_field("weights", format_bytes(demand.weight_bytes));
   if (info.experts.count > 0) print_field("experts", describe_experts(info, placement));
   print_field("scratch", format_bytes(bytes_with(demand, 0) - demand.weight_bytes - demand.expert_bytes));
@@ -108,6 +115,11 @@ void plan(const PlanFlags& flags) {
                                    int64_t{placement.cache.pages.full} * kPageTokens));
   print_field("total", fmt::format("{} of the {} that it may take", format_bytes(placement.bytes),
                                    format_bytes(placement.free_bytes)));
+  if (placement.host_bytes > 0) {
+    print_field("host",
+                fmt::format("{} more, of the {} that the host has free", format_bytes(placement.host_bytes),
+                            format_bytes(placement.host_free_bytes)));
+  }
   print_field("context", fmt::format("{} tokens", placement.cache.context));
   print_field("longest", fmt::format("{} tokens fit, of the model's {}",
                                      longest_context(info, options, placement), info.context));

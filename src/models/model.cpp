@@ -49,10 +49,11 @@ void bind_vision(const Settings& settings, Weights& weights, Transformer& transf
   info.vision = describe_tower(*transformer.vision);
 }
 
-Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads) {
+Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads,
+            const HostShare& share = {}) {
   const Settings& settings = checkpoint.settings();
   const Family& family = find_family(settings);
-  Weights weights(checkpoint, backend, compares_heads);
+  Weights weights(checkpoint, backend, compares_heads, share);
   Transformer transformer = family.build(settings, weights);
   settings.require("is_causal", transformer.is_causal);
 
@@ -91,12 +92,18 @@ ModelInfo describe_model(const Checkpoint& checkpoint) { return build(checkpoint
 ModelInfo describe_as_loaded(const Checkpoint& checkpoint) { return build(checkpoint, nullptr, true).info; }
 
 std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, Backend& backend) {
+  return load_split_model(checkpoint, backend, {});
+}
+
+std::unique_ptr<Model> load_split_model(const Checkpoint& checkpoint, Backend& backend,
+                                        const HostShare& share) {
   const ModelInfo info = describe_model(checkpoint);
-  const int64_t needed = info.weight_bytes - info.experts.bytes;  // which a cache may leave where they are
+  // A cache may leave the experts where they are.
+  const int64_t needed = info.weight_bytes - info.experts.bytes - share.bytes;
   if (const int64_t free = backend.free_memory(); needed > free)
     fail("the weights need {} MiB, but {} MiB are free; try a smaller quantisation", needed >> 20,
          free >> 20);
-  Built built = build(checkpoint, &backend, true);
+  Built built = build(checkpoint, &backend, true, share);
   return make_model(std::move(built.transformer), std::move(built.weights), std::move(built.info), backend);
 }
 

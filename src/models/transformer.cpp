@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compute/latent.hpp"
+#include "models/host_table.hpp"
 
 namespace turing {
 namespace {
@@ -52,6 +53,7 @@ class TransformerModel final : public Model {
   Rows forward(const Batch& batch, std::span<const ImageRows> images) override {
     check(batch);
     upload(images);
+    if (host_table_ != nullptr) backend_.upload(scratch_->data(), host_table_->look_up(batch.tokens));
     const Rows output{output_->data(), static_cast<int>(batch.outputs.size()), info_.output_width};
     Batch whole = transformer_.pooling ? for_pooling(batch) : batch;
     whole.is_routine = images.empty();
@@ -117,8 +119,9 @@ class TransformerModel final : public Model {
 
   void enqueue(const Batch& batch, std::span<const ImageRows> images, Rows output) {
     Scratch scratch(scratch_->data(), scratch_floats_);
-    Rows x = scratch.take(batch.rows(), info_.width);
-    backend_.embed(x, *transformer_.vocabulary.embedding, batch.tokens, Write::kReplace);
+    Rows x = scratch.take(batch.rows(), info_.width);  // first, where `forward` puts a host table's rows
+    if (host_table_ == nullptr)
+      backend_.embed(x, *transformer_.vocabulary.embedding, batch.tokens, Write::kReplace);
     scale(x, transformer_.embedding_scaling);
     if (transformer_.segments != nullptr)
       backend_.embed(x, *transformer_.segments, batch.segments, Write::kAdd);
@@ -202,6 +205,7 @@ class TransformerModel final : public Model {
   WeightStore weights_;
   ModelInfo info_;
   Backend& backend_;
+  const HostTable* host_table_ = dynamic_cast<const HostTable*>(transformer_.vocabulary.embedding);
   StepLimits limits_{};
   size_t scratch_floats_ = 0;
   std::unique_ptr<Buffer> scratch_;

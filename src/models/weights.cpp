@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "models/host_table.hpp"
+
 namespace turing {
 namespace {
 
@@ -112,7 +114,7 @@ Weights::Vocabulary Weights::vocabulary(const std::string& embedding_module, con
     // Some tied models store a copy. As in transformers, a head that differs is used, whatever the config
     // says.
     if (!tied || (compares_heads_ && !same_numbers(embedding_rows, head_rows))) {
-      const Matrix* table = load(embedding_rows, embedding, Sensitivity::kOrdinary);
+      const Matrix* table = load(embedding_rows, embedding, Sensitivity::kOrdinary, true);
       lookup_bytes_ += bytes(*table);
       return {table, load(head_rows, head, Sensitivity::kHead)};
     }
@@ -188,12 +190,16 @@ const float* Weights::expert_biases(const std::string& module, const char* part,
   return constant(all);
 }
 
-const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity) {
+const Matrix* Weights::load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity,
+                            bool is_embedding) {
   const ElementType type = type_for(stored.type, stored.columns, sensitivity);
-  store_.matrices.push_back(
-      backend_ == nullptr
-          ? std::make_unique<Matrix>(type, stored.rows, stored.columns)
-          : backend_->load(convert(stored, type, printable(tensor.stored.name), tensor.importance)));
+  const auto place = [&]() -> std::unique_ptr<Matrix> {
+    if (backend_ == nullptr) return std::make_unique<Matrix>(type, stored.rows, stored.columns);
+    const MatrixSource source = convert(stored, type, printable(tensor.stored.name), tensor.importance);
+    if (!host_share_.tensors.contains(claimed_.at(&tensor))) return backend_->load(source);
+    return is_embedding ? std::make_unique<HostTable>(source) : backend_->load_on_host(source);
+  };
+  store_.matrices.push_back(place());
   const Matrix& matrix = *store_.matrices.back();
   uses_.push_back(
       {claimed_.at(&tensor), type, backend_ == nullptr ? nullptr : &matrix, stored.rows, stored.columns});

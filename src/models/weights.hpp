@@ -7,6 +7,7 @@
 
 #include "compute/experts.hpp"
 #include "formats/checkpoint.hpp"
+#include "models/host_share.hpp"
 #include "models/model.hpp"
 
 namespace turing {
@@ -30,8 +31,11 @@ struct LinearSpec {
 class Weights {
  public:
   // Unless it `compares_heads`, a tied model's stored head is taken for a copy of its embedding, unread.
-  Weights(const Checkpoint& checkpoint, Backend* backend, bool compares_heads)
-      : checkpoint_(checkpoint), backend_(backend), compares_heads_(compares_heads) {}
+  Weights(const Checkpoint& checkpoint, Backend* backend, bool compares_heads, const HostShare& host_share)
+      : checkpoint_(checkpoint),
+        backend_(backend),
+        compares_heads_(compares_heads),
+        host_share_(host_share) {}
 
   bool has(std::string_view name) const { return checkpoint_.tensors().contains(name); }
 
@@ -78,11 +82,13 @@ class Weights {
   std::vector<float> read_vector(const std::string& name, int64_t size);
   ElementType type_for(ElementType stored, int columns, Sensitivity sensitivity) const;
   const float* expert_biases(const std::string& module, const char* part, int experts, int size);
-  const Matrix* load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity);
+  const Matrix* load(const MatrixSource& stored, const Tensor& tensor, Sensitivity sensitivity,
+                     bool is_embedding = false);
 
   const Checkpoint& checkpoint_;
   Backend* backend_;
   bool compares_heads_;
+  const HostShare& host_share_;
   std::map<const Tensor*, std::string> claimed_;  // with their names
   std::vector<MatrixUse> uses_;
   WeightStore store_;

@@ -19,7 +19,8 @@ constexpr double kCpuEfficiency = 0.8, kGpuEfficiency = 0.7;
 // Of the disk's: a layer's few misses seldom fill its queue.
 constexpr double kDiskEfficiency = 0.8;
 constexpr double kGpuSecondsForLayer = 25e-6;
-constexpr double kGpuSecondsForWait = 40e-6;  // when the host must see a layer's choices
+constexpr double kGpuSecondsForWait = 40e-6;     // when the host must see a layer's choices
+constexpr double kSecondsForHostLayer = 100e-6;  // four trips to the CPU and back
 
 // Sparser routing is more skewed. The curve follows Granite's hits, and those published for Qwen3-30B-A3B.
 double hit_share(const ExpertInfo& experts, double resident_share) {
@@ -65,10 +66,17 @@ SpeedEstimate estimate_speed(const ModelInfo& info, const MemoryPlan& plan, cons
   // The link and the CPU draw on the same memory.
   const double miss_rate =
       options.uses_host_for_experts ? std::max(bandwidths.link, cpu_rate) : bandwidths.link;
-  const double seconds = (read - missed) / (kGpuEfficiency * bandwidths.vram) + missed / miss_rate +
+  const auto hosted = static_cast<double>(plan.host_share.step_bytes);
+  const double seconds = (read - missed - hosted) / (kGpuEfficiency * bandwidths.vram) + missed / miss_rate +
+                         hosted / cpu_rate + plan.host_share.layers * kSecondsForHostLayer +
                          info.layers * kGpuSecondsForLayer +
                          (plan.shared ? info.experts.layers * kGpuSecondsForWait : 0);
   return {1 / seconds, hits};
+}
+
+std::string format_speed(const SpeedEstimate& estimate) {
+  const double speed = estimate.tokens_per_second;
+  return fmt::format("about {:.{}f} tokens/s", speed, speed < 1 ? 2 : speed < 10 ? 1 : 0);
 }
 
 }  // namespace turing

@@ -25,5 +25,7 @@ struct SpeedEstimate {
 // method and its error.
 SpeedEstimate estimate_speed(const ModelInfo& info, const MemoryPlan& plan, const RuntimeOptions& options,
                              const Bandwidths& bandwidths);
+// For people: "about 2.9 tokens/s".
+std::string format_speed(const SpeedEstimate& estimate);
 
 }  // namespace turing

@@ -18,6 +18,8 @@ namespace {
 constexpr int kScoredRows = 64;
 // A row's activations are about a dozen times the model's width, in floats.
 constexpr int kScratchBytesPerFeature = 48;
+// And in a gated network, two floats and a product's input for each inner feature.
+constexpr int kBytesPerInnerFeature = 10;
 // The host's own: the code and its heap, the tokenizer's tables, and where each expert is stored.
 constexpr int64_t kProgramBytes = 24'000'000;
 constexpr int kBytesPerToken = 200, kBytesPerExpert = 2000;
@@ -27,6 +29,8 @@ constexpr double kShareOfFree = 0.9;
 // Of what pages and slots share, the most that pages take unless a context is asked for.
 constexpr double kPagesShare = 0.75;
 constexpr int kSnapshotsOneIn = 8;
+// Each layer that leaves a GPU slows every token, so they leave for no more context than this, unless asked.
+constexpr int kSplitContext = 4096;
 
 // A model that does not generate reads a whole context in one step.
 int step_rows(const ModelInfo& info, int context) {
@@ -104,6 +108,70 @@ bool caches_experts(MemoryDemand resident, const MemoryDemand& cached, int64_t f
   if (bytes_with(cached, 0) >= bytes_with(resident, 0)) return false;
   if (resident.context == 0) resident.context = std::min(resident.model_context, kRoomyContext);
   return least_bytes(resident) > free_bytes;
+}
+
+int64_t with_margin(int64_t host_bytes) {
+  return static_cast<int64_t>(static_cast<double>(host_bytes) / kShareOfFree);
+}
+
+// What a GPU is still asked for when the host keeps the table and that many layers.
+MemoryDemand with_host_layers(MemoryDemand demand, const ModelInfo& info, const MovableMatrices& movable,
+                              int layers) {
+  const auto footprint = [](const MatrixUse* use) {
+    return use == nullptr ? 0 : cuda::matrix_footprint(use->type, use->rows, use->columns);
+  };
+  const auto scratch_for_weights = [&] {
+    return bytes_with({.weight_bytes = demand.weight_bytes, .program_bytes = 0}, 0) - demand.weight_bytes;
+  };
+  const int64_t before = scratch_for_weights();
+  int64_t largest = 0, widest = 0;
+  demand.weight_bytes -= footprint(movable.table());
+  for (const MatrixUse* use : movable.of_layers(layers)) {
+    demand.weight_bytes -= footprint(use);
+    largest = std::max(largest, footprint(use));
+    widest = std::max<int64_t>(widest, use->rows);
+  }
+  // The scratch is reckoned by the weights, but the activations have not left with them.
+  const int64_t after = scratch_for_weights();
+  const int64_t activations =
+      kStepRows * (int64_t{info.width} * kScratchBytesPerFeature + widest * kBytesPerInnerFeature);
+  demand.scratch_bytes += std::clamp(activations, after, before) - after + cuda::ring_footprint(largest);
+  return demand;
+}
+
+// Leaves the host the fewest layers that give a useful context, or else as many as help and as it has room
+// for. Where no split fits, it changes nothing, and returns the end of a refusal.
+std::string split_layers(MemoryPlan& plan, const ModelInfo& info) {
+  const auto useful_bytes = [&](MemoryDemand demand) {
+    if (demand.context == 0) demand.context = std::min(info.context, kSplitContext);
+    return least_bytes(demand);
+  };
+  const MovableMatrices movable(info);
+  MemoryDemand best = plan.demand;
+  HostShare best_share;
+  for (int layers = 0; layers <= movable.layers() && useful_bytes(best) > plan.free_bytes; ++layers) {
+    const MemoryDemand demand = with_host_layers(plan.demand, info, movable, layers);
+    if (useful_bytes(demand) >= useful_bytes(best)) continue;
+    HostShare share = movable.share(layers);
+    if (const int64_t needed = with_margin(plan.host_bytes + share.bytes); needed > plan.host_free_bytes) {
+      if (least_bytes(best) <= plan.free_bytes) break;
+      if (least_bytes(demand) <= plan.free_bytes) {
+        return fmt::format(
+            "; with {} of its layers on the CPU it needs {} of the host's, a margin included, but {} is free",
+            layers, format_bytes(needed), format_bytes(plan.host_free_bytes));
+      }
+    }
+    best = demand;
+    best_share = std::move(share);
+  }
+  if (least_bytes(best) > plan.free_bytes) {
+    if (best_share.layers == 0) return "";
+    return fmt::format("; even with its layers on the CPU it needs {}", format_bytes(least_bytes(best)));
+  }
+  plan.demand = best;
+  plan.host_bytes += best_share.bytes;
+  plan.host_share = std::move(best_share);
+  return "";
 }
 
 // The host's pages cost nothing until they are used. Unless the user has granted them, old prompts must not
@@ -185,36 +253,49 @@ int longest_context(const ModelInfo& info, RuntimeOptions options, const MemoryP
   options.device = plan.device;
   return largest_up_to(info.context, [&](int context) {
     options.context = context;
-    return (plan.can_cache ? least_bytes(info, options) : least_resident_bytes(info, options)) <=
-           plan.free_bytes;
+    return fits(info, options, plan.free_bytes, plan.host_free_bytes);
   });
 }
 
 MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int64_t free_bytes,
                        int64_t host_bytes) {
-  MemoryPlan plan{.device = options.device,
-                  .demand = demand_of(info, options),
-                  .free_bytes = std::min(free_bytes, options.memory > 0 ? options.memory : INT64_MAX),
-                  .scheduling = scheduling_on(options.device, info, options)};
+  MemoryPlan plan{
+      .device = options.device,
+      .demand = demand_of(info, options),
+      .free_bytes = std::min(free_bytes, options.memory > 0 ? options.memory : INT64_MAX),
+      .scheduling = scheduling_on(options.device, info, options),
+      .host_free_bytes = std::min(host_bytes, options.host_memory > 0 ? options.host_memory : INT64_MAX)};
+  const bool is_gpu = plan.device == Device::kCuda;
   const MemoryDemand cached = with_expert_cache(plan.demand, info, plan.device);
-  plan.can_cache = plan.device == Device::kCpu ||
-                   static_cast<double>(info.experts.bytes) <= kShareOfFree * static_cast<double>(host_bytes);
-  if (plan.can_cache && caches_experts(plan.demand, cached, plan.free_bytes)) {
-    plan.demand = cached;
-    plan_expert_cache(plan, info, options);
-    return plan;
-  }
-  if (!plan.can_cache && least_bytes(plan.demand) > plan.free_bytes) {
+  const bool can_cache = !is_gpu || with_margin(info.experts.bytes) <= plan.host_free_bytes;
+  const bool caches = can_cache && caches_experts(plan.demand, cached, plan.free_bytes);
+  if (caches) plan.demand = cached;
+  if (caches && is_gpu) plan.host_bytes = info.experts.bytes;
+  const std::string split_refusal = is_gpu ? split_layers(plan, info) : "";
+  if (!can_cache && least_bytes(plan.demand) > plan.free_bytes) {
     throw OutOfMemory(fmt::format(
         "the model needs {} of the GPU's memory, but {} is free; to cache its experts it needs {} of the "
         "host's, a margin included, but {} is free",
         format_bytes(least_bytes(plan.demand)), format_bytes(plan.free_bytes),
-        format_bytes(static_cast<int64_t>(static_cast<double>(info.experts.bytes) / kShareOfFree)),
-        format_bytes(host_bytes)));
+        format_bytes(with_margin(info.experts.bytes)), format_bytes(plan.host_free_bytes)));
   }
-  plan.cache = plan_cache(plan.demand, plan.free_bytes);
+  try {
+    plan.cache = plan_cache(plan.demand, plan.free_bytes);
+  } catch (const OutOfMemory& refusal) {
+    throw OutOfMemory(refusal.what() + split_refusal);
+  }
   plan.bytes = bytes_with(plan.demand, plan.cache.pages);
+  if (caches) plan_expert_cache(plan, info, options);
   return plan;
+}
+
+bool fits(const ModelInfo& info, const RuntimeOptions& options, int64_t free_bytes, int64_t host_bytes) {
+  try {
+    plan_memory(info, options, free_bytes, host_bytes);
+    return true;
+  } catch (const OutOfMemory&) {
+    return false;
+  }
 }
 
 }  // namespace turing

@@ -11,11 +11,12 @@ namespace turing {
 enum class Device : uint8_t { kAuto, kCpu, kCuda };
 
 struct RuntimeOptions {
-  Device device = Device::kAuto;  // auto takes the GPU when it works and the model fits
+  Device device = Device::kAuto;  // auto takes the GPU when it works and can hold enough of the model
   int threads = 0;                // 0 for every usable core
   int context = 0;                // 0 for the model's own, or as much of it as fits
   int sequences = 1;              // that run at once; more requests wait their turn
   int64_t memory = 0;             // bytes for weights, scratch and cache; 0 for what is free
+  int64_t host_memory = 0;        // the same, for the weights that a GPU leaves to the host
   double cache_share = 1;         // of what the weights leave; a short or given context may take more
   bool fill_cache = false;        // lets old prompts take every page, even where unused ones cost nothing
   // Where experts are not all resident; as in `ExpertCacheOptions`.

@@ -9,6 +9,7 @@
 #include "compute/cuda/cuda_backend.hpp"
 #include "image/processor.hpp"
 #include "runtime/early_reading.hpp"
+#include "runtime/estimate.hpp"
 
 namespace turing {
 namespace {
@@ -47,6 +48,16 @@ void tell_of_cache(const ModelFiles& files, const MemoryPlan& plan, const Expert
     options.on_notice("each read quantises its expert again, which is slow; turing convert would do it once");
 }
 
+void tell_of_split(const ModelInfo& info, const MemoryPlan& plan, const RuntimeOptions& options) {
+  const Bandwidths assumed;
+  options.on_notice(
+      fmt::format("the GPU holds {} of the {} layers, and the CPU the other {} ({}); expect {} if its memory "
+                  "gives {:.0f} GB/s",
+                  info.layers - plan.host_share.layers, info.layers, plan.host_share.layers,
+                  format_bytes(plan.host_share.bytes),
+                  format_speed(estimate_speed(info, plan, options, assumed)), assumed.ram / 1e9));
+}
+
 }  // namespace
 
 void require_cuda() { make_cuda_backend(); }
@@ -60,10 +71,11 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
                 files.info.vision ? image::make_processor(files.checkpoint->settings(), *files.info.vision)
                                   : nullptr,
                 files.info.state_bytes > 0),
-      model_(load_model(*files.checkpoint, backend())),
+      model_(load_split_model(*files.checkpoint, backend(), placement_.host_share)),
       engine_(*model_, backend(), prompter_.tokenizer(),
               step_limits(info(), options.sequences, placement_.cache.context), placement_.cache.pages,
               placement_.scheduling) {
+  if (placement_.host_share.layers > 0) tell_of_split(info(), placement_, options);
   if (placement_.shared) {
     engine_.share_memory(*placement_.shared);
     tell_of_cache(files, placement_, engine_.load().experts, options);

@@ -44,6 +44,8 @@ class Runtime {
   Device device() const { return placement_.device; }
   // The most that the weights, the scratch and a full cache take.
   int64_t reserved_bytes() const { return placement_.bytes; }
+  // Beside that, what a GPU leaves in the host's memory.
+  int64_t host_bytes() const { return placement_.host_bytes; }
   // Whether a file from which it still reads experts has changed, so that it must be loaded again. Any thread
   // may ask.
   bool is_stale() const;

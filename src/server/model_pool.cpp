@@ -130,8 +130,8 @@ std::vector<LoadedModel> ModelPool::loaded() const {
   for (const auto& slot : slots_) {
     if (slot->model == nullptr || slot->expiry() <= Clock::now()) continue;
     ServedModel& model = *slot->model;
-    models.push_back(
-        {slot->name, model.device(), model.reserved_bytes(), model.context(), model.engine().load()});
+    models.push_back({slot->name, model.device(), model.reserved_bytes(), model.host_bytes(), model.context(),
+                      model.engine().load()});
     if (slot->keep_alive < 0s) continue;
     const KeepAlive left = slot->users > 0 ? slot->keep_alive : KeepAlive(slot->expiry() - Clock::now());
     models.back().expires = std::chrono::system_clock::now() + std::chrono::ceil<Clock::duration>(left);
@@ -214,17 +214,23 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   if (options.context == 0) roomy.context = std::min(kRoomyContext, files.info.context);
   const int64_t useful = slot.preloads_left > 0 ? least : least_resident_bytes(files.info, roomy);
 
-  // Beside others on the GPU, it takes their room rather than settle for the CPU.
-  const bool joins_gpu = promised_bytes(Device::kCuda) > 0 && least <= gpu_bytes_;
-  if (joins_gpu) options.device = Device::kCuda;
   // The system counts a cache as free until it fills, so what is promised is counted here.
+  const auto [on_gpu, on_host, beside_gpu] = promises();
   const int64_t limit = options.memory > 0 ? options.memory : INT64_MAX;
-  const int64_t on_gpu = promised_bytes(Device::kCuda), on_host = promised_bytes(Device::kCpu);
+  const int64_t unpromised = limit - on_gpu - on_host, host_left = host_bytes_ - on_host - beside_gpu;
+  if (host_left < host_bytes_) options.host_memory = std::max<int64_t>(host_left, 1);
+  // Beside others on the GPU, it takes their room rather than settle for the CPU.
+  RuntimeOptions alone_on_gpu = options;
+  alone_on_gpu.device = Device::kCuda;
+  alone_on_gpu.host_memory = 0;
+  const bool joins_gpu = on_gpu > 0 && fits(files.info, alone_on_gpu, gpu_bytes_, host_bytes_);
+  if (joins_gpu) options.device = Device::kCuda;
   const int64_t when_alone = std::min(limit, joins_gpu ? gpu_bytes_ : host_bytes_);
-  const int64_t left =
-      std::min(limit - on_gpu - on_host, joins_gpu ? gpu_bytes_ - on_gpu : host_bytes_ - on_host);
-  const bool has_rivals = left < when_alone && least <= when_alone;
-  if (has_rivals && useful > left) return nullptr;
+  const int64_t left = std::min(unpromised, joins_gpu ? gpu_bytes_ - on_gpu : host_left);
+  const bool has_rivals = left < when_alone && (joins_gpu || least <= when_alone);
+  // To be together, they would also leave layers to the CPU.
+  const bool makes_do = slot.preloads_left > 0 && joins_gpu && left > 0;
+  if (has_rivals && useful > left && !makes_do) return nullptr;
   if (has_rivals) options.memory = left;
 
   std::unique_ptr<ServedModel> model;
@@ -234,6 +240,8 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
     if (has_rivals) return nullptr;  // another program has taken some
     throw;
   }
+  // Only a GPU, by splitting it, loads a model that seemed too large even for the whole limit.
+  if (on_host > 0 && model->reserved_bytes() > unpromised) return nullptr;
   if (model->device() == Device::kCuda) gpu_bytes_ = on_gpu + model->reserved_bytes() + model->bytes_left();
   options.on_notice(
       fmt::format("loaded {} in {:.1f} s: a context of {} tokens, a cache of {}, up to {} of memory",
@@ -242,13 +250,15 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   return model;
 }
 
-int64_t ModelPool::promised_bytes(Device device) const {
+ModelPool::Promises ModelPool::promises() const {
   const Lock lock(mutex_);
-  int64_t bytes = 0;
+  Promises all;
   for (const auto& slot : slots_) {
-    if (slot->model != nullptr && slot->model->device() == device) bytes += slot->model->reserved_bytes();
+    if (slot->model == nullptr) continue;
+    (slot->model->device() == Device::kCuda ? all.on_gpu : all.on_host) += slot->model->reserved_bytes();
+    all.beside_gpu += slot->model->host_bytes();
   }
-  return bytes;
+  return all;
 }
 
 // An idle model goes before a busy one, which first finishes the requests that it has.

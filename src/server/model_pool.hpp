@@ -32,6 +32,7 @@ class ServedModel {
   int context() const { return context_; }
   Device device() const { return runtime_.device(); }
   int64_t reserved_bytes() const { return runtime_.reserved_bytes(); }
+  int64_t host_bytes() const { return runtime_.host_bytes(); }
   // On its device, just after it had loaded.
   int64_t bytes_left() const { return bytes_left_; }
   bool is_stale() const { return runtime_.is_stale(); }
@@ -64,6 +65,7 @@ RuntimeOptions options_for(const ModelInfo& info, RuntimeOptions options, int pr
 struct LoadedModel : ModelName {
   Device device;
   int64_t bytes;
+  int64_t host_bytes;  // beside those, for a GPU
   int context;
   EngineLoad load;
   std::optional<std::chrono::system_clock::time_point> expires;
@@ -89,6 +91,11 @@ class ModelPool {
 
  private:
   struct Slot;
+  struct Promises {
+    int64_t on_gpu = 0;
+    int64_t on_host = 0;
+    int64_t beside_gpu = 0;  // in the host's memory too, but outside the limit
+  };
   using Lock = std::unique_lock<std::mutex>;
 
   std::shared_ptr<Slot> enter(const ModelName& model, std::optional<KeepAlive> keep_alive);
@@ -96,7 +103,7 @@ class ModelPool {
   bool unload_one(Lock& lock);
   bool load_one(Lock& lock);
   std::unique_ptr<ServedModel> load(const Slot& slot);
-  int64_t promised_bytes(Device device) const;
+  Promises promises() const;
   void make_way_for(const Slot& newcomer);
 
   const PoolOptions options_;

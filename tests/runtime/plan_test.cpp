@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "runtime/runtime.hpp"
+#include "support/errors.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/tiny_model.hpp"
 
@@ -20,6 +21,82 @@ TEST(Plan, CountsWeightsAsAGpuHoldsThem) {
   EXPECT_EQ(extra_share("Q8_0"), 0);
   EXPECT_GT(extra_share("Q3_K_S"), 0.15);
   EXPECT_GT(extra_share("Q2_K"), 0.35);
+}
+
+// 24 layers of 0.9 MiB, and a table and a head of 2 MiB each. A context of 4,096 tokens takes 24 MiB.
+class SplitPlan : public testing::Test {
+ protected:
+  static constexpr int64_t kMebibyte = 1 << 20, kPlenty = 1 << 30;
+
+  static ModelInfo describe(bool tied = false, int experts = 0) {
+    const TemporaryFolder folder;
+    const TinyModel model{.type = ElementType::kF16,
+                          .vocabulary = 4096,
+                          .context = 8192,
+                          .layers = 24,
+                          .width = 256,
+                          .hidden = experts > 0 ? 32 : 384,
+                          .key_heads = 1,
+                          .tied = tied,
+                          .experts = experts};
+    return describe_model(*open_checkpoint(folder.write("tiny.gguf", tiny_gguf(model).bytes())));
+  }
+
+  static int64_t whole(const ModelInfo& info, int context = 4096) {
+    return least_resident_bytes(info, {.device = Device::kCuda, .context = context});
+  }
+
+  static MemoryPlan plan(const ModelInfo& info, int64_t gpu_bytes, int64_t host_bytes = kPlenty) {
+    return plan_memory(info, {.device = Device::kCuda}, gpu_bytes, host_bytes);
+  }
+};
+
+TEST_F(SplitPlan, MovesTheTableFirstAndThenAsFewLayersAsWillDo) {
+  const ModelInfo info = describe();
+  EXPECT_EQ(plan(info, whole(info)).host_bytes, 0);
+  EXPECT_EQ(plan(info, whole(info) - 1).host_share.tensors,
+            std::set<std::string>{"model.embed_tokens.weight"});
+  int layers = 0;
+  for (int64_t bytes = whole(info); bytes > whole(info) - 20 * kMebibyte; bytes -= kMebibyte) {
+    const MemoryPlan split = plan(info, bytes);
+    EXPECT_LE(split.bytes, bytes);
+    EXPECT_GE(split.cache.context, 4096);
+    layers = split.host_share.layers;
+    if (layers == 0) continue;
+    EXPECT_LT(split.cache.context, 4096 + 192) << "one more layer would have fitted";
+    EXPECT_EQ(split.host_share.tensors.size(), 1 + 7 * layers);
+    EXPECT_EQ(split.demand.weight_bytes + split.host_bytes, info.weight_bytes);
+  }
+  EXPECT_GT(layers, 18);
+
+  const int64_t bytes = whole(info) - 10 * kMebibyte;
+  RuntimeOptions longest{.device = Device::kCuda, .context = longest_context(info, {}, plan(info, bytes))};
+  EXPECT_EQ(plan_memory(info, longest, bytes, kPlenty).host_share.layers, 24);
+  ++longest.context;
+  EXPECT_FALSE(fits(info, longest, bytes, kPlenty));
+}
+
+TEST_F(SplitPlan, ShortensTheContextWhenTheHostIsFullAndThenNamesWhatIsShort) {
+  const ModelInfo info = describe();
+  const MemoryPlan split = plan(info, whole(info) - 20 * kMebibyte, 10 * kMebibyte);
+  EXPECT_GT(split.host_share.layers, 0);
+  EXPECT_LE(split.host_bytes, 9 * kMebibyte);
+  EXPECT_LT(split.cache.context, 3000);
+  EXPECT_FAILS(plan(info, whole(info, 256) - 15 * kMebibyte, 10 * kMebibyte),
+               "of the host's, a margin included, but 10 MiB");
+  EXPECT_FAILS(plan(info, kMebibyte), "even with its layers on the CPU it needs");
+}
+
+TEST_F(SplitPlan, AMixtureCachesItsExpertsBeforeItMovesLayers) {
+  const ModelInfo info = describe(true, 8);
+  EXPECT_EQ(plan(info, whole(info) - kMebibyte).host_bytes, info.experts.bytes);
+  const MemoryPlan split = plan(info, least_bytes(info, {.device = Device::kCuda}) - kMebibyte);
+  EXPECT_TRUE(split.shared);
+  EXPECT_LE(split.bytes, split.free_bytes);
+  EXPECT_GT(split.host_share.layers, 0);
+  EXPECT_EQ(split.host_share.tensors.size(), 4 * split.host_share.layers)
+      << "neither a tied table nor a router";
+  EXPECT_EQ(split.host_bytes, info.experts.bytes + split.host_share.bytes);
 }
 
 }  // namespace

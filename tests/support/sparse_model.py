@@ -28,6 +28,11 @@ def save_sparse_model(folder):
         attention_multiplier=0.125,
         eos_token_id=None,
     )
+    return save_with_tokenizer(config, folder)
+
+
+def save_with_tokenizer(config, folder):
+    """Random weights, and a token for each byte."""
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())

@@ -17,6 +17,17 @@ constexpr uintptr_t kLineBytes = 64;
 
 }  // namespace
 
+void pack_in_parallel(ThreadPool& pool, const MatrixSource& source, std::byte* out) {
+  const int panels = divide_up(source.rows, kPanelRows);
+  const size_t each = panel_bytes(source.type, source.columns);
+  const int runs =
+      std::min(panels, round_up(static_cast<int>(divide_up(panels * each, kRunBytes)), pool.size()));
+  pool.run(runs, [&](int run, int) {
+    const int first = int64_t{panels} * run / runs, end = int64_t{panels} * (run + 1) / runs;
+    pack_panels(source, first, end - first, out + first * each);
+  });
+}
+
 std::unique_ptr<PackedMatrix> WeightMemory::load(const MatrixSource& source) {
   const bool is_mapped =
       source.mapping != nullptr && reinterpret_cast<uintptr_t>(source.panels) % kLineBytes == 0;
@@ -36,15 +47,7 @@ std::unique_ptr<PackedMatrix> WeightMemory::load(const MatrixSource& source) {
 void WeightMemory::fill(const Matrix& matrix) {
   const auto found = unfilled_.find(&matrix);
   if (found == unfilled_.end()) return;
-  const Unfilled& unfilled = found->second;
-  const int panels = divide_up(matrix.rows, kPanelRows);
-  const size_t each = panel_bytes(matrix.type, matrix.columns);
-  const int runs =
-      std::min(panels, round_up(static_cast<int>(divide_up(panels * each, kRunBytes)), pool_.size()));
-  pool_.run(runs, [&](int run, int) {
-    const int first = int64_t{panels} * run / runs, end = int64_t{panels} * (run + 1) / runs;
-    pack_panels(unfilled.source, first, end - first, unfilled.memory + first * each);
-  });
+  pack_in_parallel(pool_, found->second.source, found->second.memory);
   unfilled_.erase(found);
 }
 

@@ -11,6 +11,9 @@
 
 namespace turing::cpu {
 
+// Writes all of its panels.
+void pack_in_parallel(ThreadPool& pool, const MatrixSource& source, std::byte* out);
+
 // Where a back end's matrices lie: in a mapped file that has them packed already, or else in its own memory.
 class WeightMemory {
  public:

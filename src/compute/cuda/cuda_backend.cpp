@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "base/platform.hpp"
 #include "compute/cpu/host_experts.hpp"
+#include "compute/cpu/host_products.hpp"
 
 namespace turing {
 
@@ -17,10 +18,11 @@ std::unique_ptr<Backend> make_cuda_backend(int threads) {
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = module != nullptr ? dlsym(module, "turing_cuda_backend") : nullptr;
   if (entry == nullptr) fail("cannot load the CUDA module: {}", dlerror());
-  const MakeHostExperts make_host = [threads] {
-    return make_host_experts(threads > 0 ? threads : usable_cores());
-  };
-  return std::unique_ptr<Backend>(reinterpret_cast<Backend* (*)(const MakeHostExperts*)>(entry)(&make_host));
+  if (threads <= 0) threads = usable_cores();
+  const MakeHostExperts make_host = [threads] { return make_host_experts(threads); };
+  const MakeHostProducts make_products = [threads] { return make_host_products(threads); };
+  using Entry = Backend* (*)(const MakeHostExperts*, const MakeHostProducts*);
+  return std::unique_ptr<Backend>(reinterpret_cast<Entry>(entry)(&make_host, &make_products));
 }
 
 }  // namespace turing

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "base/arithmetic.hpp"
 #include "base/element_type.hpp"
 
@@ -40,6 +42,17 @@ constexpr int64_t matrix_footprint(ElementType type, int rows, int columns) {
 }
 
 inline constexpr int kSlotAlignment = 256;
+
+// Matrices that the host holds cross the link in pieces, into a ring. With room for three, the next always
+// has a place beside the one in use.
+inline constexpr int64_t kRingPieceBytes = 16 << 20;
+inline constexpr int kRingMatrices = 3;
+
+// With the link's two stages. Panels of F32 are twice the size of their tiles.
+constexpr int64_t ring_footprint(int64_t largest_matrix) {
+  return kRingMatrices * round_up(largest_matrix, kSlotAlignment) +
+         2 * std::min(2 * largest_matrix, kRingPieceBytes);
+}
 
 // Of one expert. A cache's slots all have the size of the model's largest.
 constexpr int64_t expert_slot_footprint(ElementType gate, ElementType up, ElementType down, int width,

@@ -10,6 +10,7 @@
 #include "compute/cuda/gpu_experts.hpp"
 #include "compute/cuda/gpu_latent.hpp"
 #include "compute/cuda/gpu_recurrence.hpp"
+#include "compute/cuda/host_matrices.hpp"
 #include "compute/cuda/stepper.hpp"
 #include "compute/cuda/uploader.hpp"
 
@@ -43,7 +44,8 @@ Factor factor_of(const Linear& linear, Rows output) {
 
 class GpuBackend final : public Backend {
  public:
-  explicit GpuBackend(GpuOptions options) : experts_(device_, std::move(options), [this] { writer(); }) {}
+  explicit GpuBackend(GpuOptions options)
+      : hosted_(*this, device_, options), experts_(device_, std::move(options), [this] { writer(); }) {}
 
   std::string describe() const override { return device_.name + ", CUDA"; }
 
@@ -77,6 +79,11 @@ class GpuBackend final : public Backend {
     return matrix;
   }
 
+  std::unique_ptr<Matrix> load_on_host(const MatrixSource& source) override {
+    most_chunks_ = std::max(most_chunks_, divide_up(source.columns, kChunkColumns));
+    return hosted_.load(source);
+  }
+
   std::unique_ptr<KvPages> allocate_pages(KvShape shape) override {
     const int* stored_width = std::ranges::lower_bound(kHeadWidths, shape.head_width);
     if (stored_width == std::end(kHeadWidths))
@@ -95,6 +102,7 @@ class GpuBackend final : public Backend {
     scales_ = device_.allocate(tokens * sizeof(float));
     workspace_ = device_.allocate(kWorkspaceBytes);
     experts_.reserve(limits.rows);
+    hosted_.reserve();
   }
 
   void upload(float* to, std::span<const float> from) override {
@@ -121,7 +129,7 @@ class GpuBackend final : public Backend {
   void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) override {
     in_fragments_ = {};
     Batch own = batch;
-    own.is_routine &= !experts_.waits_for_host();
+    own.is_routine &= !experts_.waits_for_host() && !hosted_.waits_for_host();
     stepper_.step(own, forward);
   }
 
@@ -150,6 +158,8 @@ class GpuBackend final : public Backend {
   }
 
   void multiply(Rows output, Rows input, const Linear& linear, Write write) override {
+    if (HostMatrices::holds(linear))
+      return hosted_.multiply(input, std::array{Projection{linear, output}}, write);
     const bool ready = input.data == in_fragments_.data && input.count == in_fragments_.count &&
                        input.width == in_fragments_.width;
     run({.input = ready ? fragments_for(input) : convert(input, {}),
@@ -159,6 +169,10 @@ class GpuBackend final : public Backend {
 
   // Neighbours of one type share a launch.
   void project(const NormedRows& input, std::span<const Projection> projections) override {
+    if (HostMatrices::holds_any(projections)) {
+      normalize(input.scratch, input.rows, input.norm);
+      return hosted_.multiply(input.scratch, projections, Write::kReplace);
+    }
     const Fragments fragments = convert(input.rows, input.norm);
     for (auto next = projections.begin(); next != projections.end();) {
       Product product{.input = fragments};
@@ -173,7 +187,8 @@ class GpuBackend final : public Backend {
   }
 
   void project_gated(const GatedArgs& args) override {
-    if (args.gate.matrix->type != args.up.matrix->type || !is_sigmoid_gate(args.activation)) {
+    if (args.gate.matrix->type != args.up.matrix->type || !is_sigmoid_gate(args.activation) ||
+        HostMatrices::holds(args.gate) || HostMatrices::holds(args.up)) {
       return Backend::project_gated(args);
     }
     run({.input = convert(args.input.rows, args.input.norm),
@@ -275,6 +290,7 @@ class GpuBackend final : public Backend {
 
   Device device_;
   Stepper stepper_{device_};
+  HostMatrices hosted_;
   GpuExperts experts_;
   std::unique_ptr<Latent> latent_ = make_gpu_latent(device_, experts_);
   GpuRecurrence recurrence_{*this, device_};

@@ -6,16 +6,20 @@
 
 #include "compute/backend.hpp"
 #include "compute/host_experts.hpp"
+#include "compute/host_products.hpp"
 
 namespace turing::cuda {
 
 using ExpertTypes = std::array<ElementType, 3>;  // of gate, up and down
 
-// Both may be empty.
+// Each may be empty.
 struct GpuOptions {
   MakeHostExperts make_host;  // the module has no CPU kernels of its own
   // Called before the first layer of experts of those types is loaded.
   std::function<void(const ExpertTypes& types, bool cached)> check_experts;
+  MakeHostProducts make_products;  // for `load_on_host`
+  // Called before the first matrix is loaded that way.
+  std::function<void()> check_host_matrices;
 };
 
 // The back end inside the module, unchecked. Programs use `make_cuda_backend`.

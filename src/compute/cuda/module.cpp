@@ -2,11 +2,15 @@
 #include "compute/cuda/self_check.hpp"
 
 // The module's one entry. The caller owns the result.
-extern "C" turing::Backend* turing_cuda_backend(const turing::MakeHostExperts* make_host) {
+extern "C" turing::Backend* turing_cuda_backend(const turing::MakeHostExperts* make_host,
+                                                const turing::MakeHostProducts* make_products) {
   using namespace turing::cuda;
   self_check(*make_gpu_backend());
   const auto check_experts = [](const ExpertTypes& types, bool cached) {
     self_check_experts(*make_gpu_backend(), types, cached);
   };
-  return make_gpu_backend({*make_host, check_experts}).release();
+  const auto check_host_matrices = [make = *make_products] {
+    self_check_host_matrices(*make_gpu_backend({.make_products = make}));
+  };
+  return make_gpu_backend({*make_host, check_experts, *make_products, check_host_matrices}).release();
 }

@@ -56,13 +56,13 @@ void run_steps(Backend& backend, FunctionRef<void(const Batch&)> forward, Functi
 }
 
 // For each step and element type, that product's output.
-std::vector<Floats> run_layer(Backend& backend) {
+std::vector<Floats> run_layer(Backend& backend, decltype(&Backend::load) load = &Backend::load) {
   Noise array{backend};
   const auto table = backend.load(random_matrix(ElementType::kF16, kContext, kWidth, 1));
   std::vector<std::unique_ptr<Matrix>> matrices;
   matrices.reserve(kElementTypes.size());
   for (const ElementInfo& element : kElementTypes)
-    matrices.push_back(backend.load(random_matrix(element.type, kMatrixRows, kWidth, 2)));
+    matrices.push_back((backend.*load)(random_matrix(element.type, kMatrixRows, kWidth, 2)));
   const auto cache = backend.allocate_pages({kWidth / kHeadWidth, kHeadWidth, 2});
   const Norm norm{.weight = array(kWidth), .epsilon = 1e-5F};
   const Rotary rotary{array(kHeadWidth / 2), kHeadWidth / 2};
@@ -145,6 +145,13 @@ void self_check(Backend& backend) {
   for (size_t i = 0; i < expected.size(); ++i)
     compare(actual[i], expected[i], backend,
             fmt::format("{} weights", kElementTypes[i % kElementTypes.size()].name));
+}
+
+void self_check_host_matrices(Backend& backend) {
+  const std::vector<Floats> expected = run_layer(*make_reference_backend()),
+                            actual = run_layer(backend, &Backend::load_on_host);
+  for (size_t i = 0; i < kElementTypes.size(); ++i)
+    compare(actual[i], expected[i], backend, fmt::format("the host's {} weights", kElementTypes[i].name));
 }
 
 void self_check_experts(Backend& backend, const ExpertTypes& types, bool cached) {

@@ -118,7 +118,7 @@ void list_loaded(Call& call) {
   for (const LoadedModel& model : call.services().models.loaded()) {
     Json entry = describe(entry_of(model, listed), Clock::time_point::max());
     entry.erase("modified_at");
-    entry.update({{"size", model.bytes},
+    entry.update({{"size", model.bytes + model.host_bytes},
                   {"size_vram", model.device == Device::kCuda ? model.bytes : 0},
                   {"expires_at", model.expires ? timestamp(*model.expires) : kNever},
                   {"context_length", model.context}});

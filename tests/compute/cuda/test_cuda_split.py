@@ -1,0 +1,78 @@
+"""A dense model that does not fit the GPU, from the plan to the server's answer."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from server.serving import Server
+from server.test_experts import prompt, scores
+from support.sparse_model import MIB, save_with_tokenizer
+from transformers import LlamaConfig
+
+LAYERS = 6
+FLAGS = ["--context", "64", "--parallel", "1"]
+
+
+@pytest.fixture(scope="module")
+def dense(tmp_path_factory):
+    config = LlamaConfig(
+        vocab_size=256,
+        hidden_size=256,
+        intermediate_size=256,
+        num_hidden_layers=LAYERS,
+        num_attention_heads=4,
+        initializer_range=0.08,
+        eos_token_id=None,
+    )
+    return save_with_tokenizer(config, tmp_path_factory.mktemp("split") / "dense")
+
+
+def plan(programs, model, memory):
+    rates = ["--bandwidth", "vram=900", "--bandwidth", "ram=1"]
+    command = [programs / "turing", "plan", model, "--serve", "--device", "cuda", *FLAGS, *rates]
+    return subprocess.run([*command, "--memory", f"{memory}M"], capture_output=True, text=True)
+
+
+@pytest.fixture(params=["emulated", "gpu"])
+def programs(request, build, dense, tmp_path):
+    if request.param == "gpu":
+        refusal = plan(build, dense, 1).stderr
+        if "no CUDA module" in refusal or "no NVIDIA" in refusal:
+            pytest.skip(refusal)
+        return build
+    shutil.copy(build / "turing", tmp_path)
+    shutil.copy(build / "libturing_emulated_module.so", tmp_path / "libturing_cuda.so")
+    return tmp_path
+
+
+@pytest.fixture
+def whole_mib(programs, dense):
+    return int(re.search(r"the model needs (\d+) MiB", plan(programs, dense, 1).stderr)[1])
+
+
+def test_the_server_splits_as_planned_and_answers_as_the_processor_does(programs, dense, whole_mib):
+    memory, tokens = whole_mib - 2, prompt(34)
+    planned = dict(line.split(None, 1) for line in plan(programs, dense, memory).stdout.splitlines())
+    on_gpu, on_cpu = map(int, re.fullmatch(r"(\d) on the GPU, (\d) on the CPU", planned["layers"]).groups())
+    assert on_gpu + on_cpu == LAYERS and on_gpu > 0 and on_cpu > 0
+    # At 1 GB/s, the CPU's layers take nearly all the time.
+    speed = float(re.match(r"about (\d+) tokens/s", planned["estimate"])[1])
+    assert 0.5e9 < speed * on_cpu * 7 * 256 * 256 * 2 < 1e9
+
+    with Server(programs, dense, *FLAGS, "--device", "cpu") as server:
+        expected = scores(server, tokens, 4)
+    with Server(programs, dense, *FLAGS, "--memory", f"{memory}M") as server:
+        assert f"the GPU holds {on_gpu} of the {LAYERS} layers" in server.log()
+        assert scores(server, tokens, 4) == pytest.approx(expected, abs=0.02)
+        (loaded,) = server.http.get("/api/ps").json()["models"]
+        assert 0 < loaded["size_vram"] <= memory * MIB
+        assert planned["host"].startswith(f"{(loaded['size'] - loaded['size_vram']) / MIB:.0f} MiB")
+
+
+def test_a_second_model_is_split_to_share_the_limit(programs, dense, whole_mib, tmp_path):
+    memory, other = 2 * whole_mib - 3, shutil.copytree(dense, tmp_path / "other")
+    with Server(programs, dense, other, *FLAGS, "--memory", f"{memory}M") as server:
+        first, second = server.http.get("/api/ps").json()["models"]
+        assert first["size"] == first["size_vram"] and second["size"] > second["size_vram"] > 0
+        assert first["size_vram"] + second["size_vram"] <= memory * MIB
