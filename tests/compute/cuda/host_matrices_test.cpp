@@ -174,6 +174,7 @@ TEST(MatrixRing, BringsAnyMatrixInAnyOrder) {
     }
     const std::vector<int> order{0, 1, 2, 3, 4, 5, 6, 0, 2, 5, 5, 1, 6, 3, 0, 2, 5, 1, 6, 3};
     std::vector<cuda::DeviceMemory> seen;
+    seen.reserve(order.size());
     for (const int matrix : order)
       seen.push_back(device.allocate(resident[matrix]->memory.as<char>().size()));
 
