@@ -49,13 +49,15 @@ void tell_of_cache(const ModelFiles& files, const MemoryPlan& plan, const Expert
 }
 
 void tell_of_split(const ModelInfo& info, const MemoryPlan& plan, const RuntimeOptions& options) {
-  const Bandwidths assumed;
-  options.on_notice(
-      fmt::format("the GPU holds {} of the {} layers, and the CPU the other {} ({}); expect {} if its memory "
-                  "gives {:.0f} GB/s",
-                  info.layers - plan.host_share.layers, info.layers, plan.host_share.layers,
-                  format_bytes(plan.host_share.bytes),
-                  format_speed(estimate_speed(info, plan, options, assumed)), assumed.ram / 1e9));
+  const HostShare& share = plan.host_share;
+  std::string notice =
+      fmt::format("the GPU holds {} of the {} layers, and the CPU the other {} ({})",
+                  info.layers - share.layers, info.layers, share.layers, format_bytes(share.bytes));
+  if (const Bandwidths assumed; info.task == Task::kGenerate) {
+    notice += fmt::format("; expect {} if its memory gives {:.0f} GB/s",
+                          format_speed(estimate_speed(info, plan, options, assumed)), assumed.ram / 1e9);
+  }
+  options.on_notice(notice);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "compute/cuda/cuda_backend.hpp"
 #include "compute/reference/reference_backend.hpp"
 #include "formats/checkpoint.hpp"
+#include "models/host_share.hpp"
 #include "models/logits.hpp"
 
 namespace {
@@ -16,19 +17,23 @@ using namespace turing;
 std::unique_ptr<Backend> make_backend(std::string_view name) {
   if (name == "reference") return make_reference_backend();
   if (name == "cpu") return make_cpu_backend(usable_cores());
-  if (name == "cuda") return make_cuda_backend();
+  if (name == "cuda" || name == "split") return make_cuda_backend();
   fail("there is no back end {}", name);
 }
 
 void run(const std::vector<std::string>& args) {
-  if (args.size() < 3) fail("usage: logits_probe MODEL ID,ID,... reference|cpu|cuda [QUANT [TOKENS_A_STEP]]");
+  if (args.size() < 3)
+    fail("usage: logits_probe MODEL ID,ID,... reference|cpu|cuda|split [QUANT [TOKENS_A_STEP]]");
   Prompt prompt;
   std::istringstream ids(args[1]);
   for (std::string id; std::getline(ids, id, ',');) prompt.push_back(std::stoi(id));
 
   const auto checkpoint = open_checkpoint(args[0], args.size() > 3 ? args[3] : "");
   const auto backend = make_backend(args[2]);
-  const auto model = load_model(*checkpoint, *backend);
+  // A split leaves the host all that it can.
+  const ModelInfo info = describe_model(*checkpoint);
+  const HostShare share = args[2] == "split" ? MovableMatrices(info).share(info.layers) : HostShare();
+  const auto model = load_split_model(*checkpoint, *backend, share);
   const auto logits = run_prompts(*model, *backend, {prompt}, args.size() > 4 ? std::stoi(args[4]) : 64);
   std::fwrite(logits[0].data(), sizeof(float), logits[0].size(), stdout);
 }

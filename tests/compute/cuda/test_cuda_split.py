@@ -5,6 +5,8 @@ import shutil
 import subprocess
 
 import pytest
+from models import tiny_checkpoints, tiny_hybrids, tiny_latent, tiny_mixtures
+from models.logits import mean_kl, our_logits
 from server.serving import Server
 from server.test_experts import prompt, scores
 from support.sparse_model import MIB, save_with_tokenizer
@@ -12,6 +14,13 @@ from transformers import LlamaConfig
 
 LAYERS = 6
 FLAGS = ["--context", "64", "--parallel", "1"]
+FAMILIES = {
+    "gpt2": tiny_checkpoints.build_model,
+    "gpt_oss": tiny_mixtures.build_mixture,
+    "qwen3_next": tiny_hybrids.build_hybrid,
+    "deepseek_v3": tiny_latent.build_model,
+    "glm5_next": tiny_latent.build_model,
+}
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +50,8 @@ def programs(request, build, dense, tmp_path):
         if "no CUDA module" in refusal or "no NVIDIA" in refusal:
             pytest.skip(refusal)
         return build
-    shutil.copy(build / "turing", tmp_path)
+    for name in ("turing", "logits_probe"):
+        shutil.copy(build / name, tmp_path)
     shutil.copy(build / "libturing_emulated_module.so", tmp_path / "libturing_cuda.so")
     return tmp_path
 
@@ -76,3 +86,17 @@ def test_a_second_model_is_split_to_share_the_limit(programs, dense, whole_mib, 
         first, second = server.http.get("/api/ps").json()["models"]
         assert first["size"] == first["size_vram"] and second["size"] > second["size_vram"] > 0
         assert first["size_vram"] + second["size_vram"] <= memory * MIB
+
+
+@pytest.mark.parametrize(
+    ("programs", "family"),
+    [("emulated", "gpt2"), ("emulated", "glm5_next")] + [("gpu", name) for name in FAMILIES],
+    indirect=["programs"],
+)
+def test_any_family_gives_the_same_logits_with_all_its_layers_on_the_host(programs, build, tmp_path, family):
+    FAMILIES[family](family).save_pretrained(tmp_path / "model")
+    tokens = tiny_checkpoints.random_tokens(38 if programs == build else 2)  # the emulator is slow
+    whole, split = (
+        our_logits(programs, tmp_path / "model", tokens, way, chunk=35) for way in ("cuda", "split")
+    )
+    assert 0 < mean_kl(whole, split) < 1e-4
