@@ -8,6 +8,11 @@ find_package(OpenMP REQUIRED)
 nanobind_add_module(lumenbridge_native native/module.cpp NB_SUPPRESS_WARNINGS
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11)
 target_link_libraries(lumenbridge_native PRIVATE turing_stem OpenMP::OpenMP_CXX)
+if(TARGET turing_stem_cuda)
+  target_link_libraries(lumenbridge_native PRIVATE turing_stem_cuda)
+  # Its copy of CUDA's runtime and PyTorch's must not take each other's place.
+  target_link_options(lumenbridge_native PRIVATE LINKER:--exclude-libs,ALL)
+endif()
 set_target_properties(lumenbridge_native PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/lumenbridge)
 install(TARGETS lumenbridge_native LIBRARY DESTINATION lumenbridge)

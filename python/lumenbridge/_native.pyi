@@ -1,8 +1,12 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+
+HAS_CUDA: bool
 
 def instruction_sets() -> list[str]: ...
+def gpu_obstacle(index: int) -> str: ...
 
 # Each `object` is a DLPack array or capsule. With `gain`, the weights are INT8.
+# `gpu` is the current device, a stream, and what allocates scratch bytes for that stream.
 def embed(
     tokens: object,
     pixels: object,
@@ -22,4 +26,5 @@ def embed(
     epsilon: float,
     threads: int,
     isa: str,
+    gpu: tuple[int, int, Callable[[int], object]] | None = None,
 ) -> None: ...

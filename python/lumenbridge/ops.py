@@ -4,6 +4,8 @@ Tensors cross to it as DLPack capsules, so the compiled module serves any build 
 """
 
 import os
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,15 +17,22 @@ from lumenbridge.config import Operands, patches_along
 
 NAME = "lumenbridge::stem"
 TENSORS = 10  # the pixels, then those of Operands
+HAS_CUDA = _native.HAS_CUDA and torch.version.hip is None  # ROCm's devices are also called cuda
 
 instruction_sets = _native.instruction_sets
 
 
-def stem(pixels: Tensor, operands: Operands) -> Tensor:
-    """float32 [batch, 3, height, width] on the CPU to [batch, patches, d_model].
+def has_kernel(operands: Operands) -> bool:
+    """Whether this build has a kernel for the weights' type and kind of device."""
+    bias = operands.bias
+    return bias.dtype == torch.float32 and (bias.is_cpu or (bias.is_cuda and HAS_CUDA))
 
-    Tensors that are not contiguous are copied. The kernel runs on `torch.get_num_threads()` threads,
-    without the GIL.
+
+def stem(pixels: Tensor, operands: Operands) -> Tensor:
+    """float32 [batch, 3, height, width] to [batch, patches, d_model], on the weights' device.
+
+    Tensors that are not contiguous are copied. On the CPU the kernel runs on `torch.get_num_threads()`
+    threads, without the GIL. On a GPU it is enqueued on the current stream.
     """
     tokens: Tensor = torch.ops.lumenbridge.stem.default(pixels, *operands)
     return tokens
@@ -42,14 +51,33 @@ def _empty_tokens(pixels: Tensor, *arguments: Any) -> Tensor:
     return pixels.new_empty((batch, patches, operands.bias.numel()), dtype=torch.float32)
 
 
-def _run(*arguments: Any) -> Tensor:
+def _embed(arguments: tuple[Any, ...], gpu: tuple[int, int, Callable[[int], object]] | None = None) -> Tensor:
     tokens = _empty_tokens(*arguments)
     capsules: list[Any] = [
         each if each is None else to_dlpack(each.contiguous()) for each in arguments[:TENSORS]
     ]
-    settings = (*arguments[TENSORS:], torch.get_num_threads(), os.environ.get("TURING_ISA", ""))
+    settings = (*arguments[TENSORS:], torch.get_num_threads(), os.environ.get("TURING_ISA", ""), gpu)
     _native.embed(to_dlpack(tokens), *capsules, *settings)
     return tokens
+
+
+def _run(*arguments: Any) -> Tensor:
+    operands = Operands(*arguments[1:])
+    if not operands.bias.is_cuda:
+        return _embed(arguments)
+    device = operands.bias.device
+
+    def allocate(size: int) -> object:
+        return to_dlpack(torch.empty(size, dtype=torch.uint8, device=device))
+
+    with torch.cuda.device(device.index):
+        if obstacle := _native.gpu_obstacle(device.index):
+            message = f"the fused kernel cannot run on {device}, so plain PyTorch does: {obstacle}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            return reference.stem(arguments[0], operands).contiguous()
+        return _embed(
+            arguments, (device.index, torch.cuda.current_stream(device.index).cuda_stream, allocate)
+        )
 
 
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -79,3 +107,4 @@ torch.library.impl(NAME, "default", _run)  # every device, so that the kernel na
 torch.library.register_fake(NAME, _empty_tokens)
 torch.library.register_autograd(NAME, _backward, setup_context=_remember)
 torch.library.register_autocast(NAME, "cpu", torch.float32)
+torch.library.register_autocast(NAME, "cuda", torch.float32)

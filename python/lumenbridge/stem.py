@@ -60,8 +60,7 @@ class Stem(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         """[batch, 3, height, width] to [batch, patches, d_model]."""
         operands = self.operands()
-        fused = operands.bias.is_cpu and operands.bias.dtype == torch.float32
-        return ops.stem(pixels, operands) if fused else reference.stem(pixels, operands)
+        return ops.stem(pixels, operands) if ops.has_kernel(operands) else reference.stem(pixels, operands)
 
     def reference(self, pixels: Tensor) -> Tensor:
         """The same tokens from plain PyTorch."""

@@ -39,16 +39,25 @@ inline std::string type_name(nb::dlpack::dtype type) {
   }
 }
 
-// The values of a dense array in the CPU's memory.
+inline constexpr int kCpu = -1;  // in place of a GPU's index
+
+inline std::string device_name(int gpu) { return gpu == kCpu ? "the CPU" : "cuda:" + std::to_string(gpu); }
+
+inline void check_device(const std::string& name, const Array& array, int wanted) {
+  const int type = array.device_type();
+  const bool is_known = type == nb::device::cpu::value || type == nb::device::cuda_host::value ||
+                        type == nb::device::cuda::value;
+  const int found = type == nb::device::cuda::value ? array.device_id() : kCpu;
+  if (is_known && found == wanted) return;
+  refuse(name + " must be on " + device_name(wanted) + ", not on " +
+         (is_known ? device_name(found) : "DLPack's device type " + std::to_string(type)));
+}
+
+// The values of a dense array in the memory of `device`.
 template <class Value>
-const Value* checked(const std::string& name, const Array& array, const Shape& wanted) {
+const Value* checked(const std::string& name, const Array& array, int device, const Shape& wanted) {
   if (!array.is_valid()) refuse(name + " is missing");
-  if (array.device_type() != nb::device::cpu::value && array.device_type() != nb::device::cuda_host::value) {
-    refuse(name + " must be on the CPU, not on " +
-           (array.device_type() == nb::device::cuda::value
-                ? "a CUDA device"
-                : "DLPack's device type " + std::to_string(array.device_type())));
-  }
+  check_device(name, array, device);
   if (array.dtype() != nb::dtype<Value>()) {
     const std::string message =
         name + " must be " + type_name(nb::dtype<Value>()) + ", not " + type_name(array.dtype());

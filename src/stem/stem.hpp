@@ -29,8 +29,8 @@ struct Stem {
   const float* colour = nullptr;  // [plane, colour]; null when the planes are the colours
   // With bytes, planes * gain are rounded and clamped, and so are a patch's features, in steps of their
   // largest / 127.
-  float gain = 1;
-  Layer depthwise;  // kernel^2 inputs; its outputs, the features, are those of each plane in turn
+  const float* gain = nullptr;  // [1]; null for floats
+  Layer depthwise;              // kernel^2 inputs; its outputs, the features, are those of each plane in turn
   Layer pointwise;
   const float* bias = nullptr;         // [width]
   const float* norm_weight = nullptr;  // [width]; null for no norm

@@ -79,7 +79,7 @@ def test_it_refuses_another_device():
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
     ctypes.c_int32.from_address(tensor + 8).value = 2  # a DLTensor's device follows its data; 2 is CUDA
-    with pytest.raises(ValueError, match="pixels must be on the CPU, not on a CUDA device"):
+    with pytest.raises(ValueError, match="pixels must be on the CPU, not on cuda:0"):
         _native.embed(**arguments(pixels=capsule))
 
 

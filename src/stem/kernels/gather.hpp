@@ -30,7 +30,7 @@ void gather_run(const Strip& strip, const Run run) {
   const int height = strip.images.height, width = strip.images.width;
   const size_t area = static_cast<size_t>(height) * width;
   const size_t row_step = strip.patches[0].stride / sizeof(Value);
-  const F32 gain = broadcast(strip.stem.gain);
+  const F32 gain = broadcast(sizeof(Value) == 1 ? *strip.stem.gain : 1);
   F32 mix[kPlanes * kPlanes] = {};
   Value* planes[kPlanes];
   TURING_UNROLL
