@@ -80,6 +80,8 @@ def integer_products(stem: QuantizedStem) -> Peer:
         each.contiguous() for each in reference.ungroup(stem.depthwise, config.taps).split(config.ranks, 1)
     ]
     pointwise = reference.ungroup(stem.pointwise, sum(config.ranks)).contiguous()
+    if pointwise.is_cuda:  # cuBLAS multiplies bytes fastest by columns
+        pointwise, *filters = (each.T.contiguous().T for each in (pointwise, *filters))
 
     def run(pixels: Tensor) -> Tensor:
         planes = pixels * gain if stem.colour is None else reference.mix_colours(pixels, stem.colour * gain)
@@ -172,14 +174,18 @@ def by_its_own_quantiser(model: onnx.ModelProto, pixels: Tensor) -> bytes:
         return result.read_bytes()
 
 
+def float_forms(stem: LumenBridgeStem) -> dict[str, Peer]:
+    return {
+        "reference": stem.reference,
+        "convolutions": convolutions(stem, torch.contiguous_format),
+        "channels last": convolutions(stem, torch.channels_last),
+        "products": products(stem),
+    }
+
+
 def float_peers(stem: LumenBridgeStem, threads: int) -> dict[str, dict[str, Peer]]:
     return {
-        "PyTorch": {
-            "reference": stem.reference,
-            "convolutions": convolutions(stem, torch.contiguous_format),
-            "channels last": convolutions(stem, torch.channels_last),
-            "products": products(stem),
-        },
+        "PyTorch": float_forms(stem),
         "ONNX Runtime": {
             "exported": OnnxRuntime(to_onnx(stem).SerializeToString(), threads),
             "products": OnnxRuntime(as_products(stem).SerializeToString(), threads),

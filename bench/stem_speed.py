@@ -1,6 +1,7 @@
 """Times the stem beside PyTorch in eager mode and ONNX Runtime, on the same weights and threads, alternating.
 
 Each peer runs in several forms, and its fastest counts. A figure is the median of the rounds' medians.
+With `--device cuda` the peers are PyTorch's, on the GPU.
 """
 
 import argparse
@@ -9,6 +10,7 @@ from functools import partial
 from statistics import median
 
 import torch
+from stem_gpu import race_on_gpu
 from stem_peers import Peer, float_peers, int8_peers
 from torch import Tensor
 
@@ -45,11 +47,18 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.15)
     parser.add_argument("--all-forms", action="store_true")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument(
+        "--compile", action="store_true", help="on a GPU, also race torch.compile at batch 32"
+    )
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
 
     stem, pixels = LumenBridgeStem(rank=arguments.rank).requires_grad_(False), torch.rand(32, 3, 224, 224)
     small = quantize(stem, pixels[:4])
+    if arguments.device == "cuda":
+        race_on_gpu(stem, small, arguments.compile)
+        return
     races = [
         ("float", stem, float_peers(stem, arguments.threads)),
         ("INT8", small, int8_peers(stem, small, pixels[:4], arguments.threads)),
