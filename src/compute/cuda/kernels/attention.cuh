@@ -22,15 +22,21 @@ __device__ inline float with_sink(const Attention& attention, int head, float pe
 }
 
 // A warp's running softmax of sixteen queries. Lane 4 * r + c works for queries r (side 0) and r + 8
-// (side 1); with one side, there are only eight. Scores are in powers of two.
+// (side 1). With one side there are only eight, and the other side's registers hold every second part of
+// their features. Scores are in powers of two.
 template <int Width, int Sides>
 struct QueryTile {
-  uint4 queries[Width / 16];
+  uint4 queries[divide_up(Width / 16 * Sides, 2)] = {};
   int firsts[Sides];  // of the positions that the query sees
   int lasts[Sides];
   float peaks[Sides];
-  float totals[Sides];            // of this lane's keys only
-  float sums[Width / 8][4] = {};  // [n][2 * side + i] is feature 8 * n + 2 * c + i
+  float totals[Sides];  // of this lane's keys only
+  float sums[Width / 16 * Sides][4] = {};
+
+  // Feature i / 2 * 8 + 2 * c + i % 2.
+  __device__ float& sum(int side, int i) {
+    return Sides == 2 ? sums[i / 2][2 * side + i % 2] : sums[i / 4][i % 4];
+  }
 
   __device__ void set_query(int side, const Attention& attention, int row, int head) {
     const int width = attention.pages.head_width;
@@ -45,73 +51,95 @@ struct QueryTile {
         const int feature = 16 * part + lane_index() % 4 * 4 + i;
         return feature < width ? clamp_to_half(query[feature]) : 0;
       };
-      const Pair first = to_pair(x(0), x(1)), second = to_pair(x(2), x(3));
-      queries[part] =
-          side == 0 ? uint4{first, 0, second, 0} : uint4{queries[part].x, first, queries[part].z, second};
+      uint4& both = queries[part * Sides / 2];
+      const bool is_upper = (Sides == 2 ? side : part % 2) == 0;
+      (is_upper ? both.x : both.y) = to_pair(x(0), x(1));
+      (is_upper ? both.z : both.w) = to_pair(x(2), x(3));
     }
   }
 
-  __device__ void visit(const Attention& attention, const uint16_t* page, int first_position) {
-    const uint4* keys = reinterpret_cast<const uint4*>(page) + lane_index();
-    uint4 loaded[Width / 8];
+  // Lone rows read `page` from the device's memory, and the others from shared memory.
+  __device__ void visit(const Attention& attention, const uint4* page, int first_position) {
+    // The words that are loaded before their use: many for the long way, as registers allow.
+    constexpr int kParts = Width / 8, kAhead = Sides == 2 ? 1 : Width <= 128 ? kParts : 8;
+    uint4 loaded[kAhead];
     // The barrier keeps the compiler from putting loads off until just before their use.
-    const auto load = [&](const uint4* from) {
+    const auto load = [&](int first) {
 #pragma unroll
-      for (int i = 0; i < Width / 8; ++i) loaded[i] = from[i * kLanes];
+      for (int i = 0; i < kAhead; ++i) loaded[i] = page[(first + i) * kLanes + lane_index()];
       if (Sides == 1) __syncwarp();
     };
 
-    load(keys);
     float scores[4][4] = {};  // [n][2 * side + i] is token 8 * n + 2 * c + i
+    float lower_scores[4][4] = {};
 #pragma unroll
-    for (int part = 0; part < Width / 8; ++part) {
-      const uint4 key = loaded[part];
-      mma(scores[part % 2 * 2], queries[part / 2], key.x, key.y);
-      mma(scores[part % 2 * 2 + 1], queries[part / 2], key.z, key.w);
+    for (int part = 0; part < kParts; ++part) {
+      if (part % kAhead == 0) load(part);
+      const uint4 key = loaded[part % kAhead];
+      float(&target)[4][4] = Sides == 1 && part / 2 % 2 == 1 ? lower_scores : scores;
+      mma(target[part % 2 * 2], queries[part / 2 * Sides / 2], key.x, key.y);
+      mma(target[part % 2 * 2 + 1], queries[part / 2 * Sides / 2], key.z, key.w);
+    }
+    if constexpr (Sides == 1) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) scores[i / 2][i % 2] += lower_scores[i / 2][2 + i % 2];
     }
 
-    load(keys + Width / 8 * kLanes);
+    load(kParts);
     Pair weights[2][4] = {};
+    weigh(attention, scores, first_position, weights);
 #pragma unroll
-    for (int side = 0; side < Sides; ++side) weigh(attention, side, scores, first_position, weights[side]);
-#pragma unroll
-    for (int part = 0; part < Width / 8; ++part) {
-      const uint4 value = loaded[part];
-      mma(sums[part], {weights[0][0], weights[1][0], weights[0][1], weights[1][1]}, value.x, value.y);
-      mma(sums[part], {weights[0][2], weights[1][2], weights[0][3], weights[1][3]}, value.z, value.w);
+    for (int part = 0; part < kParts; ++part) {
+      if (part > 0 && part % kAhead == 0) load(kParts + part);
+      const uint4 value = loaded[part % kAhead];
+      const int swap = Sides == 1 ? part % 2 : 0;
+      const Pair(&upper)[4] = weights[swap], (&lower)[4] = weights[1 - swap];
+      mma(sums[part * Sides / 2], {upper[0], lower[0], upper[1], lower[1]}, value.x, value.y);
+      mma(sums[part * Sides / 2], {upper[2], lower[2], upper[3], lower[3]}, value.z, value.w);
     }
   }
 
  private:
-  __device__ void weigh(const Attention& attention, int side, const float (&scores)[4][4], int first_position,
-                        Pair (&weights)[4]) {
+  // Most pages are seen whole and raise no peak, so both of those costs lie behind branches.
+  __device__ void weigh(const Attention& attention, float (&scores)[4][4], int first_position,
+                        Pair (&weights)[2][4]) {
+    const auto each_score = [&](const auto& change) {
+#pragma unroll
+      for (int i = 0; i < 8 * Sides; ++i)
+        change(scores[i % 8 / 2][i / 8 * 2 + i % 2], i / 8, i % 8 / 2 * 8 + i % 2);
+    };
     const float scale = attention.scale * kLog2E, cap = attention.cap * kLog2E;
-    const int own = first_position + lane_index() % 4 * 2;
-    const int first = firsts[side] - own, last = lasts[side] - own;
-    float masked[8], peak = peaks[side];
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int token = i / 2 * 8 + i % 2;
-      masked[i] = token >= first && token <= last ? soft_cap(scores[i / 2][2 * side + i % 2] * scale, cap)
-                                                  : -INFINITY;
-      peak = fmaxf(peak, masked[i]);
+    each_score([&](float& score, int, int) { score *= scale; });
+    if (cap != 0) each_score([&](float& score, int, int) { score = soft_cap(score, cap); });
+    // The second side's row is the later one.
+    if (first_position < firsts[Sides - 1] || first_position + kPageTokens - 1 > lasts[0]) {
+      const int own = first_position + lane_index() % 4 * 2;
+      each_score([&](float& score, int side, int token) {
+        if (own + token < firsts[side] || own + token > lasts[side]) score = -INFINITY;
+      });
     }
-    peak = lanes_max<4>(peak);
 
-    const float shrink = exp2f(peaks[side] - peak);
-    peaks[side] = peak;
-    totals[side] *= shrink;
+    float tops[Sides];
 #pragma unroll
-    for (int part = 0; part < Width / 8; ++part) {
-      sums[part][2 * side] *= shrink;
-      sums[part][2 * side + 1] *= shrink;
-    }
+    for (int side = 0; side < Sides; ++side) tops[side] = peaks[side];
+    each_score([&](float& score, int side, int) { tops[side] = fmaxf(tops[side], score); });
 #pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      const float a = exp2f(masked[2 * n] - peak), b = exp2f(masked[2 * n + 1] - peak);
-      totals[side] += a + b;
-      weights[n] = to_pair(a, b);
+    for (int side = 0; side < Sides; ++side) {
+      tops[side] = lanes_max<4>(tops[side]);
+      if (tops[side] == peaks[side]) continue;
+      const float shrink = power_of_two(peaks[side] - tops[side]);
+      peaks[side] = tops[side];
+      totals[side] *= shrink;
+#pragma unroll
+      for (int i = 0; i < Width / 4; ++i) sum(side, i) *= shrink;
     }
+    each_score([&](float& score, int side, int) {
+      score = power_of_two(score - peaks[side]);
+      totals[side] += score;
+    });
+#pragma unroll
+    for (int i = 0; i < 4 * Sides; ++i)
+      weights[i / 4][i % 4] = to_pair(scores[i % 4][i / 4 * 2], scores[i % 4][i / 4 * 2 + 1]);
   }
 };
 

@@ -34,24 +34,30 @@ __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// Loads of constants that this block reads once, which leave the first-level cache to the activations.
+#if __CUDA_ARCH__ >= 800
+#define TURING_LOAD_ONCE(rest)                                             \
+  "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;" \
+  "ld.global.nc.L1::no_allocate.L2::cache_hint" rest ", policy;}"
+#else
+#define TURING_LOAD_ONCE(rest) "ld.global.nc.L1::no_allocate" rest ";"
+#endif
+
+// Loads of constants that a step reads once. They leave the caches to activations, pages and code.
 __device__ inline uint32_t load_once(const uint32_t* from) {
   uint32_t value;
-  asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(value) : "l"(from));
+  asm volatile(TURING_LOAD_ONCE(".u32 %0, [%1]") : "=r"(value) : "l"(from));
   return value;
 }
 
 __device__ inline uint2 load_once(const uint2* from) {
   uint2 value;
-  asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
-               : "=r"(value.x), "=r"(value.y)
-               : "l"(from));
+  asm volatile(TURING_LOAD_ONCE(".v2.u32 {%0, %1}, [%2]") : "=r"(value.x), "=r"(value.y) : "l"(from));
   return value;
 }
 
 __device__ inline uint4 load_once(const uint4* from) {
   uint4 value;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile(TURING_LOAD_ONCE(".v4.u32 {%0, %1, %2, %3}, [%4]")
                : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
                : "l"(from));
   return value;
@@ -89,6 +95,12 @@ __device__ inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t s
   uint32_t result;
   asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(result) : "r"(bits), "r"(mask), "r"(set));
   return result;
+}
+
+// Within two units of the last place; results below 2^-126 are 0.
+__device__ inline float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 __device__ inline Pair to_pair(float first, float second) {

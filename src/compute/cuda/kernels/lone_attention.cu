@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
   tile.set_query(0, attention, row.first_row, head);
   for (; page != nullptr; index += kStride) {
     const uint16_t* next = fetch(index + kStride);
-    tile.visit(attention, page, index * kPageTokens);
+    tile.visit(attention, reinterpret_cast<const uint4*>(page), index * kPageTokens);
     page = next;
   }
 
@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
     own.total = total;
   }
 #pragma unroll
-  for (int i = 0; i < Width / 4; ++i) own.sums[i / 2 * 8 + lane % 4 * 2 + i % 2] = tile.sums[i / 2][i % 2];
+  for (int i = 0; i < Width / 4; ++i) own.sums[i / 2 * 8 + lane % 4 * 2 + i % 2] = tile.sum(0, i);
   __syncthreads();
 
   for (int i = threadIdx.x; i < head_count * Width; i += kWarps * kLanes) {

@@ -66,15 +66,16 @@ inline int atomicAdd(int* target, int value) { return (*target += value) - value
 #define __cosf std::cos
 #define __sinf std::sin
 
-inline float __shfl_sync(unsigned, float value, int lane) {
-  return __uint_as_float(emulator::exchange({__float_as_uint(value)})[lane][0]);
+template <class T>
+T __shfl_sync(unsigned, T value, int lane) {
+  emulator::Words words{};
+  std::memcpy(words.data(), &value, sizeof value);
+  std::memcpy(&value, emulator::exchange(words)[lane].data(), sizeof value);
+  return value;
 }
 
-inline int __shfl_sync(unsigned, int value, int lane) {
-  return static_cast<int>(emulator::exchange({static_cast<uint32_t>(value)})[lane][0]);
-}
-
-inline float __shfl_xor_sync(unsigned mask, float value, int lanes) {
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int lanes) {
   return __shfl_sync(mask, value, threadIdx.x % 32 ^ lanes);
 }
 

@@ -29,6 +29,7 @@ T load_once(const T* from) {
 
 inline uint32_t mask_and_set(uint32_t bits, uint32_t mask, uint32_t set) { return (bits & mask) | set; }
 
+inline float power_of_two(float x) { return std::exp2(x); }
 inline float first_of(Pair pair) { return to_float(static_cast<Half>(pair)); }
 
 Pair to_pair(float first, float second);
