@@ -77,6 +77,7 @@ struct Product {
   Write write;
   bool gated;
   Activation activation;
+  std::span<float> workspace;  // lets a wide product with few blocks split its sums
 };
 
 // Up to this many rows, a step gives each the bits that it would get alone.
@@ -92,6 +93,8 @@ struct Pages {
   int head_width;
   int stored_width;  // one of `kHeadWidths`; zeros pad a head
 };
+
+inline constexpr int kMaxRotaryPairs = 128;
 
 // Each stage is optional: rows of no width, norms without weights, no pairs, pages without data.
 struct Placement {
@@ -142,6 +145,10 @@ void attend_lone(const Device& device, const Attention& attention, const LoneRow
 // Each run is at most `kRunRows` consecutive rows of one sequence.
 inline constexpr int kRunRows = 64;
 void attend_runs(const Device& device, const Attention& attention, std::span<const SequenceRows> runs);
+
+// sums[i] = a checksum of page pages[i] of `pool`. A page is whole 16-byte words.
+void checksum(const Device& device, uint64_t* sums, const uint4* pool, size_t page_bytes,
+              std::span<const int32_t> pages);
 
 // Loads for measuring ceilings. The second returns its number of operations.
 void read_all(const Device& device, std::span<uint4> memory);
