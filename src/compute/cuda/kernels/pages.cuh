@@ -12,13 +12,13 @@ __device__ inline uint16_t* page_of(const Pages& pages, int page, int head) {
 }
 
 // [feature / 16][token / 16][lane]: four features of two tokens that are 8 apart.
-__device__ inline int key_offset(int token, int feature) {
-  const int lane = token % 8 * 4 + feature / 4 % 4;
+__device__ inline int key_offset(unsigned token, unsigned feature) {
+  const unsigned lane = token % 8 * 4 + feature / 4 % 4;
   return ((feature / 16 * 2 + token / 16) * kLanes + lane) * 8 + token / 8 % 2 * 4 + feature % 4;
 }
 
 // [feature / 8][lane]: one feature of four pairs of tokens that are 8 apart.
-__device__ inline int value_offset(int token, int feature) {
+__device__ inline int value_offset(unsigned token, unsigned feature) {
   return (feature * 4 + token / 2 % 4) * 8 + token / 8 * 2 + token % 2;
 }
 

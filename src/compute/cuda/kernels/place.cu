@@ -1,11 +1,13 @@
-// Norms, turns and stores heads, a warp for each.
+// Norms, turns and stores heads. A warp takes some heads of one row, which share their angles; further blocks
+// store the values.
 #include "compute/cuda/kernels/pages.cuh"
 
 namespace turing::cuda {
 namespace {
 
 constexpr int kWarps = 4;
-constexpr int kRound = 4;
+constexpr int kThreads = kWarps * kLanes;
+constexpr int kRound = kMaxRotaryPairs / kLanes;  // of pairs for a lane, and of values for a thread
 
 class HeadNorm {
  public:
@@ -36,7 +38,7 @@ class HeadNorm {
 // Of any angle. The remainder is taken in two parts, which keeps it as exact as a float can be.
 __device__ float2 cosine_and_sine(float angle) {
   constexpr float kTurnHigh = 6.2831854820251465F, kTurnLow = -1.7484556000744883e-7F;
-  const float turns = rintf(angle / kTurnHigh);
+  const float turns = rintf(angle * (1 / kTurnHigh));
   const float rest = fmaf(-turns, kTurnLow, fmaf(-turns, kTurnHigh, angle));
   return {__cosf(rest), __sinf(rest)};
 }
@@ -52,16 +54,62 @@ __device__ float angle_of(const Rotary& rotary, int pair, const float (&places)[
 
 __device__ uint16_t as_cached(float value) { return to_pair(clamp_to_half(value), 0); }
 
-__global__ void __launch_bounds__(kWarps* kLanes) place_kernel(const __grid_constant__ Placement args) {
+// A page holds one feature of its tokens side by side, so neighbouring threads take neighbouring rows. The
+// blocks of each `kPageTokens` rows share those rows' values.
+__device__ void store_values(const Placement& args, int part) {
+  const int first_row = blockIdx.x / kPageTokens * kPageTokens, width = args.values.width;
+  const int rows = min(args.values.count - first_row, kPageTokens);
+  const float* sources[kRound];
+  uint16_t* targets[kRound];
+#pragma unroll
+  for (int k = 0; k < kRound; ++k) {
+    const int own = (part * kRound + k) * kThreads + threadIdx.x;
+    sources[k] = nullptr;
+    if (own >= width) continue;
+    const unsigned index = (blockIdx.x - first_row) * width + own;
+    const unsigned row = first_row + index % rows, column = index / rows, slot = args.slots[row];
+    sources[k] = row_of(args.values, row) + column;
+    targets[k] = page_of(args.pages, slot / kPageTokens, column / args.head_width) +
+                 kPageTokens * args.pages.stored_width +
+                 value_offset(slot % kPageTokens, column % args.head_width);
+  }
+  await_inputs();
+  float values[kRound];
+#pragma unroll
+  for (int k = 0; k < kRound; ++k) values[k] = sources[k] != nullptr ? *sources[k] : 0;
+#pragma unroll
+  for (int k = 0; k < kRound; ++k) {
+    if (sources[k] != nullptr) *targets[k] = as_cached(values[k]);
+  }
+}
+
+// Loads come before stores: the compiler cannot tell that they never meet.
+template <class Write>
+__device__ void turn_head(const HeadNorm& normed, int width, const Rotary& rotary,
+                          const float2 (&turns)[kRound], const Write& write) {
+  float2 pairs[kRound];
+#pragma unroll
+  for (int k = 0, i = lane_index(); k < kRound; ++k, i += kLanes) {
+    if (i < rotary.pairs) pairs[k] = {normed[i], normed[i + rotary.pairs]};
+  }
+#pragma unroll
+  for (int k = 0, i = lane_index(); k < kRound; ++k, i += kLanes) {
+    if (i >= rotary.pairs) break;
+    write(i, (pairs[k].x * turns[k].x - pairs[k].y * turns[k].y) * rotary.scale);
+    write(i + rotary.pairs, (pairs[k].y * turns[k].x + pairs[k].x * turns[k].y) * rotary.scale);
+  }
+#pragma unroll 1
+  for (int i = 2 * rotary.pairs + lane_index(); i < width; i += kLanes) write(i, normed[i]);
+}
+
+// The first `head_blocks` of a row take the heads of the queries, and then of the keys.
+__global__ void __launch_bounds__(kThreads)
+    place_kernel(const __grid_constant__ Placement args, int head_blocks) {
   start_next_kernel();
-  const int row = blockIdx.x, width = args.head_width, lane = lane_index();
-  // The warps take the heads of the queries, then of the keys, then of the values.
-  int column = (blockIdx.y * kWarps + warp_index()) * width;
-  const bool is_query = column < args.queries.width;
-  if (!is_query) column -= args.queries.width;
-  const bool is_value = !is_query && column >= args.keys.width;
-  if (is_value) column -= args.keys.width;
-  if (is_value && column >= args.values.width) return;
+  if (static_cast<int>(blockIdx.y) >= head_blocks) return store_values(args, blockIdx.y - head_blocks);
+  const int row = blockIdx.x, width = args.head_width, query_heads = args.queries.width / width;
+  const int heads = query_heads + args.keys.width / width;
+  const unsigned slot = args.keys.width > 0 ? args.slots[row] : 0;
 
   float places[kAxes];
 #pragma unroll
@@ -69,53 +117,37 @@ __global__ void __launch_bounds__(kWarps* kLanes) place_kernel(const __grid_cons
     const bool has_own = args.rotary.is_spatial && args.coordinates != nullptr;
     places[axis] = static_cast<float>(has_own ? args.coordinates[row * kAxes + axis] : args.positions[row]);
   }
-  const int slot = is_query ? 0 : args.slots[row], pairs = is_value ? 0 : args.rotary.pairs;
-  if (lane < pairs) prefetch(args.rotary.frequencies + lane * pairs / kLanes);
+  float2 turns[kRound];
+#pragma unroll
+  for (int k = 0, i = lane_index(); k < kRound; ++k, i += kLanes) {
+    if (i < args.rotary.pairs) turns[k] = cosine_and_sine(angle_of(args.rotary, i, places));
+  }
   await_inputs();
 
-  float* x = row_of(is_query ? args.queries : is_value ? args.values : args.keys, row) + column;
-  uint16_t* page = is_query ? nullptr : page_of(args.pages, slot / kPageTokens, column / width);
-  const auto write = [&](int i, float value) {
-    const int token = slot % kPageTokens;
-    if (is_query) {
-      x[i] = value;
-    } else {
-      page[is_value ? kPageTokens * args.pages.stored_width + value_offset(token, i) : key_offset(token, i)] =
-          as_cached(value);
-    }
-  };
-
-  const HeadNorm normed(is_query ? args.query_norm : is_value ? Norm{} : args.key_norm, x, width);
-  // Loads come before stores, in rounds: the compiler cannot tell that they never meet.
-  for (int start = lane; start < width - pairs; start += kRound * kLanes) {
-    float firsts[kRound], seconds[kRound], angles[kRound];
-#pragma unroll
-    for (int k = 0; k < kRound; ++k) {
-      const int i = start + k * kLanes;
-      firsts[k] = i < pairs ? normed[i] : 0;
-      angles[k] = i < pairs ? angle_of(args.rotary, i, places) : 0;
-      seconds[k] = i + pairs < width ? normed[i + pairs] : 0;
-    }
-#pragma unroll
-    for (int k = 0; k < kRound; ++k) {
-      const int i = start + k * kLanes;
-      if (i < pairs) {
-        const float2 turn = cosine_and_sine(angles[k]);
-        write(i, (firsts[k] * turn.x - seconds[k] * turn.y) * args.rotary.scale);
-        write(i + pairs, (seconds[k] * turn.x + firsts[k] * turn.y) * args.rotary.scale);
-      } else if (i + pairs < width) {
-        write(i + pairs, seconds[k]);
-      }
-    }
+#pragma unroll 1
+  for (int head = blockIdx.y * kWarps + warp_index(); head < heads; head += head_blocks * kWarps) {
+    const bool is_query = head < query_heads;
+    const int index = is_query ? head : head - query_heads;
+    float* x = row_of(is_query ? args.queries : args.keys, row) + index * width;
+    uint16_t* page = is_query ? nullptr : page_of(args.pages, slot / kPageTokens, index);
+    turn_head({is_query ? args.query_norm : args.key_norm, x, width}, width, args.rotary, turns,
+              [&](int i, float value) {
+                if (is_query) {
+                  x[i] = value;
+                } else {
+                  page[key_offset(slot % kPageTokens, i)] = as_cached(value);
+                }
+              });
   }
 }
 
 }  // namespace
 
 void place(const Device& device, const Placement& placement, int rows) {
-  const int columns = placement.queries.width + placement.keys.width + placement.values.width;
-  const dim3 blocks(rows, divide_up(columns / placement.head_width, kWarps));
-  launch<place_kernel>(device, {blocks, kWarps * kLanes}, placement);
+  const int heads = (placement.queries.width + placement.keys.width) / placement.head_width;
+  const int head_blocks = divide_up(heads, kWarps * (rows > kNarrowTokens ? 4 : 1));
+  const dim3 blocks(rows, head_blocks + divide_up(placement.values.width, kRound * kThreads));
+  launch<place_kernel>(device, {blocks, kThreads}, placement, head_blocks);
 }
 
 }  // namespace turing::cuda
