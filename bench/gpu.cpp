@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "compute/cuda/cuda_backend.hpp"
+#include "compute/sampling/draw.hpp"
 #include "formats/checkpoint.hpp"
 #include "models/model.hpp"
 #include "support/random_weights.hpp"
@@ -141,17 +142,16 @@ void run(const std::string& size, const std::string& quant) {
       backend->describe(), size, quant, model->info().step_bytes, ceilings.read_bytes_per_second,
       ceilings.float_operations_per_second, starting, loading);
 
-  // The median on the host's clock, until the logits are on the device, or with `fetch` on the host.
-  std::vector<float> logits(kSequences * kVocabulary);
-  const auto time = [&](const std::string& name, const Step& step, bool fetch = false) {
+  // The median on the host's clock, until a token for each sequence is on the host.
+  const auto time = [&](const std::string& name, const Step& step, Filters filters = {.temperature = 0}) {
     std::vector<double> times(step.batch().rows() > kSequences ? 7 : 31);
-    for (double& time : times) {
-      time = milliseconds([&] {
-        const Rows rows = model->forward(step.batch(), {});
-        backend->download(std::span(logits).first(fetch ? rows.size() : 1), rows.data);
-      });
+    for (uint64_t key = 0; double& time : times) {
+      std::vector<Chooser::Choice> choices;
+      for (int row = 0; row < std::ssize(step.batch().outputs); ++row)
+        choices.push_back({row, {.filters = filters, .key = ++key * 0x9e3779b97f4a7c15}});
+      time = milliseconds([&] { backend->chooser()->choose(model->forward(step.batch(), {}), choices); });
+      if (!choices.back().token) fail("{} gave logits that are not finite", name);
     }
-    if (!std::isnormal(logits[0])) fail("{} gave the logit {}", name, logits[0]);
     std::ranges::sort(times);
     fmt::print(R"(, "{}": {:.3f})", name, times[times.size() / 2]);
   };
@@ -161,13 +161,14 @@ void run(const std::string& size, const std::string& quant) {
       model->forward(Step(sequences, count, end).batch(), {});
   };
 
-  for (const int tokens : {128, 512, kChunk}) time(fmt::format("prefill_{}", tokens), {1, tokens, tokens});
+  for (const int tokens : {64, 128, 256, 512, kChunk})
+    time(fmt::format("prefill_{}", tokens), {1, tokens, tokens});
   fill(1, kLongContext);
   time("decode_1_long", {1, 1, kLongContext});
   time("prefill_512_long", {1, 512, kLongContext});
   fill(kSequences, kShortContext);
-  for (const int sequences : {1, 16})
-    time(fmt::format("fetched_{}", sequences), {sequences, 1, kShortContext}, true);
+  time("decode_1_top_p", {1, 1, kShortContext}, {.temperature = 0.7F, .top_p = 0.9F});
+  time("decode_1_top_k", {1, 1, kShortContext}, {.temperature = 0.7F, .top_k = 40, .top_p = 0.9F});
   for (const int sequences : {kSequences, 16, 8, 1})
     time(fmt::format("decode_{}", sequences), {sequences, 1, kShortContext});
   fmt::print("}}\n");

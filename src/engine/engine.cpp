@@ -112,15 +112,38 @@ StepMix Engine::run(const StepPlan& plan) {
   runner_.submit(plan, tiles_.read(plan.tiles));
   StepMix mix = plan.mix;
   if (plan.encoding.rows > 0) mix.extra += encode(plan.encoding) - plan.encoding.rows * rules_.row;
-  const Rows outputs = runner_.collect();
-  if (elastic_) fail_spoilt(plan);
   const Deadline deadline = mask_deadline();
-  for (int row = 0; row < outputs.count; ++row) {
+  std::vector<Chooser::Choice> choices = choices_for(plan, deadline);
+  runner_.finish(choices);
+  if (elastic_) fail_spoilt(plan);
+  auto choice = choices.begin();
+  for (int row = 0; row < std::ssize(plan.predictions); ++row) {
     const StepPlan::Prediction prediction = plan.predictions[row];
-    if (!replies_.contains(prediction.request)) continue;  // it has failed
-    try_to_deliver(prediction, {outputs.row(row), static_cast<size_t>(outputs.width)}, deadline);
+    const std::optional<Token> drawn =
+        choice != choices.end() && choice->row == row ? (choice++)->token : std::nullopt;
+    const auto reply = replies_.find(prediction.request);
+    if (reply == replies_.end()) continue;  // it has failed
+    const bool needs_row = !drawn || reply->second.wants_scores();
+    try_to_deliver(prediction, needs_row ? runner_.fetch(row) : std::span<const float>(), deadline, drawn);
   }
   return mix;
+}
+
+// The draws that the device can make at the end of its step. Whatever is left out goes through the host.
+std::vector<Chooser::Choice> Engine::choices_for(const StepPlan& plan, Deadline deadline) const {
+  std::vector<Chooser::Choice> choices;
+  if (rules_.whole || !runner_.can_choose()) return choices;
+  for (int row = 0; row < std::ssize(plan.predictions); ++row) {
+    const auto [id, position] = plan.predictions[row];
+    const Reply& reply = replies_.at(id);
+    if (position < reply.prompt_tokens() || !reply.await_mask(deadline)) continue;
+    try {
+      choices.push_back({row, reply.draw_at(position)});
+    } catch (const Error&) {
+      continue;  // it fails again on delivery, which reports it
+    }
+  }
+  return choices;
 }
 
 void Engine::fail_spoilt(const StepPlan& plan) {
@@ -143,19 +166,21 @@ void Engine::resume_parked(Deadline deadline) {
     const RequestId id = (next++)->first;
     if (!replies_.at(id).await_mask(deadline)) continue;
     const Parked parked = std::move(parked_.extract(id).mapped());
-    try_to_deliver({id, parked.position}, parked.row, deadline);
+    try_to_deliver({id, parked.position}, parked.row, deadline, std::nullopt);
   }
 }
 
-void Engine::try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline) {
+void Engine::try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
+                            std::optional<Token> drawn) {
   try {
-    deliver(prediction, row, deadline);
+    deliver(prediction, row, deadline, drawn);
   } catch (const Error& error) {
     close({prediction.request, Failed{fmt::format("{} at position {}", error.what(), prediction.position)}});
   }
 }
 
-void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline) {
+void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
+                     std::optional<Token> drawn) {
   const auto [id, position] = prediction;
   if (rules_.whole) {
     if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
@@ -171,7 +196,7 @@ void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row
     return;
   }
   if (!reply.finish_reason()) {
-    Sampled sampled = reply.sample(row, position, scratch_);
+    Sampled sampled = reply.sample(row, position, scratch_, drawn);
     scheduler_.extend(id, sampled.token);
     events_.push_back({id, std::move(sampled)});
   }

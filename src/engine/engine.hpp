@@ -59,11 +59,14 @@ class Engine {
   };
 
   StepMix run(const StepPlan& plan);
+  std::vector<Chooser::Choice> choices_for(const StepPlan& plan, Deadline deadline) const;
   void fail_spoilt(const StepPlan& plan);
   Work encode(StepPlan::Encoding encoding);
   void resume_parked(Deadline deadline);
-  void try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline);
-  void deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline);
+  void try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
+                      std::optional<Token> drawn);
+  void deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
+               std::optional<Token> drawn);
   bool shed(std::optional<RequestId> id, const char* cause);
   void finish(RequestId id, FinishReason reason);
   void close(Event last);

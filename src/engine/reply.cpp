@@ -1,33 +1,12 @@
 #include "engine/reply.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <limits>
 #include <utility>
 
 namespace turing {
 namespace {
 
 using Place = MaskWorkers::Place;
-
-constexpr float kNever = -std::numeric_limits<float>::infinity();
-
-// Only the place's `may_end` decides on an end token, even one that also spells text.
-void apply(const Place& place, std::span<const Token> end_tokens, std::span<float> logits) {
-  std::vector<float> end_logits;
-  for (const Token token : end_tokens) end_logits.push_back(place.may_end ? logits[token] : kNever);
-  for (size_t first = 0; first < logits.size(); first += 64) {
-    const std::span<float> block = logits.subspan(first, std::min<size_t>(64, logits.size() - first));
-    const uint64_t allowed = first / 64 < place.allowed->size() ? (*place.allowed)[first / 64] : 0;
-    if (allowed == 0) {
-      std::ranges::fill(block, kNever);
-      continue;
-    }
-    for (uint64_t rest = ~allowed; rest != 0 && std::countr_zero(rest) < std::ssize(block); rest &= rest - 1)
-      block[std::countr_zero(rest)] = kNever;
-  }
-  for (size_t index = 0; index < end_tokens.size(); ++index) logits[end_tokens[index]] = end_logits[index];
-}
 
 bool may_go_on(const Place& place) {
   return std::ranges::any_of(*place.allowed, [](uint64_t word) { return word != 0; });
@@ -63,34 +42,38 @@ Scored Reply::score(std::span<const float> row, int position, Logits& scratch) c
   return {token, Scorer(row, scratch, request_.logprobs.value_or(0)).score(token), row};
 }
 
-Sampled Reply::sample(std::span<const float> row, int position, Logits& scratch) {
-  scratch.assign(row);
+Draw Reply::draw_at(int position) const {
+  Draw draw = sampler_.draw_at(position);
+  draw.end_tokens = request_.end_tokens;
+  draw.may_end = tokens_ >= request_.min_tokens;
+  if (!place_.valid()) return draw;
+  const Place& place = place_.get();
+  const bool must_end = !may_go_on(place);
+  if (must_end && !place.may_end) fail("no token of the vocabulary continues the reply's grammar");
+  draw.allowed = *place.allowed;
+  draw.may_end = must_end || (draw.may_end && place.may_end);
+  return draw;
+}
+
+Sampled Reply::sample(std::span<const float> row, int position, Logits& scratch, std::optional<Token> drawn) {
+  if (!drawn || wants_scores()) scratch.assign(row);
   std::optional<Scorer> scorer;
   if (request_.logprobs) scorer.emplace(row, scratch, *request_.logprobs);
-  const std::optional<Place> place = place_.valid() ? std::optional(place_.get()) : std::nullopt;
-  const Token token = choose(scratch, position, place ? &*place : nullptr);
+  const std::optional<Token> forced = next_forced();
+  const Token token = forced ? *forced : drawn ? *drawn : choose(scratch, draw_at(position));
+  if (!forced) sampler_.accept(token);
   ++tokens_;
   ReplyParts parts = write(token, position);
-  if (place && !finish_reason_) place_ = masks_->after(request_.binding, place->state, token);
+  if (place_.valid() && !finish_reason_) place_ = masks_->after(request_.binding, place_.get().state, token);
   return {token, std::move(parts), scorer ? std::optional(scorer->score(token)) : std::nullopt};
 }
 
-Token Reply::choose(Logits& logits, int position, const Place* place) {
+std::optional<Token> Reply::next_forced() {
   const std::optional<ThoughtBudget>& budget = request_.thought_budget;
-  if (budget && (forced_ > 0 || (parser_.in_thought() && thought_tokens_ >= budget->tokens))) {
-    const Token token = budget->closing[forced_];
-    forced_ = (forced_ + 1) % budget->closing.size();
-    return token;
-  }
-  bool is_too_short = tokens_ < request_.min_tokens;
-  if (place != nullptr) {
-    if (!may_go_on(*place)) {
-      if (!place->may_end) fail("no token of the vocabulary continues the reply's grammar");
-      is_too_short = false;
-    }
-    logits.edit([&](std::span<float> values) { apply(*place, request_.end_tokens, values); });
-  }
-  return sampler_.sample(logits, position, is_too_short ? request_.end_tokens : std::span<const Token>());
+  if (!budget || (forced_ == 0 && (!parser_.in_thought() || thought_tokens_ < budget->tokens))) return {};
+  const Token token = budget->closing[forced_];
+  forced_ = (forced_ + 1) % budget->closing.size();
+  return token;
 }
 
 ReplyParts Reply::write(Token token, int position) {

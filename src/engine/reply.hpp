@@ -7,7 +7,7 @@
 #include "engine/event.hpp"
 #include "engine/mask_workers.hpp"
 #include "engine/request.hpp"
-#include "engine/sampling/sampler.hpp"
+#include "engine/sampler.hpp"
 #include "engine/stop_filter.hpp"
 #include "text/reply/reply_parser.hpp"
 #include "text/tokenizer/detokenizer.hpp"
@@ -29,18 +29,24 @@ class Reply {
   // Waits until `sample` would not have to. Returns false if the deadline comes first.
   bool await_mask(std::chrono::steady_clock::time_point deadline) const;
 
-  // Both take the logits that predict `position`, and `scratch` to work in.
+  // What decides the token at `position`, once the mask is there. Valid until `sample`; fails if the grammar
+  // has.
+  Draw draw_at(int position) const;
+  bool wants_scores() const { return request_.logprobs.has_value(); }
+
+  // Both take the logits that predict `position`, and `scratch` to work in. Where a device has `drawn` the
+  // token, the logits are needed only for scores.
   Scored score(std::span<const float> row, int position, Logits& scratch) const;
-  Sampled sample(std::span<const float> row, int position, Logits& scratch);
+  Sampled sample(std::span<const float> row, int position, Logits& scratch, std::optional<Token> drawn);
 
  private:
-  Token choose(Logits& logits, int position, const MaskWorkers::Place* place);
+  std::optional<Token> next_forced();
   ReplyParts write(Token token, int position);
 
   Request request_;
   int context_;
   MaskWorkers* masks_;
-  std::future<MaskWorkers::Place> place_;  // in the request's grammar, if it has one
+  std::shared_future<MaskWorkers::Place> place_;  // in the request's grammar, if it has one
   Sampler sampler_;
   Detokenizer detokenizer_;
   ReplyParser parser_;

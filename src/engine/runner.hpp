@@ -2,12 +2,13 @@
 
 #include "base/error.hpp"
 #include "base/platform.hpp"
+#include "compute/sampling/draw.hpp"
 #include "engine/scheduling/step_plan.hpp"
 #include "models/model.hpp"
 
 namespace turing {
 
-// Carries steps to a model and their outputs back. A device may work between `submit` and `collect`.
+// Carries steps to a model and their outputs back. A device may work between `submit` and `finish`.
 class Runner {
  public:
   Runner(Model& model, Backend& backend, const StepLimits& limits, PageCounts pages)
@@ -21,11 +22,19 @@ class Runner {
     outputs_ = plan.tokens.empty() ? Rows{} : model_.forward(plan.batch(), images);
   }
 
-  // [outputs, output_width] in host memory, valid until the next call.
-  Rows collect() {
-    const Rows outputs{host_.as<float>(), outputs_.count, outputs_.width};
-    backend_.download({outputs.data, outputs.size()}, outputs_.data);
-    return outputs;
+  bool can_choose() const { return backend_.chooser() != nullptr; }
+
+  // Waits for the step, and makes `choices` from its outputs.
+  void finish(std::span<Chooser::Choice> choices) {
+    choices.empty() ? backend_.download({}, outputs_.data) : backend_.chooser()->choose(outputs_, choices);
+  }
+
+  // One of the outputs in host memory, valid until the next step.
+  std::span<const float> fetch(int row) {
+    const std::span<float> output(host_.as<float>() + static_cast<size_t>(row) * outputs_.width,
+                                  outputs_.width);
+    backend_.download(output, outputs_.row(row));
+    return output;
   }
 
  private:

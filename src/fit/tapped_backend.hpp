@@ -9,7 +9,7 @@ namespace turing {
 
 // Another back end, in the host's memory, whose every product first shows its input to `tap`. Fused
 // operations keep their defaults, which go through `multiply`.
-class TappedBackend final : public Backend {
+class TappedBackend : public Backend {
  public:
   using Tap = std::function<void(const Matrix& matrix, Rows input)>;
 

@@ -1,6 +1,8 @@
+#include <cmath>
 #include <future>
 
 #include "engine/fake_engine.hpp"
+#include "fit/tapped_backend.hpp"
 #include "support/errors.hpp"
 #include "text/grammar/regex.hpp"
 
@@ -75,6 +77,60 @@ TEST(BoundReply, ThatWaitsInManyCopiesLeavesThreadsToOtherGrammars) {
   EXPECT_EQ(fake.outcomes[id].text, "ok");
   go.set_value();
   fake.drain();
+}
+
+// Draws as a GPU does, and counts the rows that come to the host.
+struct ChoosingBackend final : TappedBackend, Chooser {
+  ChoosingBackend() : TappedBackend(make_reference_backend(), {}) {}
+
+  Chooser* chooser() override { return this; }
+
+  void choose(Rows logits, std::span<Choice> choices) override {
+    for (auto& [row, draw, token] : choices) {
+      if (std::isnan(*logits.row(row))) continue;
+      Logits copy;
+      copy.assign({logits.row(row), static_cast<size_t>(logits.width)});
+      token = turing::choose(copy, draw);
+    }
+  }
+
+  void download(std::span<float> to, const float* from) override {
+    fetched_rows += to.empty() ? 0 : 1;
+    TappedBackend::download(to, from);
+  }
+
+  int fetched_rows = 0;
+};
+
+TEST(DeviceDraws, GiveTheSameRepliesAndFetchOnlyTheRowsThatAreNeeded) {
+  const StepLimits limits{.rows = 16, .sequences = 5, .outputs = 8, .context = 64};
+  FakeEngine host(limits), device(limits, 16, {}, Task::kGenerate, {}, std::make_unique<ChoosingBackend>());
+  for (FakeEngine* fake : {&host, &device}) {
+    fake->model.predict = [](auto history, auto logits) {
+      FakeModel::babble(history, logits);
+      if (history[0] == 9 && history.size() == 3) logits[0] = NAN;
+    };
+    const Sampling sampling{.repetition_penalty = 1.5F, .frequency_penalty = 1, .top_p = 0.9F, .seed = 1};
+    fake->engine.submit({.prompt = {1, 2}, .sampling = sampling, .max_tokens = 30});
+    fake->engine.submit(
+        {.prompt = {3, 4, 5}, .sampling = sampling, .max_tokens = 4, .logprobs = 2, .score_prompt = true});
+    fake->engine.submit({.prompt = {9}, .sampling = sampling});
+    fake->drain();
+  }
+  EXPECT_EQ(static_cast<ChoosingBackend&>(*device.backend).fetched_rows, 2 + 4 + 1);
+  EXPECT_THAT(device.outcomes[2].failure, testing::HasSubstr("NaN"));
+  for (FakeEngine* fake : {&host, &device}) {
+    const auto letters = [](Grammar& grammar) { return matching(grammar, "[a-z]{20}"); };
+    const auto nothing = [](Grammar&) { return Language::kNothing; };
+    fake->engine.submit(bound(*fake, letters, {.sampling = {.seed = 2}}));
+    fake->engine.submit(bound(*fake, nothing));
+    fake->drain();
+  }
+  EXPECT_THAT(device.outcomes[4].failure, testing::HasSubstr("no token of the vocabulary"));
+  for (const auto& [id, expected] : host.outcomes) {
+    EXPECT_EQ(device.outcomes[id].tokens, expected.tokens);
+    EXPECT_EQ(device.outcomes[id].logprobs, expected.logprobs);
+  }
 }
 
 Outcome think(const std::vector<std::string>& thought, Request request) {

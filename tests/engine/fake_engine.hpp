@@ -215,8 +215,10 @@ struct Outcome {
 struct FakeEngine {
   explicit FakeEngine(const StepLimits& limits = {.rows = 16, .sequences = 4, .outputs = 8, .context = 128},
                       PageCounts pages = 16, const SchedulerOptions& options = {},
-                      Task task = Task::kGenerate, std::optional<VisionInfo> vision = {})
+                      Task task = Task::kGenerate, std::optional<VisionInfo> vision = {},
+                      std::unique_ptr<Backend> device = make_reference_backend())
       : model(task, std::move(vision)),
+        backend(std::move(device)),
         engine(model, *backend, tokenizer, limits, pages, options, [this] { return model.now; }) {}
 
   void step() {
@@ -235,7 +237,7 @@ struct FakeEngine {
 
   FakeModel model;
   FakeTokenizer tokenizer;
-  std::unique_ptr<Backend> backend = make_reference_backend();
+  std::unique_ptr<Backend> backend;
   Engine engine;
   std::map<RequestId, Outcome> outcomes;
 };

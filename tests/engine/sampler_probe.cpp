@@ -3,7 +3,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "engine/sampling/sampler.hpp"
+#include "engine/sampler.hpp"
 
 int main() {
   using namespace turing;
@@ -25,7 +25,7 @@ int main() {
   for (int draw = 0; draw < std::ssize(tokens); ++draw) {
     options.seed = vary_seed ? draw : 0;
     logits.assign(row);
-    tokens[draw] = Sampler(options, prompt).sample(logits, vary_seed ? 0 : draw);
+    tokens[draw] = choose(logits, Sampler(options, prompt).draw_at(vary_seed ? 0 : draw));
   }
 
   const TokenScore score = scorer.score(tokens[0]);

@@ -1,4 +1,4 @@
-#include "engine/sampling/sampler.hpp"
+#include "engine/sampler.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -23,7 +23,8 @@ std::vector<Token> sample(const std::vector<float>& row, const Sampling& options
   std::vector<Token> tokens(count);
   for (int position = 0; position < count; ++position) {
     logits.assign(row);
-    tokens[position] = sampler.sample(logits, position);
+    tokens[position] = choose(logits, sampler.draw_at(position));
+    sampler.accept(tokens[position]);
   }
   return tokens;
 }

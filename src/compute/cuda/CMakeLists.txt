@@ -12,9 +12,8 @@ target_link_libraries(turing_cuda PRIVATE turing_compute)
 target_link_options(turing_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 
 if(TURING_WERROR)
-  # Attention is let off, because a head of 256 cannot fit in a warp's registers.
-  list(FILTER sources INCLUDE REGEX "\\.cu$")
-  list(FILTER sources EXCLUDE REGEX "_attention\\.cu$")
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -Xptxas=--warn-on-spills)
+  target_compile_options(turing_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
 endif()
+# It must round as the processor does.
+set_source_files_properties(kernels/sampling.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
 add_dependencies(turing_cuda_loader turing_cuda)

@@ -7,8 +7,10 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "compute/cuda/gpu_chooser.hpp"
 #include "compute/cuda/gpu_experts.hpp"
 #include "compute/cuda/gpu_latent.hpp"
+#include "compute/cuda/gpu_pages.hpp"
 #include "compute/cuda/gpu_recurrence.hpp"
 #include "compute/cuda/host_matrices.hpp"
 #include "compute/cuda/stepper.hpp"
@@ -24,19 +26,7 @@ struct DeviceBuffer final : Buffer {
   float* data() const override { return memory.as<float>().data(); }
 };
 
-struct DevicePages final : KvPages {
-  using KvPages::KvPages;
-  void lend(int first, int count) override { memory.lend(first, count); }
-  void reclaim(int first, int count) override { memory.reclaim(first, count); }
-
-  PageMemory memory;
-  int stored_width = 0;
-};
-
-Pages pages_of(const KvPages& cache) {
-  const auto& pages = static_cast<const DevicePages&>(cache);
-  return {pages.memory.as<uint16_t>().data(), cache.shape.heads, cache.shape.head_width, pages.stored_width};
-}
+Pages pages_of(const KvPages& cache) { return static_cast<const GpuPages&>(cache).view(); }
 
 Factor factor_of(const Linear& linear, Rows output) {
   return {tiles_of(*linear.matrix), linear.bias, output.data};
@@ -85,14 +75,7 @@ class GpuBackend final : public Backend {
   }
 
   std::unique_ptr<KvPages> allocate_pages(KvShape shape) override {
-    const int* stored_width = std::ranges::lower_bound(kHeadWidths, shape.head_width);
-    if (stored_width == std::end(kHeadWidths))
-      fail("heads are {} wide; the CUDA back end's limit is {}", shape.head_width, stored_width[-1]);
-    auto pages = std::make_unique<DevicePages>(shape);
-    pages->stored_width = *stored_width;
-    pages->memory = {device_, experts_, shape.pages,
-                     2 * sizeof(uint16_t) * kPageTokens * *stored_width * shape.heads};
-    return pages;
+    return std::make_unique<GpuPages>(device_, experts_, workspace_, shape);
   }
 
   void reserve(const StepLimits& limits) override {
@@ -115,12 +98,7 @@ class GpuBackend final : public Backend {
     device_.wait();
   }
 
-  void copy_page(KvPages& cache, int from, int to) override {
-    const std::span all = static_cast<DevicePages&>(cache).memory.as<std::byte>();
-    const size_t bytes = all.size() / cache.shape.pages;
-    check(cudaMemcpyAsync(&all[to * bytes], &all[from * bytes], bytes, cudaMemcpyDeviceToDevice,
-                          device_.stream));
-  }
+  void copy_page(KvPages& cache, int from, int to) override { static_cast<GpuPages&>(cache).copy(from, to); }
 
   void copy(float* to, const float* from, size_t floats) override {
     check(cudaMemcpyAsync(to, from, floats * sizeof(float), cudaMemcpyDeviceToDevice, writer().stream));
@@ -238,6 +216,7 @@ class GpuBackend final : public Backend {
   Experts& experts() override { return experts_; }
   Latent& latent() override { return *latent_; }
   Recurrence& recurrence() override { return recurrence_; }
+  Chooser* chooser() override { return &chooser_; }
 
  private:
   // The device, for work that may change any rows.
@@ -260,12 +239,17 @@ class GpuBackend final : public Backend {
     return fragments;
   }
 
-  void run(const Product& product) {
+  void run(Product product) {
     if (product.input.tokens == 0) return;
-    (product.input.tokens <= kNarrowTokens ? multiply_narrow : multiply_wide)(writer(), product);
+    product.workspace = workspace_.as<float>();
+    if (product.input.tokens > kNarrowTokens) return multiply_wide(writer(), product);
+    multiply_narrow(writer(), product);
   }
 
   void run(Placement placement, const Batch& batch) {
+    if (placement.rotary.pairs > kMaxRotaryPairs)
+      fail("heads turn {} pairs of features; the CUDA back end's limit is {}", placement.rotary.pairs,
+           kMaxRotaryPairs);
     placement.positions = batch.positions.data();
     placement.coordinates = batch.coordinates.empty() ? nullptr : batch.coordinates.data();
     placement.slots = batch.slots.data();
@@ -299,6 +283,7 @@ class GpuBackend final : public Backend {
   DeviceMemory fragments_;
   DeviceMemory scales_;
   DeviceMemory workspace_;
+  GpuChooser chooser_{device_, workspace_};
   Rows in_fragments_;  // the rows that `fragments_` are known to equal
 };
 

@@ -9,6 +9,7 @@
 #include "compute/cuda/footprint.hpp"
 #include "compute/experts.hpp"
 #include "compute/reference/reference_backend.hpp"
+#include "compute/sampling/logits.hpp"
 #include "formats/random_blocks.hpp"
 
 namespace turing::cuda {
@@ -127,6 +128,20 @@ std::vector<Floats> run_mixture(Backend& backend, const ExpertTypes& types, bool
   return results;
 }
 
+void check_draws(Backend& backend) {
+  constexpr int kVocabulary = 300;
+  Noise array{backend};
+  Chooser::Choice choices[] = {{0, {.filters = {.temperature = 0}}},
+                               {0, {.filters = {.temperature = 0.5F, .top_k = 50, .top_p = 0.8F}, .key = 1}}};
+  backend.chooser()->choose({array(kVocabulary), 1, kVocabulary}, choices);
+  Logits logits;
+  logits.assign(noise(kVocabulary, 1));
+  for (const auto& [row, draw, token] : choices) {
+    if (token != choose(logits, draw))
+      fail("{} failed its self-check: it drew the wrong token", backend.describe());
+  }
+}
+
 void compare(const Floats& actual, const Floats& expected, const Backend& backend, std::string_view weights) {
   double errors = 0, squares = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -145,6 +160,7 @@ void self_check(Backend& backend) {
   for (size_t i = 0; i < expected.size(); ++i)
     compare(actual[i], expected[i], backend,
             fmt::format("{} weights", kElementTypes[i % kElementTypes.size()].name));
+  check_draws(backend);
 }
 
 void self_check_host_matrices(Backend& backend) {

@@ -2,10 +2,12 @@
 
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "compute/cuda/footprint.hpp"
 #include "compute/cuda/gpu_backend.hpp"
 #include "compute/cuda/gpu_or_null.hpp"
+#include "compute/cuda/gpu_pages.hpp"
 #include "compute/cuda/self_check.hpp"
 #include "compute/cuda/uploader.hpp"
 #include "compute/operation_suite.hpp"
@@ -187,6 +189,30 @@ TEST_P(Kernels, ReplayFindsTheWindowedPages) {
     }
     return rig.read(output);
   });
+}
+
+TEST_P(Kernels, ChecksumsTellPagesApartByOneNumberOrTheirOrder) {
+  Rig rig(GetParam().make());
+  constexpr int kWidth = 2 * 128;
+  const auto cache = rig->allocate_pages({2, 128, 5});
+  const Rows first = rig.random_rows(1, kWidth, 1), second = rig.random_rows(1, kWidth, 2);
+  const auto store = [&](int32_t slot, Rows keys, Rows values) {
+    const SequenceRows one[] = {{0, 1, 0}};
+    const std::span own(&slot, 1);
+    Batch batch{own, own, own, one, own, {}};
+    batch.is_routine = false;
+    rig->step(batch, [&](const Batch& staged) { rig->store(*cache, keys, values, staged); });
+  };
+  rig->reserve({1, 1, 0, 1});
+  store(kPageTokens - 1, first, second);
+  store(2 * kPageTokens - 1, second, first);
+  rig->copy_page(*cache, 0, 2);
+  rig->upload(second.data + kWidth - 1, std::array{2.0F});
+  store(4 * kPageTokens - 1, first, second);
+  const std::vector<uint64_t> sums =
+      static_cast<cuda::GpuPages&>(*cache).checksums(std::array{2, 0, 1, 3, 4});
+  EXPECT_EQ(sums[0], sums[1]);
+  EXPECT_EQ(std::set(sums.begin(), sums.end()).size(), 4);
 }
 
 TEST_P(Kernels, RefusesWhatItCannotRun) {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/function_ref.hpp"
-#include "base/token.hpp"
+#include "compute/sampling/draw.hpp"
 
 namespace turing {
 
@@ -44,5 +44,8 @@ class Logits {
   std::vector<float> values_;  // padded to whole blocks with -inf
   std::vector<float> peaks_;
 };
+
+// Alters `logits`, and fails as `edit` does.
+Token choose(Logits& logits, const Draw& draw);
 
 }  // namespace turing

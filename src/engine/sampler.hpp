@@ -4,35 +4,38 @@
 #include <span>
 #include <unordered_map>
 
+#include "compute/sampling/logits.hpp"
 #include "engine/event.hpp"
 #include "engine/request.hpp"
-#include "engine/sampling/logits.hpp"
 
 namespace turing {
 
-// Chooses one request's tokens. The choice depends on the logits, the tokens so far, the seed and the
-// position, and on no running state of a random generator.
+// Sets up one request's draws. A draw depends on the tokens so far, the seed and the position, and on no
+// running state of a random generator.
 class Sampler {
  public:
   Sampler(Sampling options, std::span<const Token> prompt);
 
-  // Chooses the token at `position` and counts it as part of the reply. Alters `logits`.
-  Token sample(Logits& logits, int position, std::span<const Token> banned = {});
+  // Valid until the next `accept`.
+  Draw draw_at(int position) const;
+  // Counts a token as part of the reply.
+  void accept(Token token);
 
  private:
   struct Counts {
+    size_t adjustment;  // its index
     int in_reply = 0;
     int in_window = 0;  // of the repetition penalty
   };
 
+  Counts& counts_of(Token token);
+  void count(Token token, int in_reply, int in_window);
   void enter_window(Token token);
-  bool penalises() const;
-  void adjust(std::span<float> logits) const;
-  Token draw(const Logits& logits, uint64_t key) const;
 
   Sampling options_;
   uint64_t seed_;
   std::unordered_map<Token, Counts> seen_;
+  std::vector<Adjustment> adjustments_;
   std::deque<Token> window_;  // kept only when it has a length
 };
 

@@ -1,14 +1,13 @@
-#include "engine/sampling/logits.hpp"
+#include "compute/sampling/logits.hpp"
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <limits>
-#include <numeric>
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "compute/sampling/race.hpp"
 
 // Clones are chosen before the thread sanitizer has started, which it does not survive.
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
@@ -20,19 +19,13 @@
 namespace turing {
 namespace {
 
-constexpr int kLanes = 8;
-constexpr int kBlock = 128;
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kMaxFloat = std::numeric_limits<float>::max();
-// A weight below e^-27 cannot win a draw with 32 bits of luck, and adds nothing to a float's sum.
-constexpr float kReach = 27;
+using namespace race;
+
+constexpr int kLanes = kSumLanes;
 
 using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Words = uint32_t __attribute__((vector_size(kLanes * sizeof(float))));
 using Integers = int32_t __attribute__((vector_size(kLanes * sizeof(float))));
-
-// Inlined at any level of optimisation, because the clones disagree on how to pass a vector.
-#define TURING_INLINE __attribute__((always_inline)) inline
 
 TURING_INLINE Floats load(const float* from) {
   Floats values;
@@ -46,40 +39,6 @@ TURING_INLINE bool any(const Integers& mask) {
   uint64_t words[kLanes / 2];
   std::memcpy(words, &mask, sizeof words);
   return (words[0] | words[1] | words[2] | words[3]) != 0;
-}
-
-// For x in [-kReach, 0]: 2^n * e^r, with the Taylor series of e^r for |r| <= ln(2) / 2.
-TURING_INLINE Floats exponential(const Floats& x) {
-  const Floats shifted = x * 1.442695041F + 0x1.8p23F;  // leaves n in the low bits
-  const Floats r = x - (shifted - 0x1.8p23F) * 0.693147181F;
-  const Floats series =
-      1.0F + r * (1.0F + r * (0.5F + r * (1.0F / 6 + r * (1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720))))));
-  return (Floats)((Words)series + ((Words)shifted << 23));
-}
-
-// The weights of the logits at or above a floor; 0 for the rest.
-struct Weigher {
-  Weigher(float max, float least, float temperature)
-      : max(max),
-        floor(std::max({least, max - kReach * temperature, -kMaxFloat})),
-        coldness(std::min(1 / temperature, kMaxFloat)) {}
-
-  TURING_INLINE Floats operator()(const float* logits) const {
-    const Floats values = load(logits);
-    return values >= floor ? exponential((values - max) * coldness) : Floats{};
-  }
-
-  float max;
-  float floor;
-  float coldness;
-};
-
-// Uniform in (0, 1], and finest near 0, where draws are decided.
-TURING_INLINE Floats luck(const Words& tokens, uint64_t key) {
-  Words bits = (tokens + static_cast<uint32_t>(key)) * 0x9e3779b1U;
-  bits = (bits ^ bits >> 16 ^ static_cast<uint32_t>(key >> 32)) * 0x85ebca6bU;
-  bits = (bits ^ bits >> 13) * 0xc2b2ae35U;
-  return (__builtin_convertvector((Integers)((bits ^ bits >> 16) >> 1), Floats) + 0.5F) * 0x1p-31F;
 }
 
 // Returns false when a value is NaN or +inf.
@@ -119,23 +78,24 @@ TURING_VECTORISED double sum_weights(const float* values, std::span<const float>
   for (size_t block = 0; block < peaks.size(); ++block) {
     if (peaks[block] < weigh.floor) continue;
     Floats sums{};
-    for (int offset = 0; offset < kBlock; offset += kLanes) sums += weigh(values + block * kBlock + offset);
+    for (int offset = 0; offset < kBlock; offset += kLanes)
+      sums += weigh.of<Words>(load(values + block * kBlock + offset));
     for (int lane = 0; lane < kLanes; ++lane) total += sums[lane];
   }
   return total;
 }
 
-// Gumbel-max, as a race: each token arrives after -log(1 - luck) / weight, and the first one wins. That
-// time is at least luck / weight, which rules out nearly every token without a logarithm.
-TURING_VECTORISED Token race(const float* values, std::span<const float> peaks, Weigher weigh, uint64_t key) {
+TURING_VECTORISED Token run_race(const float* values, std::span<const float> peaks, Weigher weigh,
+                                 uint64_t key) {
   Token winner = -1;
   float best_time = kMaxFloat;
   for (uint32_t block = 0; block < peaks.size(); ++block) {
     if (peaks[block] < weigh.floor) continue;
     for (uint32_t first = block * kBlock; first < (block + 1) * kBlock; first += kLanes) {
-      const Floats weights = weigh(values + first);
-      const Floats lucks = luck(first + Words{0, 1, 2, 3, 4, 5, 6, 7}, key);
-      const Integers hopeful = lucks < weights * best_time;
+      const Floats weights = weigh.of<Words>(load(values + first));
+      const Words lots = lot(first + Words{0, 1, 2, 3, 4, 5, 6, 7}, key);
+      const Floats lucks = luck(__builtin_convertvector((Integers)lots, Floats));
+      const Integers hopeful = lucks < weights * (best_time * kMargin);
       if (!any(hopeful)) continue;
       for (int lane = 0; lane < kLanes; ++lane) {
         if (hopeful[lane] == 0) continue;
@@ -148,8 +108,22 @@ TURING_VECTORISED Token race(const float* values, std::span<const float> peaks, 
   return winner;
 }
 
-// Turns a float's bits into an integer that sorts as the float does, and back.
-int32_t reorder(int32_t bits) { return bits < 0 ? bits ^ 0x7fffffff : bits; }
+void forbid(const Draw& draw, std::span<float> logits) {
+  std::vector<float> end_logits;
+  for (const Token token : draw.end_tokens) end_logits.push_back(draw.may_end ? logits[token] : -kInfinity);
+  for (size_t first = 0; draw.allowed && first < logits.size(); first += 64) {
+    const std::span<float> block = logits.subspan(first, std::min<size_t>(64, logits.size() - first));
+    const uint64_t allowed = first / 64 < draw.allowed->size() ? (*draw.allowed)[first / 64] : 0;
+    if (allowed == 0) {
+      std::ranges::fill(block, -kInfinity);
+      continue;
+    }
+    for (uint64_t rest = ~allowed; rest != 0 && std::countr_zero(rest) < std::ssize(block); rest &= rest - 1)
+      block[std::countr_zero(rest)] = -kInfinity;
+  }
+  for (size_t index = 0; index < end_logits.size(); ++index)
+    logits[draw.end_tokens[index]] = end_logits[index];
+}
 
 }  // namespace
 
@@ -196,18 +170,9 @@ std::vector<Token> Logits::likeliest(int count) const {
   return tokens;
 }
 
-// Bisects the floats by their order, so it ends within 32 passes whatever the logits are.
 float Logits::floor_of_top(int count) const {
-  const auto as_float = [](int32_t order) { return std::bit_cast<float>(reorder(order)); };
-  int32_t enough = reorder(std::bit_cast<int32_t>(-kInfinity));
-  int32_t too_high = reorder(std::bit_cast<int32_t>(max_)) + 1;
-  while (enough + 1 < too_high) {
-    const int32_t middle = std::midpoint(enough, too_high);
-    const int found = count_from(values_.data(), peaks_, as_float(middle), count);
-    if (found == count) return as_float(middle);
-    (found > count ? enough : too_high) = middle;
-  }
-  return as_float(enough);
+  return race::floor_of_top(count, -kInfinity, max_,
+                            [&](float floor) { return count_from(values_.data(), peaks_, floor, count); });
 }
 
 double Logits::mass(float floor, float temperature) const {
@@ -215,7 +180,31 @@ double Logits::mass(float floor, float temperature) const {
 }
 
 Token Logits::draw(float floor, float temperature, uint64_t key) const {
-  return race(values_.data(), peaks_, Weigher(max_, floor, temperature), key);
+  return run_race(values_.data(), peaks_, Weigher(max_, floor, temperature), key);
+}
+
+Token choose(Logits& logits, const Draw& draw) {
+  if (draw.allowed || !draw.may_end || !draw.adjustments.empty()) {
+    logits.edit([&](std::span<float> row) {
+      forbid(draw, row);
+      for (const Adjustment& change : draw.adjustments)
+        row[change.token] = change.applied_to(row[change.token]);
+    });
+  }
+  const auto [temperature, top_k, top_p, log_min_p] = draw.filters;
+  if (temperature == 0) return logits.likeliest();
+
+  // Every filter keeps the logits above some floor. Top-p's floor is never looked for: a token that is drawn
+  // from below it raises the floor past itself, and the draw is repeated with the same luck.
+  float floor = top_k > 0 ? logits.floor_of_top(top_k) : -kInfinity;
+  const double nucleus = top_p < 1 ? top_p * logits.mass(floor, temperature) : 0;
+  floor = std::max(floor, logits.max() + temperature * log_min_p);
+  while (true) {
+    const Token token = logits.draw(floor, temperature, draw.key);
+    if (top_p == 1 || logits[token] == logits.max()) return token;
+    floor = std::nextafter(logits[token], kInfinity);
+    if (logits.mass(floor, temperature) < nucleus) return token;
+  }
 }
 
 }  // namespace turing
