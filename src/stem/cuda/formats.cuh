@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "compute/cuda/kernels/intrinsics.cuh"
-#include "stem/cuda/byte_mma.cuh"
+#include "stem/cuda/intrinsics.cuh"
 
 // The two forms in which tensor cores take a layer's numbers. A step of a product covers 64 bytes of each
 // patch and of each output's weights, and each of four neighbouring lanes holds 16 of them.

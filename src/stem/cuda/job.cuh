@@ -39,7 +39,7 @@ struct PackedLayer {
 };
 
 __device__ inline Fragment load_fragment(const uint4* first) {
-  return {cuda::load_once(first), cuda::load_once(first + kLanes)};
+  return {load_vector(first), load_vector(first + kLanes)};
 }
 
 struct Job {

@@ -38,7 +38,7 @@ class Windows {
 #pragma unroll
         for (int c = 0; c < kPlanes; ++c) {
           const auto* place = reinterpret_cast<const uint4*>(line + c * area());
-          const uint4 bits = inside ? cuda::load_once(place) : uint4{};
+          const uint4 bits = inside ? load_vector(place) : uint4{};
           float(&four)[4] = colours_[round][c];
           four[0] = __uint_as_float(bits.x), four[1] = __uint_as_float(bits.y);
           four[2] = __uint_as_float(bits.z), four[3] = __uint_as_float(bits.w);

@@ -4,8 +4,17 @@
 
 #include <cstdint>
 
-// The one instruction that the engine does not use. The tests' emulator has a header of the same name.
+// The PTX that the engine does not use. The tests' emulator has a header of the same name.
 namespace turing::stem {
+
+// Past the first-level cache. Unlike with `cuda::load_once`, the second keeps it for the other blocks.
+__device__ inline uint4 load_vector(const uint4* from) {
+  uint4 value;
+  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+               : "l"(from));
+  return value;
+}
 
 // `cuda::mma` for signed bytes: each word holds four inputs in place of two.
 __device__ inline void byte_mma(int (&sums)[4], uint4 a, uint32_t b0, uint32_t b1) {

@@ -5,6 +5,8 @@
 // Takes the place of the stem's own header of this name, which holds the PTX.
 namespace turing::stem {
 
+inline uint4 load_vector(const uint4* from) { return *from; }
+
 [[gnu::noinline]] inline void byte_mma(int (&sums)[4], uint4 a, uint32_t b0, uint32_t b1) {
   const emulator::Words* lanes = emulator::exchange({a.x, a.y, a.z, a.w, b0, b1});
   const int lane = threadIdx.x % 32;
