@@ -48,13 +48,26 @@ void copy_columns(const std::byte* matrix, size_t rows, size_t columns, size_t f
   }
 }
 
+// `origin` gives the row of its head that each row of a head comes from. A whole head takes one read.
 template <class Origin>
-MatrixSource reorder_rows(const MatrixSource& source, Origin origin) {
-  return {source.type, source.rows, source.columns,
-          [source, origin](int first_row, int count, std::byte* out) {
-            for (int row = first_row; row < first_row + count; ++row, out += source.row_bytes())
-              source.read(origin(row), 1, out);
-          }};
+MatrixSource reorder_heads(const MatrixSource& source, int head_width, Origin origin) {
+  const auto read = [source, head_width, origin](int first_row, int count, std::byte* out) {
+    const size_t row_bytes = source.row_bytes();
+    std::vector<std::byte> head;
+    for (int row = first_row, end = first_row + count; row < end;) {
+      const int start = row - row % head_width;
+      if (row > start || start + head_width > end) {
+        source.read(start + origin(row++ - start), 1, out);
+        out += row_bytes;
+        continue;
+      }
+      head.resize(head_width * row_bytes);
+      source.read(start, head_width, head.data());
+      for (; row < start + head_width; ++row, out += row_bytes)
+        std::memcpy(out, &head[origin(row - start) * row_bytes], row_bytes);
+    }
+  };
+  return {source.type, source.rows, source.columns, read};
 }
 
 }  // namespace
@@ -64,6 +77,8 @@ MatrixSource slice_rows(const MatrixSource& source, int first_row, int count) {
                      [read = source.read, first_row](int first, int rows, std::byte* out) {
                        read(first_row + first, rows, out);
                      }};
+  slice.file = source.file;
+  slice.offset = source.offset + first_row * source.row_bytes();
   if (source.mapping != nullptr && first_row % kPanelRows == 0) {
     slice.mapping = source.mapping;
     slice.panels = source.panels + first_row / kPanelRows * panel_bytes(source.type, source.columns);
@@ -81,17 +96,13 @@ MatrixSource transpose(const MatrixSource& source) {
 }
 
 MatrixSource separate_pairs(const MatrixSource& source, int head_width) {
-  return reorder_rows(source, [head_width](int row) {
-    const int in_head = row % head_width, pairs = head_width / 2;
-    return row - in_head + in_head % pairs * 2 + in_head / pairs;
-  });
+  return reorder_heads(source, head_width,
+                       [pairs = head_width / 2](int row) { return row % pairs * 2 + row / pairs; });
 }
 
 MatrixSource interleave_pairs(const MatrixSource& source, int head_width) {
-  return reorder_rows(source, [head_width](int row) {
-    const int in_head = row % head_width;
-    return row - in_head + in_head / 2 + in_head % 2 * (head_width / 2);
-  });
+  return reorder_heads(source, head_width,
+                       [pairs = head_width / 2](int row) { return row / 2 + row % 2 * pairs; });
 }
 
 MatrixSource convert(const MatrixSource& source, ElementType type, std::string name,

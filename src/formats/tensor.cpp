@@ -13,7 +13,12 @@ MatrixSource stored_rows(const StoredTensor& stored, int rows, int columns) {
                         int first_row, int count, std::byte* out) {
     file->read(offset + first_row * row_bytes, {out, static_cast<size_t>(count * row_bytes)});
   };
-  return {*stored.type, rows, columns, read};
+  return {.type = *stored.type,
+          .rows = rows,
+          .columns = columns,
+          .read = read,
+          .file = stored.file,
+          .offset = stored.offset};
 }
 
 MatrixSource mapped_rows(const std::shared_ptr<const MappedFile>& mapping, const StoredTensor& stored) {

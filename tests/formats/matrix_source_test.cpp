@@ -32,6 +32,8 @@ TEST(MatrixSource, WrappersServeAnyRangeOfRows) {
   EXPECT_THAT(read(slice_rows(source_of(values, 2), 2, 3), 1, 2), ElementsAre(6, 7, 8, 9));
   EXPECT_THAT(read(transpose(source_of(values, 4)), 1, 2), ElementsAre(1, 5, 9, 2, 6, 10));
   EXPECT_THAT(read(separate_pairs(source_of(values, 1), 6), 1, 8), ElementsAre(2, 4, 1, 3, 5, 6, 8, 10));
+  EXPECT_THAT(read(separate_pairs(source_of(values, 1), 4), 2, 8), ElementsAre(1, 3, 4, 6, 5, 7, 8, 10));
+  EXPECT_THAT(read(interleave_pairs(source_of(values, 1), 6), 4, 8), ElementsAre(2, 5, 6, 9, 7, 10, 8, 11));
 }
 
 TEST(MatrixSource, ConvertingRefusesWhatTheTypeCannotHold) {
