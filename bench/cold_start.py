@@ -5,6 +5,7 @@ from inside a process that has already started Python and loaded its libraries, 
 A virtual machine may hand idle memory back to its host, and then pays for the next touch of each page. So
 that no program gains from the one before it, every run starts with free memory in the same state: `recycled`,
 just used and freed, which is as cheap as a physical machine's; or `idle` for some seconds.
+With `--device cuda`, llama.cpp and the .tgate file, which is packed for a CPU, are left out.
 Only the copies that this script makes are ever dropped from the cache.
 """
 
@@ -26,7 +27,7 @@ CONTEXT = 4096
 IDLE_SECONDS = 4
 
 
-def time_turing(turing: Path, model: Path, threads: int, prompt: str) -> float:
+def time_turing(turing: Path, model: Path, device: str, threads: int, prompt: str) -> float:
     command = [
         str(turing),
         "run",
@@ -37,7 +38,7 @@ def time_turing(turing: Path, model: Path, threads: int, prompt: str) -> float:
         "--temperature=0",
         "--logprobs=1",
     ]
-    command += ["--device=cpu", f"--threads={threads}", f"--context={CONTEXT}"]
+    command += [f"--device={device}", f"--threads={threads}", f"--context={CONTEXT}"]
     start = time.perf_counter()
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
         assert process.stdout is not None
@@ -96,18 +97,22 @@ def prepare_memory(state: str, size: int) -> None:
 def compare(arguments: argparse.Namespace, folder: Path) -> None:
     # Each program has a file of its own, which is cached as its own reads left it.
     gguf, peers_gguf, tgate = folder / "ours.gguf", folder / "theirs.gguf", folder / "ours.tgate"
-    for copy in (gguf, peers_gguf):
-        shutil.copyfile(arguments.model, copy)
-    subprocess.run([arguments.turing, "convert", gguf, "-o", tgate], check=True, stdout=subprocess.DEVNULL)
-
+    shutil.copyfile(arguments.model, gguf)
     settings = {"threads": arguments.threads, "prompt": arguments.prompt}
-    turing = partial(time_turing, arguments.turing, **settings)
+    turing = partial(time_turing, arguments.turing, device=arguments.device, **settings)
     ways: dict[str, tuple[Callable[[Path], float], Path]] = {
         "reading the file": (time_reading, peers_gguf),
         "llama.cpp": (partial(time_peer, arguments.peer, **settings), peers_gguf),
         "Turing, GGUF": (turing, gguf),
         "Turing, .tgate": (turing, tgate),
     }
+    if arguments.device == "cuda":
+        ways = {"reading the file": (time_reading, gguf), "Turing, GGUF": (turing, gguf)}
+    else:
+        shutil.copyfile(arguments.model, peers_gguf)
+        subprocess.run(
+            [arguments.turing, "convert", gguf, "-o", tgate], check=True, stdout=subprocess.DEVNULL
+        )
     times: dict[tuple[str, str], list[float]] = {}
     for _ in range(arguments.rounds):
         for name, (measure, path) in ways.items():
@@ -127,6 +132,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="a GGUF file")
     parser.add_argument("--turing", type=Path, default=Path("build/turing"))
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peer", default=sys.executable, help="a Python that has llama-cpp-python")
     parser.add_argument("--folder", type=Path, default=Path("build"), help="on the disk to measure")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))

@@ -11,6 +11,7 @@
 #include "cli/input.hpp"
 #include "cli/protected_files.hpp"
 #include "cli/terminal.hpp"
+#include "runtime/early_device.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::cli {
@@ -75,6 +76,7 @@ void embed(const EmbedFlags& flags) {
   if (flags.output) array_format_of(*flags.output);  // so that a wrong ending fails before any work
   const std::vector<ImageFile> images = read_images(flags.images);
   const std::vector<std::string> texts = gather_texts(flags);
+  const std::jthread starting = start_device(flags.model.runtime);
   ModelFiles files =
       open_model(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
   if (!images.empty()) require_vision(files.info, files.preset);

@@ -11,6 +11,7 @@
 #include "cli/line_editor.hpp"
 #include "cli/reply_printer.hpp"
 #include "cli/terminal.hpp"
+#include "runtime/early_device.hpp"
 #include "text/tokenizer/utf8.hpp"
 
 namespace turing::cli {
@@ -246,6 +247,7 @@ void run(const RunFlags& flags) {
   const std::optional<std::string> prompt = gather_prompt(flags.prompt);
   // Often a shell variable that is not set. Raw text may start from the model's BOS token alone.
   if (prompt == "" && !flags.raw && images.empty()) fail("the prompt is empty");
+  const std::jthread starting = start_device(flags.model.runtime);
   ModelFiles files =
       open_generator(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
   if (!images.empty()) require_vision(files.info, files.preset);

@@ -47,7 +47,12 @@ class Backend {
   // throws what `load` would have. A first step can so begin while its later layers are still on the disk.
   virtual void defer_loading() {}
   virtual std::unique_ptr<KvPages> allocate_pages(KvShape shape) = 0;
-  // Sizes the back end's own scratch: after all loading, before the first step.
+  // Before `reserve`. Where products of a step's rows would leave much of the device idle, makes room for
+  // inputs of this shape too, and returns true. Steps may then have that many rows, if they use no other set
+  // of operations.
+  virtual bool reserve_long_products(int /*rows*/, int /*columns*/) { return false; }
+  // Sizes the back end's own scratch: after all loading, before the first step. It may refuse a weight that
+  // the device found out of its range after `load` had returned.
   virtual void reserve(const StepLimits& limits) = 0;
 
   // Copies. Both wait for what was enqueued before them.

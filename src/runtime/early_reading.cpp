@@ -3,8 +3,11 @@
 #include <utility>
 
 #include "base/platform.hpp"
+#include "compute/cuda/direct_storage.hpp"
 
 namespace turing {
+
+bool gpu_may_read_directly() { return cuda::direct_storage() != cuda::DirectStorage::kNever; }
 
 std::unique_ptr<ReadAhead> read_weights_ahead(const Checkpoint& checkpoint, const ModelInfo& info) {
   // With more than this in the cache, beside the copies that are made of it, later layers would push the

@@ -44,8 +44,8 @@ ModelFiles open_files(std::string_view name, std::string_view quant, const hub::
   const std::filesystem::path located = hub::locate(name, on_progress);
   ModelFiles files{hub::weights_of(located), hub::open(located, quant, projector)};
   files.info = describe_model(*files.checkpoint);
-  // How experts are read depends on the plan.
-  if (reads_ahead && files.info.experts.count == 0)
+  // In those two cases, how weights are read depends on the plan.
+  if (reads_ahead && files.info.experts.count == 0 && !gpu_may_read_directly())
     files.read_ahead = read_weights_ahead(*files.checkpoint, files.info);
   files.text = load_text(*files.checkpoint, files.path);
   require_embeddings(*files.text.tokenizer, files.info.vocabulary);

@@ -1,23 +1,18 @@
 #include "runtime/runtime.hpp"
 
 #include <algorithm>
-#include <filesystem>
 #include <utility>
 
 #include "base/error.hpp"
 #include "compute/cpu/cpu_backend.hpp"
 #include "compute/cuda/cuda_backend.hpp"
 #include "image/processor.hpp"
+#include "runtime/early_device.hpp"
 #include "runtime/early_reading.hpp"
 #include "runtime/estimate.hpp"
 
 namespace turing {
 namespace {
-
-bool has_nvidia_driver() {
-  std::error_code unreadable;
-  return std::filesystem::exists("/dev/nvidiactl", unreadable);
-}
 
 std::set<std::shared_ptr<const File>> expert_files(const ModelFiles& files, const MemoryPlan& plan) {
   std::set<std::shared_ptr<const File>> found;
@@ -31,6 +26,7 @@ std::set<std::shared_ptr<const File>> expert_files(const ModelFiles& files, cons
 // What is read for the host's expert cache bypasses the system's, and so does all else of such a model.
 std::unique_ptr<ReadAhead> start_reading(ModelFiles& files, const MemoryPlan& plan) {
   if (files.read_ahead) return std::move(files.read_ahead);
+  if (!plan.shared && plan.device == Device::kCuda && gpu_may_read_directly()) return nullptr;
   if (!plan.shared) return read_weights_ahead(*files.checkpoint, files.info);
   for (const auto& [name, tensor] : files.checkpoint->tensors()) tensor.stored.file->bypass_cache();
   return nullptr;
@@ -111,10 +107,11 @@ std::vector<float> Runtime::encode(const std::shared_ptr<const Tile>& tile) {
 Placement place(const ModelInfo& info, const RuntimeOptions& options) {
   validate(options);
   const auto place_on = [&](Device device, std::unique_ptr<Backend> backend) {
-    if (options.defers_loading) backend->defer_loading();
     RuntimeOptions there = options;
     there.device = device;
     const MemoryPlan plan = plan_memory(info, there, backend->free_memory(), available_memory());
+    // A GPU's expert cache times the link as it loads, and must have it to itself.
+    if (options.defers_loading && !(device == Device::kCuda && plan.shared)) backend->defer_loading();
     if (plan.shared) {
       backend->experts().use_cache({.bytes = plan.shared->bytes,
                                     .prefetches = options.prefetches_experts,

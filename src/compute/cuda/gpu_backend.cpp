@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <optional>
 #include <utility>
 
 #include "base/arithmetic.hpp"
@@ -13,8 +12,8 @@
 #include "compute/cuda/gpu_pages.hpp"
 #include "compute/cuda/gpu_recurrence.hpp"
 #include "compute/cuda/host_matrices.hpp"
+#include "compute/cuda/matrix_loader.hpp"
 #include "compute/cuda/stepper.hpp"
-#include "compute/cuda/uploader.hpp"
 
 namespace turing::cuda {
 namespace {
@@ -30,6 +29,10 @@ Pages pages_of(const KvPages& cache) { return static_cast<const GpuPages&>(cache
 
 Factor factor_of(const Linear& linear, Rows output) {
   return {tiles_of(*linear.matrix), linear.bias, output.data};
+}
+
+size_t fragment_bytes(size_t rows, size_t columns) {
+  return round_up(rows, kFragmentTokens) * round_up(columns, kChunkColumns) * sizeof(uint16_t);
 }
 
 class GpuBackend final : public Backend {
@@ -63,8 +66,7 @@ class GpuBackend final : public Backend {
   }
 
   std::unique_ptr<Matrix> load(const MatrixSource& source) override {
-    if (!uploader_) uploader_.emplace(device_);
-    auto matrix = uploader_->upload(source);
+    auto matrix = loader_.load(source);
     most_chunks_ = std::max(most_chunks_, matrix->tiles.chunks);
     return matrix;
   }
@@ -74,15 +76,23 @@ class GpuBackend final : public Backend {
     return hosted_.load(source);
   }
 
+  void defer_loading() override { loader_.defer(); }
+
   std::unique_ptr<KvPages> allocate_pages(KvShape shape) override {
     return std::make_unique<GpuPages>(device_, experts_, workspace_, shape);
   }
 
+  bool reserve_long_products(int rows, int columns) override {
+    long_products_ = {.count = rows, .width = columns};
+    return true;
+  }
+
   void reserve(const StepLimits& limits) override {
-    uploader_.reset();
-    const size_t tokens = round_up(limits.rows, kFragmentTokens);
-    fragments_ = device_.allocate(tokens * most_chunks_ * kChunkColumns * sizeof(uint16_t));
-    scales_ = device_.allocate(tokens * sizeof(float));
+    loader_.finish();
+    fragments_ = device_.allocate(std::max(fragment_bytes(limits.rows, most_chunks_ * kChunkColumns),
+                                           fragment_bytes(long_products_.count, long_products_.width)));
+    scales_ = device_.allocate(round_up(std::max(limits.rows, long_products_.count), kFragmentTokens) *
+                               sizeof(float));
     workspace_ = device_.allocate(kWorkspaceBytes);
     experts_.reserve(limits.rows);
     hosted_.reserve();
@@ -108,7 +118,12 @@ class GpuBackend final : public Backend {
     in_fragments_ = {};
     Batch own = batch;
     own.is_routine &= !experts_.waits_for_host() && !hosted_.waits_for_host();
-    stepper_.step(own, forward);
+    if (loader_.finish()) return stepper_.step(own, forward);
+    // The host would only be waiting for matrices.
+    stepper_.step_and_capture_next(own, forward, [&](const Batch& next) {
+      loader_.without_waiting([&] { forward(next); });
+      in_fragments_ = {};
+    });
   }
 
   void embed(Rows output, const Matrix& table, std::span<const int32_t> indices, Write write) override {
@@ -228,7 +243,8 @@ class GpuBackend final : public Backend {
   Fragments fragments_for(Rows rows) const {
     const Fragments fragments{fragments_.as<uint4>().data(), scales_.as<float>().data(), rows.count,
                               divide_up(rows.width, kChunkColumns)};
-    invariant(rows.count <= std::ssize(scales_.as<float>()) && fragments.chunks <= most_chunks_,
+    invariant(rows.count <= std::ssize(scales_.as<float>()) &&
+                  fragment_bytes(rows.count, rows.width) <= fragments_.as<std::byte>().size(),
               "a product is within the limits that were reserved");
     return fragments;
   }
@@ -273,13 +289,14 @@ class GpuBackend final : public Backend {
   }
 
   Device device_;
+  MatrixLoader loader_{device_};
   Stepper stepper_{device_};
   HostMatrices hosted_;
   GpuExperts experts_;
   std::unique_ptr<Latent> latent_ = make_gpu_latent(device_, experts_);
   GpuRecurrence recurrence_{*this, device_};
-  std::optional<Uploader> uploader_;  // while loading
   int most_chunks_ = 0;
+  Rows long_products_;  // only their shape
   DeviceMemory fragments_;
   DeviceMemory scales_;
   DeviceMemory workspace_;

@@ -2,7 +2,7 @@
 
 #include "base/error.hpp"
 #include "compute/cuda/kernels/latent.hpp"
-#include "compute/cuda/uploader.hpp"
+#include "compute/cuda/matrix_loader.hpp"
 
 namespace turing::cuda {
 namespace {
@@ -85,8 +85,7 @@ class GpuLatent final : public Latent, Streams {
 
   void multiply_groups(Rows output, Rows input, const Matrix& matrix, int groups) override {
     invariant(matrix.rows % (groups * kGroupRowMultiple) == 0, "a group is whole panels");
-    multiply_block_diagonal(device_, output, input, static_cast<const TiledMatrix&>(matrix).tiles,
-                            matrix.columns, groups);
+    multiply_block_diagonal(device_, output, input, tiles_of(matrix), matrix.columns, groups);
   }
 
   Streams& streams() override { return *this; }

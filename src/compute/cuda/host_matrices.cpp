@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "compute/cuda/uploader.hpp"
+#include "compute/cuda/matrix_loader.hpp"
 #include "formats/packing.hpp"
 
 namespace turing::cuda {

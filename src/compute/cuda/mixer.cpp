@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
-#include "compute/cuda/uploader.hpp"
+#include "compute/cuda/matrix_loader.hpp"
 
 namespace turing::cuda {
 namespace {

@@ -5,7 +5,11 @@
 extern "C" turing::Backend* turing_cuda_backend(const turing::MakeHostExperts* make_host,
                                                 const turing::MakeHostProducts* make_products) {
   using namespace turing::cuda;
-  self_check(*make_gpu_backend());
+  // Once in a process, unless it fails. A second caller waits for the first.
+  [[maybe_unused]] static const bool kIsChecked = [] {
+    self_check(*make_gpu_backend());
+    return true;
+  }();
   const auto check_experts = [](const ExpertTypes& types, bool cached) {
     self_check_experts(*make_gpu_backend(), types, cached);
   };

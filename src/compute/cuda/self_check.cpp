@@ -1,6 +1,7 @@
 #include "compute/cuda/self_check.hpp"
 
 #include <cmath>
+#include <future>
 #include <numeric>
 #include <random>
 #include <vector>
@@ -156,7 +157,8 @@ void compare(const Floats& actual, const Floats& expected, const Backend& backen
 }  // namespace
 
 void self_check(Backend& backend) {
-  const std::vector<Floats> expected = run_layer(*make_reference_backend()), actual = run_layer(backend);
+  auto reference = std::async(std::launch::async, [] { return run_layer(*make_reference_backend()); });
+  const std::vector<Floats> actual = run_layer(backend), expected = reference.get();
   for (size_t i = 0; i < expected.size(); ++i)
     compare(actual[i], expected[i], backend,
             fmt::format("{} weights", kElementTypes[i % kElementTypes.size()].name));

@@ -16,13 +16,40 @@ void Stepper::step(const Batch& batch, FunctionRef<void(const Batch&)> forward) 
   const Batch staged = stage(batch);
   if (!plan_.runs.empty() || !batch.is_routine) return forward(staged);
 
-  const Shape shape{batch.tokens.size(), batch.sequences.size(), batch.outputs.size(),
-                    static_cast<size_t>(plan_.splits)};
+  const Shape shape = shape_of(staged);
   if (graphs_.size() == kMaxGraphs && !graphs_.contains(shape)) graphs_.clear();
   const auto [entry, is_new] = graphs_.try_emplace(shape);
   if (is_new) return forward(staged);
   if (entry->second == nullptr) entry->second = capture([&] { forward(staged); });
   check(cudaGraphLaunch(entry->second.get(), device_.stream));
+}
+
+void Stepper::step_and_capture_next(const Batch& batch, FunctionRef<void(const Batch&)> forward,
+                                    FunctionRef<void(const Batch&)> rehearse) {
+  if (!batch.is_routine || batch.sequences.size() != 1 || batch.outputs.size() != 1)
+    return step(batch, forward);
+  stage(batch);  // any room that it needs is made before the graph takes addresses
+
+  // The prompt's last row has the shape of the step after it.
+  Batch next = batch;
+  for (auto* values : {&next.tokens, &next.positions, &next.slots, &next.segments, &next.window_slots,
+                       &next.horizons, &next.coordinates}) {
+    *values = values->last(values->size() / batch.rows());
+  }
+  const SequenceRows sequence[] = {{0, 1, 0}};
+  const int32_t output[] = {0};
+  next.sequences = sequence;
+  next.outputs = output;
+  next = stage(next);
+  const Shape shape = shape_of(next);
+  Graph graph = capture([&] { rehearse(next); });
+  step(batch, forward);
+  graphs_[shape] = std::move(graph);
+}
+
+Stepper::Shape Stepper::shape_of(const Batch& staged) const {
+  return {staged.tokens.size(), staged.sequences.size(), staged.outputs.size(),
+          static_cast<size_t>(plan_.splits)};
 }
 
 Batch Stepper::stage(const Batch& batch) {

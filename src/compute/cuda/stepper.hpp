@@ -23,6 +23,10 @@ class Stepper {
   explicit Stepper(const Device& device) : device_(device) {}
 
   void step(const Batch& batch, FunctionRef<void(const Batch&)> forward);
+  // Where `batch` ends a prompt that is alone, first captures the step that will decode its next token,
+  // through `rehearse`. That graph is kept only if `forward` succeeds.
+  void step_and_capture_next(const Batch& batch, FunctionRef<void(const Batch&)> forward,
+                             FunctionRef<void(const Batch&)> rehearse);
   // Of the step in progress.
   const AttentionPlan& plan() const { return plan_; }
 
@@ -31,6 +35,7 @@ class Stepper {
   using Shape = std::array<size_t, 4>;  // rows, sequences, outputs, splits
 
   Batch stage(const Batch& batch);
+  Shape shape_of(const Batch& staged) const;
   Graph capture(FunctionRef<void()> enqueue) const;
 
   const Device& device_;

@@ -8,8 +8,8 @@
 #include "compute/cuda/gpu_backend.hpp"
 #include "compute/cuda/gpu_or_null.hpp"
 #include "compute/cuda/gpu_pages.hpp"
+#include "compute/cuda/kernels/kernels.hpp"
 #include "compute/cuda/self_check.hpp"
-#include "compute/cuda/uploader.hpp"
 #include "compute/operation_suite.hpp"
 #include "compute/rig.hpp"
 #include "support/errors.hpp"
@@ -221,8 +221,10 @@ TEST_P(Kernels, RefusesWhatItCannotRun) {
   EXPECT_FAILS(backend->allocate(size_t{1} << 40), "no room for another");
   const float large = 1e5F;
   const auto read = [&](int, int, std::byte* out) { std::memcpy(out, &large, sizeof large); };
-  EXPECT_FAILS(backend->load({ElementType::kF32, 1, 1, read}), "weights beyond 65504");
-  EXPECT_NE(backend->load(random_matrix(ElementType::kF32, 1, 1, 1)), nullptr);
+  const auto wrong = backend->load({ElementType::kF32, 1, 1, read});
+  EXPECT_FAILS(backend->reserve(Rig::kLimits), "weights beyond 65504");
+  const auto right = backend->load(random_matrix(ElementType::kF32, 1, 1, 1));
+  EXPECT_NO_THROW(backend->reserve(Rig::kLimits));
 }
 
 TEST_P(Kernels, ReplaysFromTheThirdStepOfAShape) {
@@ -237,15 +239,6 @@ TEST_P(Kernels, ReplaysFromTheThirdStepOfAShape) {
   EXPECT_FAILS(rig.step({{0, 1, 1}}, forward), "once");
   for (int position = 1; position < 6; ++position) rig.step({{0, position, 1}}, forward);
   EXPECT_EQ(calls, 3);
-}
-
-TEST(Uploader, GivesTheSameTilesInPiecesOfAnySize) {
-  const cuda::Device device;
-  const MatrixSource source = random_matrix(ElementType::kQ4_K, 75, 512, 1);
-  const auto whole = cuda::Uploader(device).upload(source);
-  const auto pieces = cuda::Uploader(device, 7 * source.row_bytes() + 5).upload(source);
-  EXPECT_TRUE(std::ranges::equal(whole->memory.as<char>(), pieces->memory.as<char>()));
-  EXPECT_FAILS(cuda::Uploader(device, 100).upload(source), "512 columns is too wide");
 }
 
 TEST(SelfCheck, PassesRightKernels) { EXPECT_NO_THROW(cuda::self_check(*cuda::make_gpu_backend())); }

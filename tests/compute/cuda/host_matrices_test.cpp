@@ -2,9 +2,9 @@
 #include "compute/cpu/host_products.hpp"
 #include "compute/cuda/gpu_backend.hpp"
 #include "compute/cuda/gpu_or_null.hpp"
+#include "compute/cuda/matrix_loader.hpp"
 #include "compute/cuda/matrix_ring.hpp"
 #include "compute/cuda/self_check.hpp"
-#include "compute/cuda/uploader.hpp"
 #include "compute/operation_suite.hpp"
 #include "compute/reference/reference_backend.hpp"
 #include "compute/rig.hpp"
@@ -161,22 +161,24 @@ TEST_P(SplitModels, RoutersAndGroupedMatricesStayOnTheDevice) {
 TEST(MatrixRing, BringsAnyMatrixInAnyOrder) {
   for (const Late late : {Late::kUrgentStreams, Late::kOtherStreams}) {
     const cuda::Device device;
+    cuda::MatrixLoader loader(device);
     std::vector<std::unique_ptr<cuda::TiledMatrix>> resident;
     std::vector<Floats> panels;
     std::vector<cuda::MatrixRing::Stored> stored;
     for (const int rows : {96, 32, 50, 96, 9, 64, 70}) {
       const MatrixSource source = random_matrix(kQ8_0, rows, 128, stored.size());
-      resident.push_back(cuda::Uploader(device).upload(source));
+      resident.push_back(loader.load(source));
       auto* packed =
           reinterpret_cast<std::byte*>(panels.emplace_back(packed_bytes(kQ8_0, rows, 128) / 4).data());
       pack_panels(source, 0, divide_up(rows, kPanelRows), packed);
       stored.push_back({kQ8_0, rows, 128, packed});
     }
+    loader.finish();
     const std::vector<int> order{0, 1, 2, 3, 4, 5, 6, 0, 2, 5, 5, 1, 6, 3, 0, 2, 5, 1, 6, 3};
     std::vector<cuda::DeviceMemory> seen;
     seen.reserve(order.size());
     for (const int matrix : order)
-      seen.push_back(device.allocate(resident[matrix]->memory.as<char>().size()));
+      seen.push_back(device.allocate(cuda::matrix_footprint(kQ8_0, stored[matrix].rows, 128)));
 
     emulator::late = late;
     cuda::MatrixRing ring(device, stored, 2 * panel_bytes(kQ8_0, 128));
@@ -187,8 +189,10 @@ TEST(MatrixRing, BringsAnyMatrixInAnyOrder) {
     }
     device.wait();
     emulator::late = Late::kUrgentStreams;
-    for (size_t i = 0; i < order.size(); ++i)
-      EXPECT_TRUE(std::ranges::equal(seen[i].as<char>(), resident[order[i]]->memory.as<char>())) << i;
+    for (size_t i = 0; i < order.size(); ++i) {
+      const std::span copy = seen[i].as<char>();
+      EXPECT_EQ(std::memcmp(copy.data(), resident[order[i]]->tiles.data, copy.size()), 0) << i;
+    }
   }
 }
 

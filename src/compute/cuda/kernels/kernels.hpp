@@ -28,11 +28,11 @@ struct Tiles {
 
 size_t tile_bytes(ElementType type);
 
-// Packs `rows` rows, as a file stores them, from `first_row` on, which is the first of a tile. Sets
-// `overflow` when a float is beyond the range of 16 bits.
-void repack(const Device& device, const Tiles& tiles, const std::byte* stored, int first_row, int rows,
-            int columns, int* overflow);
-// The same from the CPU's panels, on `stream`. It writes the padding too.
+// Packs `rows` rows, as a file stores them, from `first_row` on. Sets `overflow`, which may be pinned memory,
+// when a float is beyond the range of 16 bits.
+void repack(const Device& device, cudaStream_t stream, const Tiles& tiles, const std::byte* stored,
+            int first_row, int rows, int columns, int* overflow);
+// The same from the CPU's panels. It writes the padding too.
 void retile(const Device& device, cudaStream_t stream, const Tiles& tiles, const std::byte* panels,
             int columns, int* overflow);
 void embed(const Device& device, Rows output, const Tiles& table, const int32_t* indices, Write write);

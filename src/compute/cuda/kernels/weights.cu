@@ -93,10 +93,10 @@ size_t tile_bytes(ElementType type) {
   return bytes;
 }
 
-void repack(const Device& device, const Tiles& tiles, const std::byte* stored, int first_row, int rows,
-            int columns, int* overflow) {
+void repack(const Device& device, cudaStream_t stream, const Tiles& tiles, const std::byte* stored,
+            int first_row, int rows, int columns, int* overflow) {
   const size_t row_bytes = stored_bytes(tiles.type, columns);
-  launch_repack(device, grid_over(rows, columns),
+  launch_repack(device, {grid_over(rows, columns).blocks, kThreads, 0, stream},
                 {tiles, stored, row_bytes, false, first_row, columns, info(tiles.type).block_size, overflow});
 }
 

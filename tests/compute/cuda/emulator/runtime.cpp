@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <utility>
 
 struct EmulatedStream {
@@ -46,8 +47,10 @@ namespace {
 constexpr size_t kMemory = size_t{4} << 30;
 constexpr size_t kPage = 64 << 10;
 
-cudaGraph_t capture = nullptr;
-cudaStream_t captured_stream = nullptr;
+// Calls from several threads take turns, and so do the kernels that they run.
+std::recursive_mutex turn;
+thread_local cudaGraph_t capture = nullptr;
+thread_local cudaStream_t captured_stream = nullptr;
 cudaStream_t newest_stream = nullptr;
 std::map<cudaStream_t, std::shared_ptr<EmulatedStream>> streams;
 
@@ -84,6 +87,7 @@ bool is_late(cudaStream_t stream) {
 }
 
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
+  const std::lock_guard lock(turn);
   if (capture != nullptr) return cudaErrorStreamCaptureUnsupported;
   if (!streams.contains(stream)) return cudaErrorInvalidValue;
   stream->pending.push_back(std::move(work));
@@ -99,6 +103,7 @@ cudaError_t enqueue_or_capture(cudaStream_t stream, std::function<void()> work) 
 }
 
 cudaError_t allocate(void** data, size_t bytes, Place place) {
+  const std::lock_guard lock(turn);
   ++emulator::allocations;
   if (bytes > kMemory) return cudaErrorMemoryAllocation;
   const size_t usable = (bytes / kPage + 1) * kPage;
@@ -125,6 +130,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  const std::lock_guard lock(turn);
   *free = *total = kMemory;
   for (const auto& [data, region] : regions)
     *free -= region.place == Place::kDevice ? std::min(*free, region.bytes) : 0;
@@ -135,6 +141,7 @@ cudaError_t cudaMalloc(void** data, size_t bytes) { return allocate(data, bytes,
 cudaError_t cudaMallocHost(void** data, size_t bytes) { return allocate(data, bytes, Place::kPinned); }
 
 cudaError_t cudaFree(void* data) {
+  const std::lock_guard lock(turn);
   for (const auto& stream : streams) finish(stream.first);
   const Region region = regions.extract(static_cast<char*>(data)).mapped();
   munmap(region.mapping, region.mapped_bytes);
@@ -142,6 +149,7 @@ cudaError_t cudaFree(void* data) {
 }
 
 cudaError_t cudaHostRegister(void* data, size_t bytes, unsigned) {
+  const std::lock_guard lock(turn);
   if (bytes == 0 || place_of(data, bytes) != Place::kPageable) return cudaErrorInvalidValue;
   size_t pinned = bytes;
   for (const auto& [start, region] : regions) pinned += region.mapping == nullptr ? region.bytes : 0;
@@ -152,10 +160,12 @@ cudaError_t cudaHostRegister(void* data, size_t bytes, unsigned) {
 
 // Nothing promises that it waits for a copy.
 cudaError_t cudaHostUnregister(void* data) {
+  const std::lock_guard lock(turn);
   return regions.erase(static_cast<char*>(data)) == 1 ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream) {
+  const std::lock_guard lock(turn);
   if (place_of(data, bytes) != Place::kDevice) return cudaErrorInvalidValue;
   // An allocation is cleared as soon as it is made, when it is zero already and takes no memory yet.
   const auto whole = regions.find(static_cast<char*>(data));
@@ -166,6 +176,7 @@ cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t st
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
+  const std::lock_guard lock(turn);
   if (bytes == 0) return outside_capture();
   const Place target = place_of(to, bytes), source = place_of(from, bytes);
   if (target == Place::kAstray || (target == Place::kDevice) != (kind != cudaMemcpyDeviceToHost) ||
@@ -180,6 +191,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+  const std::lock_guard lock(turn);
   const auto made = std::make_shared<EmulatedStream>();
   *stream = newest_stream = made.get();
   streams[*stream] = made;
@@ -193,12 +205,14 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const std::lock_guard lock(turn);
   finish(stream);
   streams.erase(stream);
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const std::lock_guard lock(turn);
   finish(stream);
   return outside_capture();
 }
@@ -218,6 +232,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const std::lock_guard lock(turn);
   const cudaError_t status = enqueue(stream, [time = event->milliseconds] {
     const auto now = std::chrono::steady_clock::now().time_since_epoch();
     if (time != nullptr) *time = std::chrono::duration<double, std::milli>(now).count();
@@ -227,16 +242,19 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  const std::lock_guard lock(turn);
   event->mark.pass();
   return outside_capture();
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const std::lock_guard lock(turn);
   if (!event->mark.is_passed() && !std::exchange(event->was_queried, true)) return cudaErrorNotReady;
   return cudaEventSynchronize(event);
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  const std::lock_guard lock(turn);
   if (start->milliseconds == nullptr || end->milliseconds == nullptr) return cudaErrorInvalidValue;
   if (!start->mark.is_passed() || !end->mark.is_passed()) return cudaErrorNotReady;
   *milliseconds = *end->milliseconds - *start->milliseconds;
