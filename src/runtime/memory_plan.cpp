@@ -78,6 +78,7 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
           .cache_share = options.cache_share,
           .scratch_bytes = int64_t{more_rows} * info.width * kScratchBytesPerFeature +
                            logit_rows * info.output_width * int{sizeof(float)} + vision.fixed_bytes +
+                           (options.device == Device::kCuda ? vision.long_piece_bytes : 0) +
                            tile_cache_bytes(info) + mixing_bytes(info, options.device, kStepRows + more_rows),
           .window_page_bytes = info.window_page_bytes,
           .window_reach =

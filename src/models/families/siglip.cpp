@@ -42,7 +42,8 @@ VisionTower build_siglip(const Settings& settings, Weights& weights) {
   tower.stem = weights.linear("vision.embeddings.patch_embedding",
                               {width, tower.patch_values(), true, Sensitivity::kAsStored});
   tower.position_side = side;
-  tower.positions = weights.host_vector("vision.embeddings.position_embedding", int64_t{side} * side * width);
+  tower.fixed_positions = weights.constant(
+      weights.host_vector("vision.embeddings.position_embedding", int64_t{side} * side * width));
   for (int layer = 0; layer < layers; ++layer) {
     const std::string at = fmt::format("vision.encoder.layers.{}.", layer);
     const auto linear = [&](const char* module, int outputs, int inputs) {

@@ -22,6 +22,7 @@ struct VisionInfo {
   bool sees_both_ways = false;     // a tile's tokens attend to each other, so they share a step
   bool spatial_positions = false;  // they are turned by their row and column in the tile
   int64_t fixed_bytes = 0;         // of scratch
+  int64_t long_piece_bytes = 0;    // of scratch, on top of that on a GPU
   int64_t token_bytes = 0;         // of scratch, for each token of the largest tile
 };
 

@@ -51,8 +51,9 @@ VisionInfo describe_tower(const VisionTower& tower) {
   info.token_pixels = tower.patch * tower.merge;
   info.planes = static_cast<int>(tower.projectors.size());
   // A piece's activations, the back end's copy of a product's input, and a step's rows of tokens.
-  info.fixed_bytes = kPieceRows * kFloat *
-                     (tower.patch_values() + 4 * tower.width + 2 * hidden + (info.planes + 2) * token_width);
+  const int64_t row_bytes = kFloat * (tower.patch_values() + 4 * tower.width + 2 * hidden + token_width);
+  info.fixed_bytes = kPieceRows * (row_bytes + kFloat * (info.planes + 1) * token_width);
+  info.long_piece_bytes = (tower.long_piece_rows(info.most_tokens) - kPieceRows) * row_bytes;
   // Every patch's residual row, key and value, and the result.
   info.token_bytes =
       int64_t{tower.group()} * tower.width * (kFloat + 2 * sizeof(Half)) + info.planes * token_width * kFloat;

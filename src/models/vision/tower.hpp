@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <optional>
@@ -13,6 +14,8 @@ namespace turing {
 
 // Rows of patches in one piece of an encoder's work, at most.
 inline constexpr int kPieceRows = 512;
+// The same on a back end that has room for long products.
+inline constexpr int kLongPieceRows = 4096;
 inline constexpr int kMaxMerge = 16;
 // Of a tile whose tokens see each other. A step has that many rows to spare, whatever else runs.
 inline constexpr int kMaxTokensInOneStep = 256;
@@ -39,6 +42,9 @@ struct VisionTower {
 
   int group() const { return merge * merge; }
   int patch_values() const { return 3 * patch * patch; }
+  int long_piece_rows(int tile_tokens) const {
+    return static_cast<int>(std::clamp<int64_t>(int64_t{tile_tokens} * group(), kPieceRows, kLongPieceRows));
+  }
 
   VisionInfo info;  // its family sets the tile's side, the most tokens and the two flags
   int width;
@@ -47,8 +53,11 @@ struct VisionTower {
   int merge;
   std::array<float, 3> pixel_scale;  // a byte of a colour becomes byte * scale + offset
   std::array<float, 3> pixel_offset;
-  Linear stem;                   // at full rank, with its two factors multiplied out
-  std::vector<float> positions;  // [side, side, width], stretched over the tile's patches
+  Linear stem;  // at full rank, with its two factors multiplied out
+  // [side, side, width]. Where every tile has just that many patches, the back end holds it. Otherwise the
+  // host does, and stretches it over each tile.
+  const float* fixed_positions = nullptr;
+  std::vector<float> positions;
   int position_side;
   std::optional<Rotary> rotary;
   std::vector<Layer> layers;
@@ -60,7 +69,7 @@ void read_tower_sizes(const Settings& settings, VisionTower& tower);
 // What follows from the rest of the tower.
 VisionInfo describe_tower(const VisionTower& tower);
 
-// For tiles of up to `most_tokens`. Borrows the tower.
+// For tiles of up to `most_tokens`, before the back end reserves. Borrows the tower.
 std::unique_ptr<ImageEncoder> make_image_encoder(const VisionTower& tower, Backend& backend, int most_tokens);
 
 }  // namespace turing

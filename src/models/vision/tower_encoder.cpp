@@ -29,7 +29,11 @@ class TowerEncoder final : public ImageEncoder {
     std::iota(pages_.begin(), pages_.end(), 0);
     cache_ = backend.allocate_pages({tower.heads, head_width_, static_cast<int>(pages_.size())});
     residual_ = backend.allocate(static_cast<size_t>(most_patches) * tower.width);
-    scratch_floats_ = size_t{kPieceRows} *
+    const int widest =
+        std::max({tower.patch_values(), tower.width, tower.layers.front().mlp.up.matrix->rows});
+    const int long_rows = tower.long_piece_rows(most_tokens);
+    piece_rows_ = backend.reserve_long_products(long_rows, widest) ? long_rows : kPieceRows;
+    scratch_floats_ = static_cast<size_t>(piece_rows_) *
                       (Scratch::footprint(tower.patch_values()) + 3 * Scratch::footprint(tower.width) +
                        Mlp(tower.layers.front().mlp).scratch_width() + Scratch::footprint(token_width()));
     scratch_ = backend.allocate(scratch_floats_);
@@ -38,6 +42,13 @@ class TowerEncoder final : public ImageEncoder {
   void begin(const Bitmap& tile) override {
     patches_.emplace(tower_, tile);
     invariant(patches_->count() <= std::ssize(pages_) * kPageTokens, "a tile is within what was reserved");
+    places_.clear();
+    coordinates_.clear();
+    for (int patch = 0; patch < patches_->count(); ++patch) {
+      const auto [row, column] = patches_->place_of(patch);
+      places_.push_back(row * (tile.width / tower_.patch) + column);
+      coordinates_.insert(coordinates_.end(), {0, row, column});
+    }
     pass_ = 0;
     first_ = 0;
     tokens_.assign(tower_.projectors.size() * plane_floats(), 0);
@@ -49,7 +60,7 @@ class TowerEncoder final : public ImageEncoder {
       const Pass pass = passes_[pass_];
       const int64_t each = patch_multiplications(pass);
       const int64_t affordable =
-          std::clamp<int64_t>((multiplications - made) / each, kLeastPieceRows, kPieceRows);
+          std::clamp<int64_t>((multiplications - made) / each, kLeastPieceRows, most_rows(pass));
       const int tokens = std::max<int>(affordable / tower_.group(), 1);
       const int count = std::min(tokens * tower_.group(), patches_->count() - first_);
       run(pass, {residual_->data() + static_cast<size_t>(first_) * tower_.width, count, tower_.width});
@@ -70,6 +81,11 @@ class TowerEncoder final : public ImageEncoder {
     Kind kind;
     int index;  // of the layer or the projector
   };
+
+  // A projector's rows are far wider than a layer's, so it takes no more tokens than a step may have.
+  int most_rows(Pass pass) const {
+    return pass.kind == Kind::kProject ? std::min(piece_rows_, kPieceRows * tower_.group()) : piece_rows_;
+  }
 
   int token_width() const { return tower_.projectors.front().linears.back().matrix->rows; }
   size_t plane_floats() const {
@@ -101,14 +117,19 @@ class TowerEncoder final : public ImageEncoder {
   }
 
   void embed(Rows x, Scratch scratch) {
-    const Rows pixels = scratch.take(x.count, tower_.patch_values());
-    for (const auto& [rows, write] :
-         {std::pair{pixels, &Patches::write_pixels}, {x, &Patches::write_positions}}) {
+    const auto fill = [&](Rows rows, auto write) {
       host_.resize(rows.size());
       (*patches_.*write)(first_, {host_.data(), rows.count, rows.width});
       backend_.upload(rows.data, host_);
-    }
-    step(x.count, 1, [&](const Batch&) { backend_.multiply(x, pixels, tower_.stem, Write::kAdd); });
+    };
+    const Rows pixels = scratch.take(x.count, tower_.patch_values());
+    fill(pixels, &Patches::write_pixels);
+    const Rows table{const_cast<float*>(tower_.fixed_positions), patches_->count(), x.width};
+    if (table.data == nullptr) fill(x, &Patches::write_positions);
+    step(x.count, 1, [&](const Batch& batch) {
+      if (table.data != nullptr) backend_.gather(x, table, batch.tokens);
+      backend_.multiply(x, pixels, tower_.stem, Write::kAdd);
+    });
   }
 
   void store(const VisionTower::Layer& layer, Rows x, Scratch scratch) {
@@ -166,24 +187,20 @@ class TowerEncoder final : public ImageEncoder {
 
   // The piece as a batch of equal sequences, whose every row sees the whole tile.
   void step(int count, int sequences, FunctionRef<void(const Batch&)> forward) {
+    const auto coordinates = std::span(coordinates_).subspan(size_t{kAxes} * first_, size_t{kAxes} * count);
     positions_.resize(count);
     std::iota(positions_.begin(), positions_.end(), first_);
     horizons_.assign(count, patches_->count() - 1);
-    coordinates_.clear();
-    for (const int patch : positions_) {
-      const auto [row, column] = patches_->place_of(patch);
-      coordinates_.insert(coordinates_.end(), {0, row, column});
-    }
     sequences_.clear();
     for (int row = 0; row < count; row += count / sequences)
       sequences_.push_back({row, count / sequences, 0});
-    backend_.step({.tokens = positions_,
+    backend_.step({.tokens = std::span(places_).subspan(first_, count),
                    .positions = positions_,
                    .slots = positions_,
                    .sequences = sequences_,
                    .pages = pages_,
                    .horizons = horizons_,
-                   .coordinates = coordinates_,
+                   .coordinates = tower_.rotary ? coordinates : std::span<int32_t>(),
                    .is_routine = false},
                   forward);
   }
@@ -195,10 +212,13 @@ class TowerEncoder final : public ImageEncoder {
   std::vector<int32_t> pages_;
   std::unique_ptr<KvPages> cache_;  // of one layer at a time
   std::unique_ptr<Buffer> residual_;
+  int piece_rows_;
   size_t scratch_floats_;
   std::unique_ptr<Buffer> scratch_;
 
   std::optional<Patches> patches_;
+  std::vector<int32_t> places_;       // [patches] in the tile, row by row
+  std::vector<int32_t> coordinates_;  // [patches, kAxes]
   size_t pass_ = 0;
   int first_ = 0;  // the patch with which the next piece starts
   std::vector<float> tokens_;
@@ -206,7 +226,6 @@ class TowerEncoder final : public ImageEncoder {
   std::vector<float> host_;
   std::vector<int32_t> positions_;
   std::vector<int32_t> horizons_;
-  std::vector<int32_t> coordinates_;
   std::vector<SequenceRows> sequences_;
 };
 
