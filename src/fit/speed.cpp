@@ -55,7 +55,8 @@ int DecodeLoad::context(int step_rows) const {
 }
 
 double time_decode(Engine& engine, int vocabulary, const DecodeLoad& load) {
-  const int pages = pages_for(load.context(engine.limits().rows)) * load.sequences;
+  const int context = load.context(engine.limits().rows);
+  const int pages = pages_for(context) * load.sequences;
   if (pages > engine.scheduler().pool().size()) {
     fail("{} sequences need {} pages of cache, but memory holds {}", load.sequences, pages,
          engine.scheduler().pool().size());
@@ -68,10 +69,13 @@ double time_decode(Engine& engine, int vocabulary, const DecodeLoad& load) {
   for (int seed = 0; seed < load.sequences; ++seed) {
     Request request = random_request(vocabulary, std::max(load.depth, 1), seed);
     request.lane = kDecodeLane;
+    // Otherwise the scheduler would keep pages for a long reply, and might not admit them all.
+    request.max_tokens = context - static_cast<int>(request.prompt.size()) + 1;
     requests.insert(engine.submit(std::move(request)));
   }
-  while (step(engine) != requests)
-    invariant(!engine.idle(), "the context lasts until every sequence decodes");
+  while (step(engine) != requests) {
+    if (engine.idle()) fail("the cache is too full to start {} sequences together", load.sequences);
+  }
 
   size_t tokens = 0;
   const auto start = Clock::now();

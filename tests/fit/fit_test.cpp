@@ -64,6 +64,12 @@ TEST(Speed, EveryTimedStepDecodesAllSequences) {
   }
 }
 
+TEST(Speed, ShortSequencesDecodeTogetherInACacheOfOneContext) {
+  FakeEngine fake({16, 4, 4, 256}, pages_for(256));
+  time_decode(fake.engine, FakeTokenizer::kSize, {4, 0, 5});
+  EXPECT_THAT(std::span(fake.model.step_rows).last(5), testing::Each(4));
+}
+
 TEST(Speed, RefusesSequencesThatCannotRunTogether) {
   FakeEngine fake;
   EXPECT_FAILS(time_decode(fake.engine, FakeTokenizer::kSize, {4, 120, 5}), "memory holds 16");
