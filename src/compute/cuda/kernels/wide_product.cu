@@ -17,13 +17,47 @@ constexpr int kMaxSplitsOfSums = 16;
 // Warpgroups leave a chunk's products running into the next chunk, and need two more on their way.
 constexpr int stage_count(bool warpgroups) { return warpgroups ? 4 : 2; }
 
+// Decodes the quarters of the chunk in `shares`, and leaves chunk `next` there.
+template <class Tile>
+class Quarters {
+ public:
+  using Shares = typename Panel<Tile>::Shares;
+
+  __device__ Quarters(const Panel<Tile>& panel, Shares& shares, int next) : current_(shares) {
+    shares = panel.load(next);
+  }
+  __device__ Decoded operator()(int quarter) const { return decode<Tile>(current_, quarter); }
+
+ private:
+  const Shares current_;
+};
+
+// Registers cannot hold two chunks of floats, so each quarter is replaced as it is taken. Multiplying by one
+// makes a true copy: products that have only been started must not read the registers that are loaded.
+template <>
+struct Quarters<TileF16> {
+  __device__ Decoded operator()(int quarter) const {
+    Decoded decoded = decode<TileF16>(shares, quarter);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      decoded.of[i % 2][i / 2] = scaled(decoded.of[i % 2][i / 2], twice(0x3c00));
+      shares.of[i % 2].numbers[i / 2][quarter] =
+          load_once(&panel.rows[i % 2][next].numbers[i / 2][quarter][lane_index()]);
+    }
+    return decoded;
+  }
+
+  const Panel<TileF16>& panel;
+  Panel<TileF16>::Shares& shares;
+  int next;
+};
+
 // Each quarter is decoded while the one before it is multiplied.
 template <class Tile, int Groups>
-__device__ void start_chunk(float (&sums)[2][Groups][4], const typename Panel<Tile>::Shares& shares,
-                            const uint4* staged) {
+__device__ void start_chunk(float (&sums)[2][Groups][4], const Quarters<Tile>& take, const uint4* staged) {
 #pragma unroll
   for (int quarter = 0; quarter < kQuarters; ++quarter) {
-    Decoded weights = decode<Tile>(shares, quarter);
+    Decoded weights = take(quarter);
 #pragma unroll
     for (int i = 0; i < 4; ++i) pin(weights.of[i % 2][i / 2]);
     begin_mma_batch();
@@ -33,8 +67,7 @@ __device__ void start_chunk(float (&sums)[2][Groups][4], const typename Panel<Ti
       start_mma(sums[i % 2], weights.of[i % 2][i / 2], staged + pair / 8 * kGroupFragments / 2 + pair % 8);
     }
     end_mma_batch();
-    // Floats need no decoding, so the next chunk's arrive in the very registers that are being multiplied.
-    std::is_same_v<Tile, TileF16>&& quarter == kQuarters - 1 ? await_mmas<0>() : await_mmas<1>();
+    await_mmas<1>();
   }
 }
 
@@ -84,9 +117,7 @@ __device__ void multiply_block(const Product& product, int panels) {
     if (chunk + kPrefetchedChunks < end) panel.prefetch_chunk(chunk + kPrefetchedChunks);
     const int next = min(chunk + 1, end - 1);
     if (has_warpgroups()) {
-      const auto current = shares;
-      shares = panel.load(next);
-      start_chunk<Tile>(sums, current, stage_of(chunk));
+      start_chunk<Tile>(sums, {panel, shares, next}, stage_of(chunk));
     } else {
       const uint4* staged = stage_of(chunk) + lane;
       multiply_chunk<Tile>(sums, shares, [&](int group, int quarter) {
@@ -175,7 +206,7 @@ struct Cut {
 };
 
 // The quickest by an estimate whose unit is the time that a block of the most tokens takes for a chunk.
-Cut best_cut(const Device& device, const Product& product, int most_groups) {
+Cut best_cut(const Device& device, const Product& product) {
   const int panels = panel_count(product), tokens = product.input.tokens, chunks = product.input.chunks;
   const size_t floats = static_cast<size_t>(panels) * kPanelRows * tokens;
   const auto estimate = [&](Cut cut) {
@@ -186,6 +217,7 @@ Cut best_cut(const Device& device, const Product& product, int most_groups) {
   };
   const int most_splits =
       std::clamp<int>(product.workspace.size() / floats, 1, min(chunks, kMaxSplitsOfSums));
+  const int most_groups = device.capability == 90 ? kMaxGroups : kMaxGroups / 2;
   Cut best{most_groups, 1};
   for (int groups = most_groups; groups >= kMaxGroups / 2; groups /= 2) {
     for (int splits = 1; splits <= most_splits; ++splits) {
@@ -198,11 +230,10 @@ Cut best_cut(const Device& device, const Product& product, int most_groups) {
 }  // namespace
 
 void multiply_wide(const Device& device, const Product& product) {
+  const Cut cut = best_cut(device, product);
   with_tile(product.factors[0].tiles.type, [&]<class Tile, class>() {
-    constexpr int kMostGroups = sizeof(Tile) < sizeof(TileF16) ? kMaxGroups : kMaxGroups / 2;
-    const Cut cut = best_cut(device, product, device.capability == 90 ? kMostGroups : kMaxGroups / 2);
-    (cut.groups == kMostGroups ? launch_wide<Tile, kMostGroups>
-                               : launch_wide<Tile, kMaxGroups / 2>)(device, product, cut.splits);
+    (cut.groups == kMaxGroups ? launch_wide<Tile, kMaxGroups>
+                              : launch_wide<Tile, kMaxGroups / 2>)(device, product, cut.splits);
   });
 }
 
