@@ -47,7 +47,7 @@ INSTANTIATE_TEST_SUITE_P(Cuda, Draws,
 TEST_P(Draws, GiveTheHostsTokenUnderAnySettings) {
   std::mt19937_64 random(1);
   const auto one_of = [&](auto... options) { return std::array{options...}[random() % sizeof...(options)]; };
-  for (const int width : {5, 2100, is_emulated() ? 129 : 151'937}) {
+  for (const int width : {5, 129, is_emulated() ? 17'000 : 151'937}) {
     // Rows that are flat, steep, and full of ties.
     std::vector<float> logits = random_floats(3 * width, width, 2);
     for (int token = 0; token < width; ++token) {
@@ -61,7 +61,7 @@ TEST_P(Draws, GiveTheHostsTokenUnderAnySettings) {
     for (Token token = 1; token < width; token += 3)
       adjustments.push_back({token, one_of(0.0F, 3.0F, -kInfinity), one_of(1.0F, 1.3F), one_of(0.0F, -0.7F)});
 
-    Choices choices(is_emulated() ? 20 : 1000);
+    Choices choices(is_emulated() ? 16 : 1000);
     for (auto& [row, draw, token] : choices) {
       row = one_of(0, 1, 2);
       if (one_of(false, true)) draw.allowed = mask;

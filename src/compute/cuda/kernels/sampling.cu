@@ -1,5 +1,6 @@
-// Draws tokens as sampling/logits.cpp does. A wide kernel adjusts the logits and finds each block's peak;
-// then one block of threads for each draw makes the passes, which skip the blocks below their floor.
+// Draws tokens as sampling/logits.cpp does. One kernel adjusts the logits and finds each block's peak, and a
+// second makes the two passes that must read most of them. Then one block of threads for each draw makes the
+// other passes, which skip the blocks below their floor.
 #include "compute/cuda/kernels/sampling.hpp"
 
 #include "compute/cuda/kernels/common.cuh"
@@ -16,6 +17,25 @@ constexpr int kTileTokens = kTileBlocks * kBlock;
 constexpr int kDrawThreads = 1024;
 // A part is the tokens of a block that one lane sums: every eighth.
 constexpr int kPartTokens = kBlock / kSumLanes;
+
+// When a token arrives, and then the token: the least wins.
+using Arrival = uint64_t;
+
+// Of a share of the tokens.
+struct Survey {
+  double mass;
+  Arrival first;
+};
+
+__device__ Survey* surveys_in(float* working, int blocks) {
+  return reinterpret_cast<Survey*>(working + blocks * kBlock);
+}
+__device__ float* peaks_in(float* working, int blocks) {
+  return reinterpret_cast<float*>(surveys_in(working, blocks) + blocks);
+}
+constexpr int survey_count(int vocabulary) {
+  return divide_up(block_count(vocabulary) * kSumLanes, kDrawThreads);
+}
 
 __device__ bool allows(const Draw& draw, int token) {
   if (!draw.allowed) return true;
@@ -62,7 +82,7 @@ __global__ void __launch_bounds__(kTileBlocks* kLanes)
   reinterpret_cast<float4*>(working + block * kBlock)[lane_index()] = four;
   is_sound &= four.x < INFINITY && four.y < INFINITY && four.z < INFINITY && four.w < INFINITY;
   const float peak = lanes_max(is_sound ? fmaxf(fmaxf(four.x, four.y), fmaxf(four.z, four.w)) : INFINITY);
-  if (lane_index() == 0) working[blocks * kBlock + block] = peak;
+  if (lane_index() == 0) peaks_in(working, blocks)[block] = peak;
 }
 
 // Every thread of the block gets the result.
@@ -93,105 +113,140 @@ __device__ T block_min(T value) {
   return over_block(value, [](T a, T b) { return a < b ? a : b; });
 }
 
-// The passes over one working copy. All threads of the block make each together.
+// Of the numbers that the block's threads have just written, one each. A single warp needs no barriers.
+__device__ float floor_among(const float* few, int count, float least, float max) {
+  __syncthreads();
+  if (warp_index() == 0) {
+    float own[kLanes];
+#pragma unroll
+    for (int i = 0; i < kLanes; ++i) own[i] = few[i * kLanes + lane_index()];
+    max = race::floor_of_top(count, least, max, [&](float floor) {
+      float found[4] = {};
+#pragma unroll
+      for (int i = 0; i < kLanes; ++i) found[i % 4] += own[i] >= floor ? 1 : 0;
+      return static_cast<int>(lanes_sum(found[0] + found[1] + (found[2] + found[3])));
+    });
+  }
+  return block_min(max);
+}
+
+// The passes over one working copy, or over the share of it that falls to this block of threads among those
+// of its draw. All threads of the block make each together.
 class Passes {
  public:
-  __device__ Passes(const float* working, int vocabulary)
-      : values_(working), blocks_(block_count(vocabulary)), peaks_(working + blocks_ * kBlock) {}
+  __device__ Passes(float* working, int vocabulary)
+      : values_(working), blocks_(block_count(vocabulary)), peaks_(peaks_in(working, blocks_)) {}
 
   __device__ float operator[](Token token) const {
     const int i = token % kBlock;
     return values_[token - i + i / kLanes * kLanes + i % kSumLanes * 4 + i / kSumLanes % 4];
   }
 
-  __device__ float max() const {
-    float peak = -INFINITY;
-    for (int block = threadIdx.x; block < blocks_; block += kDrawThreads) peak = fmaxf(peak, peaks_[block]);
-    return -block_min(-peak);
-  }
+  __device__ float max() const { return -block_min(-own_peak()); }
 
   __device__ Token first_from(float floor) const {
     Token first = INT32_MAX;
-    each_logit(
-        floor, [&](Token token, float logit) { first = logit >= floor ? min(first, token) : first; }, [] {});
+    each_logit(floor, [&](Token token, float logit) { first = logit >= floor ? min(first, token) : first; });
     return block_min(first);
   }
 
-  // The peaks alone narrow it down, so that few blocks are read.
+  // The peaks narrow it down, and as a rule leave so few logits that one warp can hold them.
   __device__ float floor_of_top(int count, float least, float max) const {
-    least = race::floor_of_top(count, least, max, [&](float floor) {
-      int found = 0;
-      for (int block = threadIdx.x; block < blocks_; block += kDrawThreads) found += peaks_[block] >= floor;
-      return block_sum(found);
+    __shared__ float few[kDrawThreads];
+    __shared__ int filled;
+    few[threadIdx.x] = own_peak();
+    if (threadIdx.x == 0) filled = 0;
+    least = floor_among(few, count, least, max);
+    few[threadIdx.x] = -INFINITY;
+    __syncthreads();
+    each_logit(least, [&](Token, float logit) {
+      const int index = logit >= least ? atomicAdd(&filled, 1) : kDrawThreads;
+      if (index < kDrawThreads) few[index] = logit;
     });
+    __syncthreads();
+    if (filled <= kDrawThreads) return floor_among(few, count, least, max);
     return race::floor_of_top(count, least, max, [&](float floor) {
       int found = 0;
-      each_logit(
-          floor, [&](Token, float logit) { found += logit >= floor; }, [] {});
+      each_logit(floor, [&](Token, float logit) { found += logit >= floor; });
       return block_sum(found);
     });
   }
 
   __device__ double mass(const Weigher& weigh) const {
     double total = 0;
-    float sum = 0;
-    each_logit(
-        weigh.floor, [&](Token, float logit) { sum += weigh.of<uint32_t>(logit); },
-        [&] {
-          total += sum;
-          sum = 0;
-        });
+    each_part(weigh.floor, [&](int part) {
+      float sum = 0;
+      each_logit_of(part, [&](Token, float logit) { sum += weigh.of<uint32_t>(logit); });
+      total += sum;
+    });
     return block_sum(total);
   }
 
-  // The likeliest token sets the time to beat, which spares most others the reading of their logits.
-  __device__ Token draw(const Weigher& weigh, uint64_t key, Token likeliest) const {
+  // Bounds on the times come first, and leave a logarithm to take for a token or two.
+  __device__ Arrival first_to_arrive(const Weigher& weigh, uint64_t key) const {
     const auto luck_of = [&](uint32_t token) {
       return race::luck(static_cast<float>(race::lot(token, key)));
     };
-    const auto arrival = [](Token token, float luck, float weight) {
-      const auto time = static_cast<float>(-log1p(0x1p-53 * luck - luck) / weight);
-      return uint64_t{__float_as_uint(time)} << 32 | token;
-    };
-    uint64_t best = arrival(likeliest, luck_of(likeliest), 1);
-    const auto to_beat = [&] { return __uint_as_float(best >> 32) * race::kMargin; };
-    for (int part = threadIdx.x; part < blocks_ * kSumLanes; part += kDrawThreads) {
-      const float hope = weigh.of<uint32_t>(peaks_[part / kSumLanes]) * to_beat() * race::kMargin;
-      uint32_t hopeful = 0;
-#pragma unroll
-      for (int i = 0; i < kPartTokens; ++i) hopeful |= luck_of(token_of(part, i)) < hope ? 1U << i : 0;
-      for (int i = 0; hopeful >> i != 0; ++i) {
-        if ((hopeful >> i & 1) == 0) continue;
-        const Token token = token_of(part, i);
-        const float luck = luck_of(token), weight = weigh.of<uint32_t>((*this)[token]);
-        if (luck < weight * to_beat()) best = std::min(best, arrival(token, luck, weight));
-      }
+    float earliest = INFINITY, its_luck = 0;
+    each_logit(weigh.floor, [&](Token token, float logit) {
+      const float luck = luck_of(token), at_least = __fdividef(luck, weigh.of<uint32_t>(logit));
+      if (at_least < earliest) earliest = at_least, its_luck = luck;
+    });
+    const float to_beat = block_min(earliest / (1 - its_luck)) * race::kMargin;
+
+    Arrival first = UINT64_MAX;
+    if (earliest < to_beat) {
+      each_part(weigh.floor, [&](int part) {
+#pragma unroll 1
+        for (int i = 0; i < kPartTokens; ++i) {
+          const Token token = token_of(part, i);
+          const float luck = luck_of(token), weight = weigh.of<uint32_t>((*this)[token]);
+          if (!(luck < weight * to_beat)) continue;
+          const auto time = static_cast<float>(-log1p(0x1p-53 * luck - luck) / weight);
+          first = std::min(first, Arrival{__float_as_uint(time)} << 32 | token);
+        }
+      });
     }
-    return static_cast<Token>(block_min(best) & INT32_MAX);
+    return block_min(first);
   }
 
  private:
+  __device__ float own_peak() const {
+    float peak = -INFINITY;
+    for (int block = threadIdx.x; block < blocks_; block += kDrawThreads) peak = fmaxf(peak, peaks_[block]);
+    return peak;
+  }
+
   __device__ static Token token_of(int part, int index) {
     return part / kSumLanes * kBlock + index * kSumLanes + part % kSumLanes;
   }
 
   // This thread's parts of the blocks that reach `floor`.
-  template <class Visit, class EndPart>
-  __device__ void each_logit(float floor, const Visit& visit, const EndPart& end_part) const {
-    for (int part = threadIdx.x; part < blocks_ * kSumLanes; part += kDrawThreads) {
-      if (peaks_[part / kSumLanes] < floor) continue;
-      const auto* fours =
-          reinterpret_cast<const float4*>(values_ + part / kSumLanes * kBlock) + part % kSumLanes;
-#pragma unroll
-      for (int i = 0; i < kPartTokens; i += 4) {
-        const float4 four = fours[i / 4 * kSumLanes];
-        visit(token_of(part, i), four.x);
-        visit(token_of(part, i + 1), four.y);
-        visit(token_of(part, i + 2), four.z);
-        visit(token_of(part, i + 3), four.w);
-      }
-      end_part();
+  template <class Visit>
+  __device__ void each_part(float floor, const Visit& visit) const {
+    for (int part = blockIdx.y * kDrawThreads + threadIdx.x; part < blocks_ * kSumLanes;
+         part += gridDim.y * kDrawThreads) {
+      if (peaks_[part / kSumLanes] >= floor) visit(part);
     }
+  }
+
+  template <class Visit>
+  __device__ void each_logit_of(int part, const Visit& visit) const {
+    const auto* fours =
+        reinterpret_cast<const float4*>(values_ + part / kSumLanes * kBlock) + part % kSumLanes;
+#pragma unroll
+    for (int i = 0; i < kPartTokens; i += 4) {
+      const float4 four = fours[i / 4 * kSumLanes];
+      visit(token_of(part, i), four.x);
+      visit(token_of(part, i + 1), four.y);
+      visit(token_of(part, i + 2), four.z);
+      visit(token_of(part, i + 3), four.w);
+    }
+  }
+
+  template <class Visit>
+  __device__ void each_logit(float floor, const Visit& visit) const {
+    each_part(floor, [&](int part) { each_logit_of(part, visit); });
   }
 
   const float* values_;
@@ -199,30 +254,53 @@ class Passes {
   const float* peaks_;
 };
 
-__device__ Token choose(const Passes& logits, Filters filters, uint64_t key) {
-  const float max = logits.max(), temperature = filters.temperature;
-  if (fabsf(max) == INFINITY) return kNoToken;
-  const Token likeliest = logits.first_from(max);
-  if (temperature == 0) return likeliest;
+// The mass that top-p takes its share of, and the first draw, from `floor` up.
+__device__ Survey survey(const Passes& logits, const Draw& draw, float max, float floor) {
+  const auto [temperature, top_k, top_p, log_min_p] = draw.filters;
+  return {top_p < 1 ? logits.mass({max, floor, temperature}) : 0,
+          logits.first_to_arrive({max, fmaxf(floor, max + temperature * log_min_p), temperature}, draw.key)};
+}
 
-  const auto from = [&](float floor) { return Weigher(max, floor, temperature); };
-  float floor = from(-INFINITY).floor;
-  if (filters.top_k > 0) floor = logits.floor_of_top(filters.top_k, floor, max);
-  const double nucleus = filters.top_p < 1 ? filters.top_p * logits.mass(from(floor)) : 0;
-  floor = fmaxf(floor, max + temperature * filters.log_min_p);
-  while (true) {
-    const Token token = logits.draw(from(floor), key, likeliest);
-    if (filters.top_p == 1 || logits[token] == max) return token;
-    floor = nextafterf(logits[token], INFINITY);
-    if (logits.mass(from(floor)) < nucleus) return token;
+// Top-k leaves too few logits to need it.
+__global__ void __launch_bounds__(kDrawThreads, 1) survey_kernel(const DeviceDraw* draws, int vocabulary) {
+  start_next_kernel();
+  await_inputs();
+  const DeviceDraw& own = draws[blockIdx.x];
+  if (own.draw.filters.temperature == 0 || own.draw.filters.top_k > 0) return;
+  const Passes logits(own.working, vocabulary);
+  const Survey share = survey(logits, own.draw, logits.max(), -INFINITY);
+  if (threadIdx.x == 0) surveys_in(own.working, block_count(vocabulary))[blockIdx.y] = share;
+}
+
+__device__ Token choose(const DeviceDraw& own, int vocabulary) {
+  const Passes logits(own.working, vocabulary);
+  const auto [temperature, top_k, top_p, log_min_p] = own.draw.filters;
+  const float max = logits.max();
+  if (fabsf(max) == INFINITY) return kNoToken;
+  if (temperature == 0) return logits.first_from(max);
+
+  Survey whole{0, UINT64_MAX};
+  if (top_k > 0) {
+    whole = survey(logits, own.draw, max,
+                   logits.floor_of_top(top_k, Weigher(max, -INFINITY, temperature).floor, max));
+  } else {
+    const Survey* shares = surveys_in(own.working, block_count(vocabulary));
+    for (const Survey& share : std::span(shares, survey_count(vocabulary)))
+      whole = {whole.mass + share.mass, std::min(whole.first, share.first)};
+  }
+  for (Arrival first = whole.first;;) {
+    const auto token = static_cast<Token>(first & INT32_MAX);
+    if (top_p == 1 || logits[token] == max) return token;
+    const Weigher above(max, nextafterf(logits[token], INFINITY), temperature);
+    if (logits.mass(above) < top_p * whole.mass) return token;
+    first = logits.first_to_arrive(above, own.draw.key);
   }
 }
 
 __global__ void __launch_bounds__(kDrawThreads, 1)
     draw_kernel(Token* tokens, const DeviceDraw* draws, int vocabulary) {
   await_inputs();
-  const DeviceDraw& own = draws[blockIdx.x];
-  const Token token = choose(Passes(own.working, vocabulary), own.draw.filters, own.draw.key);
+  const Token token = choose(draws[blockIdx.x], vocabulary);
   if (threadIdx.x == 0) tokens[blockIdx.x] = token;
 }
 
@@ -231,6 +309,8 @@ __global__ void __launch_bounds__(kDrawThreads, 1)
 void choose(const Device& device, Token* tokens, std::span<const DeviceDraw> draws, int vocabulary) {
   const dim3 tiles(divide_up(vocabulary, kTileTokens), draws.size());
   launch<adjust_kernel>(device, {tiles, kTileBlocks * kLanes}, draws.data(), vocabulary);
+  launch<survey_kernel>(device, {dim3(draws.size(), survey_count(vocabulary)), kDrawThreads}, draws.data(),
+                        vocabulary);
   launch<draw_kernel>(device, {dim3(draws.size()), kDrawThreads}, tokens, draws.data(), vocabulary);
 }
 

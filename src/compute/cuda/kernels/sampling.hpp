@@ -16,8 +16,11 @@ struct DeviceDraw {
 };
 
 constexpr int block_count(int vocabulary) { return (vocabulary + race::kBlock - 1) / race::kBlock; }
-// The adjusted logits in whole blocks, and then the peak of each block.
-constexpr size_t working_floats(int vocabulary) { return size_t{race::kBlock + 1} * block_count(vocabulary); }
+// The adjusted logits in whole blocks, four floats for each block of threads that surveys them (one at most
+// for each block of logits), and then the peak of each block.
+constexpr size_t working_floats(int vocabulary) {
+  return size_t{race::kBlock + 4 + 1} * block_count(vocabulary);
+}
 
 // Gives `kNoToken` for logits that are no distribution.
 void choose(const Device& device, Token* tokens, std::span<const DeviceDraw> draws, int vocabulary);
