@@ -53,6 +53,7 @@ Device::Device() {
   name = properties.name;
   shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin);
   multiprocessors = properties.multiProcessorCount;
+  cache_bytes = properties.l2CacheSize;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
 }
 

@@ -68,6 +68,7 @@ class Device {
   int capability = 0;    // 90 for sm_90
   int shared_bytes = 0;  // the most for one block
   int multiprocessors = 0;
+  int cache_bytes = 0;  // of the second level
   cudaStream_t stream = nullptr;
 };
 

@@ -12,6 +12,7 @@
 #include "compute/cuda/gpu_pages.hpp"
 #include "compute/cuda/gpu_recurrence.hpp"
 #include "compute/cuda/host_matrices.hpp"
+#include "compute/cuda/lookahead.hpp"
 #include "compute/cuda/matrix_loader.hpp"
 #include "compute/cuda/stepper.hpp"
 
@@ -259,6 +260,7 @@ class GpuBackend final : public Backend {
     if (product.input.tokens == 0) return;
     product.workspace = workspace_.as<float>();
     if (product.input.tokens > kNarrowTokens) return multiply_wide(writer(), product);
+    product.ahead = lookahead_.after(product.factors[0].tiles, in_fragments_.data != nullptr);
     multiply_narrow(writer(), product);
   }
 
@@ -300,6 +302,7 @@ class GpuBackend final : public Backend {
   DeviceMemory fragments_;
   DeviceMemory scales_;
   DeviceMemory workspace_;
+  Lookahead lookahead_{device_};
   GpuChooser chooser_{device_, workspace_};
   Rows in_fragments_;  // the rows that `fragments_` are known to equal
 };

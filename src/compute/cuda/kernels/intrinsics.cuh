@@ -34,6 +34,13 @@ __device__ inline void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+// Whole 16-byte words, from sm_90 on.
+__device__ inline void prefetch_range([[maybe_unused]] const void* start, [[maybe_unused]] uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
+}
+
 #if __CUDA_ARCH__ >= 800
 #define TURING_LOAD_ONCE(rest)                                             \
   "{.reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;" \

@@ -77,7 +77,8 @@ struct Product {
   Write write;
   bool gated;
   Activation activation;
-  std::span<float> workspace;  // lets a wide product with few blocks split its sums
+  std::span<const std::byte> ahead;  // what a narrow product calls into the cache while it waits
+  std::span<float> workspace;        // lets a wide product with few blocks split its sums
 };
 
 // Up to this many rows, a step gives each the bits that it would get alone.

@@ -7,6 +7,7 @@ namespace turing::cuda {
 namespace {
 
 constexpr int kMaxWarps = 16;
+constexpr int kPrefetchedBytes = 2048;  // by a warp at once
 constexpr int kBlockTokens = 2 * kGroupTokens;
 static_assert(kNarrowTokens == 2 * kBlockTokens);
 
@@ -15,7 +16,8 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1)
     narrow_kernel(const __grid_constant__ Product product) {
   using Shares = typename Panel<Tile>::Shares;
   // Chunks in flight, as registers allow.
-  constexpr int kDepth = sizeof(Shares) <= 96 && !std::is_same_v<Tile, TileQ3_K> ? 2 : 1;
+  constexpr int kDepth =
+      sizeof(Shares) <= (Groups == 1 ? 144 : 112) && !std::is_same_v<Tile, TileQ3_K> ? 2 : 1;
   start_next_kernel();
   const int halves = product.input.tokens > kBlockTokens;  // then neighbouring blocks share a panel
   const Panel<Tile> panel(product, blockIdx.x >> halves);
@@ -29,6 +31,9 @@ __global__ void __launch_bounds__(kMaxWarps* kLanes, 1)
   for (int slot = 0; slot < kDepth; ++slot) {
     if (warp + slot * warps < input.chunks) ring[slot] = panel.load(warp + slot * warps);
   }
+  for (uint32_t at = (blockIdx.x * warps + warp) * kPrefetchedBytes;
+       lane == 0 && at + kPrefetchedBytes <= product.ahead.size(); at += gridDim.x * warps * kPrefetchedBytes)
+    prefetch_range(&product.ahead[at], kPrefetchedBytes);
   await_inputs();
 
   // Lanes without a token repeat the last one, which costs no traffic, or multiply what is never written.

@@ -135,6 +135,7 @@ struct cudaDeviceProp {
   const char* name;
   int major, minor, multiProcessorCount;
   size_t sharedMemPerBlockOptin;
+  int l2CacheSize = 1 << 16;
 };
 struct cudaFuncAttributes {
   size_t sharedSizeBytes;

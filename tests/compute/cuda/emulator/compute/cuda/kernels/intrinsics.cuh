@@ -17,6 +17,7 @@ T* dynamic_shared() {
 inline void start_next_kernel() {}
 inline void await_inputs() {}
 inline void prefetch(const void*) {}
+inline void prefetch_range(const void*, uint32_t) {}
 inline void start_copy(uint4* to, const uint4* from) { *to = *from; }
 inline void end_copy_batch() {}
 template <int Pending>
