@@ -6,15 +6,26 @@ cd "$(dirname "$0")/.."
 export TURING_BUILD=${TURING_BUILD:-build}
 python=${PYTHON:-.venv/bin/python}
 
-tests() { "$TURING_BUILD/cuda_test" --gtest_brief=1 --gtest_filter='*/gpu'; }
+# Runs a GoogleTest command in several processes at once: most of its time goes to the reference on the CPU.
+sharded() {
+  local shards=$(($(nproc) < 8 ? $(nproc) : 8))
+  seq 0 $((shards - 1)) |
+    xargs -P 0 -I SHARD_NUMBER env GTEST_TOTAL_SHARDS=$shards GTEST_SHARD_INDEX=SHARD_NUMBER "$@" --gtest_brief=1
+}
 
-parity() { "$python" -m pytest -q tests/compute/cuda -k gpu; }
+tests() {
+  sharded "$TURING_BUILD/cuda_test" --gtest_filter='*/gpu'
+  "$TURING_BUILD/gpu_stem_test" --gtest_brief=1
+}
+
+parity() { "$python" -m pytest -q tests/compute/cuda tests/lumenbridge/test_gpu.py -k gpu; }
 
 sanitize() {
-  # The test that is left out has the runtime refuse an allocation, which the sanitizer reports.
+  # The tests that are left out have the runtime refuse an allocation, which the sanitizer reports, or are long.
+  local some='*Kernels*/gpu:*Draws.Leave*/gpu:*Mix*/gpu:*Place/gpu:*Gated/gpu-*Refuses*'
   for tool in memcheck racecheck; do
-    compute-sanitizer --tool $tool --error-exitcode 1 \
-      "$TURING_BUILD/cuda_test" --gtest_brief=1 --gtest_filter='*Kernels*/gpu:*Mix*/gpu:*Place/gpu:*Gated/gpu-*Refuses*'
+    sharded compute-sanitizer --tool $tool --error-exitcode 1 "$TURING_BUILD/cuda_test" --gtest_filter="$some"
+    compute-sanitizer --tool $tool --error-exitcode 1 "$TURING_BUILD/gpu_stem_test" --gtest_brief=1
   done
 }
 
@@ -28,4 +39,7 @@ speed() {
 # The tests skip themselves without a GPU; this stops with the reason instead.
 "$TURING_BUILD/gpu_bench" 1B Q4_0 >/dev/null
 (($#)) || set -- tests parity sanitize speed
-for stage in "$@"; do "$stage"; done
+for stage in "$@"; do
+  "$stage"
+  echo "$stage: passed after $SECONDS s"
+done

@@ -12,8 +12,11 @@ target_link_libraries(turing_cuda PRIVATE turing_compute)
 target_link_options(turing_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 
 if(TURING_WERROR)
-  target_compile_options(turing_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
+  # Prompts with heads of 256 spill two registers on some GPUs; a test holds that file to just those.
+  list(FILTER sources INCLUDE REGEX "\\.cu$")
+  list(FILTER sources EXCLUDE REGEX "/run_attention\\.cu$")
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 endif()
 # It must round as the processor does.
-set_source_files_properties(kernels/sampling.cu PROPERTIES COMPILE_OPTIONS --fmad=false)
+set_property(SOURCE kernels/sampling.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
 add_dependencies(turing_cuda_loader turing_cuda)

@@ -8,6 +8,16 @@ from pathlib import Path
 import pytest
 
 
+def dump(build, source, *options):
+    compiled, triton = list(build.glob(f"src/compute/cuda/**/{source}.cu.o")), find_spec("triton")
+    if not compiled or triton is None:
+        pytest.skip("needs the CUDA module's objects, and the disassembler that comes with triton")
+    tools = Path(triton.origin).parent / "backends/nvidia/bin"
+    return subprocess.check_output(
+        [tools / "cuobjdump", *options, compiled[0]], text=True, env={"PATH": tools}
+    )
+
+
 def main_loop(function):
     """The instructions, less their predicates, of the loop that holds the warpgroup products."""
     lines = [(int(at, 16), text) for at, text in re.findall(r"/\*(\w{4})\*/\s+(?:@\S+ )?(.*?) *;", function)]
@@ -36,14 +46,15 @@ def overwrites(loop):
 
 
 def test_no_weights_are_overwritten_while_they_are_multiplied(build):
-    compiled, triton = list(build.glob("src/compute/cuda/**/wide_product.cu.o")), find_spec("triton")
-    if not compiled or triton is None:
-        pytest.skip("needs the CUDA module's objects, and the disassembler that comes with triton")
-    tools = Path(triton.origin).parent / "backends/nvidia/bin"
-    command = [tools / "cuobjdump", "-sass", "-arch=sm_90a", compiled[0]]
-    listing = subprocess.check_output(command, text=True, env={"PATH": tools})
+    listing = dump(build, "wide_product", "-sass", "-arch=sm_90a")
     if "sm_90a" not in listing:
         pytest.skip("the module was not built for sm_90")
     loops = [main_loop(function) for function in listing.split("Function : ") if "HGMMA" in function]
     assert loops
     assert [overwrites(loop) for loop in loops] == [[]] * len(loops)
+
+
+def test_prompt_attention_spills_only_for_the_widest_heads(build):
+    stacks = re.findall(r"run_kernelILi(\d+)E.*\n.*STACK:(\d+)", dump(build, "run_attention", "-res-usage"))
+    assert stacks
+    assert all(int(stack) <= (16 if width == "256" else 0) for width, stack in stacks)

@@ -61,7 +61,7 @@ struct QueryTile {
   // Lone rows read `page` from the device's memory, and the others from shared memory.
   __device__ void visit(const Attention& attention, const uint4* page, int first_position) {
     // The words that are loaded before their use: many for the long way, as registers allow.
-    constexpr int kParts = Width / 8, kAhead = Sides == 2 ? 1 : Width <= 128 ? kParts : 8;
+    constexpr int kParts = Width / 8, kAhead = Sides == 2 ? 1 : Width <= 128 ? kParts : 4;
     uint4 loaded[kAhead];
     // The barrier keeps the compiler from putting loads off until just before their use.
     const auto load = [&](int first) {
