@@ -152,12 +152,18 @@ def main() -> None:
     parser.add_argument(
         "--headers-only", action="store_true", help="leave a shape's weights a hole, for turing plan"
     )
+    parser.add_argument("--layers", type=int, help="keep only this many of a shape's layers")
     arguments = parser.parse_args()
     kind = gguf.GGMLQuantizationType[arguments.type]
     if arguments.source in SHAPES:
-        write_shape(SHAPES[arguments.source](), kind, arguments.output, arguments.headers_only)
-    elif arguments.headers_only:
-        parser.error("--headers-only is for a shape")
+        shape = SHAPES[arguments.source]()
+        if arguments.layers is not None:
+            if arguments.layers < 1 or f"blk.{arguments.layers - 1}.attn_norm.weight" not in shape.tensors:
+                parser.error(f"--layers must be from 1 to {shape.fields['block_count']}")
+            shape = shape.first_layers(arguments.layers)
+        write_shape(shape, kind, arguments.output, arguments.headers_only)
+    elif arguments.headers_only or arguments.layers is not None:
+        parser.error("--headers-only and --layers are for a shape")
     else:
         copy_file(Path(arguments.source), kind, arguments.output)
 

@@ -26,6 +26,19 @@ class Shape:
     fields: Fields
     tensors: dict[str, Tensor]
 
+    def first_layers(self, count: int) -> "Shape":
+        whole = self.fields["block_count"]
+        fields: Fields = {
+            key: value[:count] if isinstance(value, Sequence) and len(value) == whole else value
+            for key, value in self.fields.items()
+        }
+        tensors = {
+            name: tensor
+            for name, tensor in self.tensors.items()
+            if not name.startswith("blk.") or int(name.split(".")[1]) < count
+        }
+        return Shape(self.architecture, fields | {"block_count": count}, tensors)
+
 
 def matrix(*shape: int, gain: float = 1, kind: str | None = None) -> Tensor:
     """Or a stack of them. Its outputs are `gain` times as large as its inputs."""
@@ -109,6 +122,49 @@ def qwen3_30b_a3b() -> Shape:
     return Shape(
         "qwen3moe", {**sizes(48, 2048, 32, 4, 128, 40960), **fields}, decoder(151936, 2048, [layer] * 48)
     )
+
+
+def deepseek_v3_671b() -> Shape:
+    """As transformers' default configuration has it, with a longer context."""
+    width, heads, rank, dense_layers = 7168, 128, 512, 3
+    common = {
+        "attn_norm.weight": norm(width),
+        "attn_q_a.weight": matrix(1536, width),
+        "attn_q_a_norm.weight": norm(1536),
+        "attn_q_b.weight": matrix(heads * 192, 1536),
+        "attn_kv_a_mqa.weight": matrix(rank + 64, width),
+        "attn_kv_a_norm.weight": norm(rank),
+        "attn_k_b.weight": matrix(heads, rank, 128),
+        "attn_v_b.weight": matrix(heads, 128, rank),
+        "attn_output.weight": matrix(width, heads * 128, gain=BRANCH_GAIN),
+        "ffn_norm.weight": norm(width),
+    }
+    sparse = experts(width, 2048, 256) | network(width, 2048, ending="_shexp")
+    sparse["exp_probs_b.bias"] = Tensor((256,))
+    layers = [common | (network(width, 18432) if at < dense_layers else sparse) for at in range(61)]
+    fields: Fields = {
+        **sizes(61, width, heads, 1, rank + 64, 163840),
+        "attention.value_length": rank,
+        "attention.key_length_mla": 192,
+        "attention.value_length_mla": 128,
+        "attention.kv_lora_rank": rank,
+        "attention.q_lora_rank": 1536,
+        "attention.layer_norm_rms_epsilon": 1e-6,
+        "expert_count": 256,
+        "expert_used_count": 8,
+        "expert_feed_forward_length": 2048,
+        "expert_gating_func": 2,
+        "expert_group_count": 8,
+        "expert_group_used_count": 4,
+        "expert_shared_count": 1,
+        "expert_weights_norm": True,
+        "expert_weights_scale": 2.5,
+        "feed_forward_length": 18432,
+        "leading_dense_block_count": dense_layers,
+        "rope.dimension_count": 64,
+        "rope.freq_base": 1e4,
+    }
+    return Shape("deepseek2", fields, decoder(129280, width, layers))
 
 
 def compressor(module: str, width: int, head_width: int, ratio: int) -> dict[str, Tensor]:
@@ -228,6 +284,7 @@ def qwen3_5(width: int, hidden: int) -> Shape:
 
 
 SHAPES: dict[str, Callable[[], Shape]] = {
+    "deepseek-v3-671b": deepseek_v3_671b,
     "deepseek-v4-284b": deepseek_v4_284b,
     "llama-8b": lambda: llama(32, 4096, 14336),
     "llama-70b": lambda: llama(80, 8192, 28672),
