@@ -14,13 +14,11 @@ CompressedAttention::CompressedAttention(const Parts& parts)
 void CompressedAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
   Latent& latent = backend.latent();
   const int head_width = latest_.shape.width;
-  const Rows input = scratch.take(x.count, x.width);
+  const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
   const Rows query_input = scratch.take(x.count, parts_.query_down.matrix->rows);
-  backend.normalize(input, x, parts_.norm);
-  backend.multiply(query_input, input, parts_.query_down, Write::kReplace);
+  remember(query_input, input, backend, batch, scratch);
   backend.normalize(query_input, query_input, parts_.query_norm);
 
-  remember(input, backend, batch, scratch);
   SeenEntries summaries;
   if (compressor_) {
     compressor_->add(input, backend, batch, scratch);
@@ -48,9 +46,11 @@ void CompressedAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch
   backend.multiply(sum, narrowed, parts_.output, Write::kAdd);
 }
 
-void CompressedAttention::remember(Rows input, Backend& backend, const Batch& batch, Scratch scratch) const {
-  const Rows entries = scratch.take(input.count, latest_.shape.width);
-  backend.multiply(entries, input, parts_.entry, Write::kReplace);
+void CompressedAttention::remember(Rows query_latents, const NormedRows& input, Backend& backend,
+                                   const Batch& batch, Scratch scratch) const {
+  const Rows entries = scratch.take(input.rows.count, latest_.shape.width);
+  const Projection both[] = {{parts_.query_down, query_latents}, {parts_.entry, entries}};
+  backend.project(input, both);
   backend.normalize(entries, entries, parts_.entry_norm);
   backend.latent().turn(entries, entries.width, parts_.turning, batch);
   backend.latent().store(*latest_.pages, entries, {}, batch);

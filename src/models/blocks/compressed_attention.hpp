@@ -34,7 +34,9 @@ class CompressedAttention final : public EntryBlock {
   void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
-  void remember(Rows input, Backend& backend, const Batch& batch, Scratch scratch) const;
+  // The queries' latents come from the same product.
+  void remember(Rows query_latents, const NormedRows& input, Backend& backend, const Batch& batch,
+                Scratch scratch) const;
 
   Parts parts_;
   EntryCache& latest_;

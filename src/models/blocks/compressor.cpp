@@ -17,16 +17,16 @@ Compressor::Compressor(const Parts& parts, EntryBlock& owner)
 
 int Compressor::scratch_width() const { return 2 * Scratch::footprint(parts_.values.matrix->rows); }
 
-void Compressor::add(Rows input, Backend& backend, const Batch& batch, Scratch scratch) const {
+void Compressor::add(const NormedRows& input, Backend& backend, const Batch& batch, Scratch scratch) const {
   Latent& latent = backend.latent();
-  const Rows values = scratch.take(input.count, parts_.values.matrix->rows);
-  const Rows gates = scratch.take(input.count, values.width);
-  backend.multiply(values, input, parts_.values, Write::kReplace);
-  backend.multiply(gates, input, parts_.gates, Write::kReplace);
+  const Rows values = scratch.take(input.rows.count, parts_.values.matrix->rows);
+  const Rows gates = scratch.take(input.rows.count, values.width);
+  const Projection both[] = {{parts_.values, values}, {parts_.gates, gates}};
+  backend.project(input, both);
   if (parts_.member_norm) backend.normalize(values, values, *parts_.member_norm);
   latent.store(*members_.pages, values, gates, batch);
 
-  const Rows pooled{values.data, input.count, entries_.shape.width};
+  const Rows pooled{values.data, input.rows.count, entries_.shape.width};
   latent.pool({pooled, *members_.pages, parts_.bias, parts_.span, parts_.overlaps}, batch);
   if (parts_.entry_norm) backend.normalize(pooled, pooled, *parts_.entry_norm);
   if (std::optional<Turning> turning = parts_.turning) {
@@ -54,16 +54,17 @@ void Indexer::reserve_rows(Backend& backend, int rows) {
 }
 
 // The models also scale every score by a positive constant, which changes no choice.
-void Indexer::choose(Rows input, Rows query_input, Backend& backend, const Batch& batch,
+void Indexer::choose(const NormedRows& input, Rows query_input, Backend& backend, const Batch& batch,
                      Scratch scratch) const {
   keys_.add(input, backend, batch, scratch);
   const EntryPages& keys = *keys_.entries().pages;
-  const Rows queries = scratch.take(input.count, parts_.query.matrix->rows);
-  const Rows weights = scratch.take(input.count, parts_.weights.matrix->rows);
+  const Rows queries = scratch.take(input.rows.count, parts_.query.matrix->rows);
+  const Rows weights = scratch.take(input.rows.count, parts_.weights.matrix->rows);
   backend.multiply(queries, query_input, parts_.query, Write::kReplace);
-  backend.multiply(weights, input, parts_.weights, Write::kReplace);
+  const Projection weighing[] = {{parts_.weights, weights}};
+  backend.project(input, weighing);
   if (parts_.keys.turning) backend.latent().turn(queries, keys.shape.width, *parts_.keys.turning, batch);
-  backend.latent().select({chosen(input.count), queries, weights, keys}, batch);
+  backend.latent().select({chosen(input.rows.count), queries, weights, keys}, batch);
 }
 
 }  // namespace turing

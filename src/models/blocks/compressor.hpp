@@ -28,7 +28,7 @@ class Compressor {
   int64_t row_weights() const { return 2 * parts_.values.matrix->size(); }
   EntryCache& entries() const { return entries_; }
 
-  void add(Rows input, Backend& backend, const Batch& batch, Scratch scratch) const;
+  void add(const NormedRows& input, Backend& backend, const Batch& batch, Scratch scratch) const;
 
  private:
   Parts parts_;
@@ -54,7 +54,8 @@ class Indexer {
   int64_t row_weights() const;
   void reserve_rows(Backend& backend, int rows);
 
-  void choose(Rows input, Rows query_input, Backend& backend, const Batch& batch, Scratch scratch) const;
+  void choose(const NormedRows& input, Rows query_input, Backend& backend, const Batch& batch,
+              Scratch scratch) const;
   // What it chose for the rows of this step.
   Rows chosen(int rows) const { return {chosen_->data(), rows, parts_.budget}; }
   int span() const { return parts_.keys.span; }

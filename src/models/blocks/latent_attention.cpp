@@ -14,15 +14,14 @@ LatentAttention::LatentAttention(const Parts& parts)
 
 void LatentAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
   Latent& latent = backend.latent();
-  const Rows input = scratch.take(x.count, x.width);
-  backend.normalize(input, x, parts_.norm);
-  Rows query_input = input;
+  const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
+  const Rows query_input = scratch.take(x.count, parts_.query.matrix->columns);
+  remember(query_input, input, backend, batch, scratch);
   if (parts_.query_latent) {
-    query_input = scratch.take(x.count, parts_.query.matrix->columns);
-    backend.multiply(query_input, input, parts_.query_latent->down, Write::kReplace);
     backend.normalize(query_input, query_input, parts_.query_latent->norm);
+  } else {
+    backend.normalize(query_input, x, parts_.norm);
   }
-  remember(input, backend, batch, scratch);
   if (indexer_) indexer_->choose(input, query_input, backend, batch, scratch);
   const Sight sight =
       indexer() != nullptr ? Sight{0, indexer()->chosen(x.count), indexer()->span()} : Sight{};
@@ -44,15 +43,17 @@ void LatentAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch& ba
   backend.multiply(sum, values, parts_.output, Write::kAdd);
 }
 
-void LatentAttention::remember(Rows input, Backend& backend, const Batch& batch, Scratch scratch) const {
-  const Rows latents = scratch.take(input.count, rank());
-  const Rows keys = scratch.take(input.count, turned_width());
-  backend.multiply(latents, input, parts_.latent.down, Write::kReplace);
+void LatentAttention::remember(Rows query_latents, const NormedRows& input, Backend& backend,
+                               const Batch& batch, Scratch scratch) const {
+  const Rows latents = scratch.take(input.rows.count, rank());
+  const Rows keys = scratch.take(input.rows.count, turned_width());
+  Projection projections[3] = {{parts_.latent.down, latents}};
+  size_t count = 1;
+  if (parts_.turned_key) projections[count++] = {*parts_.turned_key, keys};
+  if (parts_.query_latent) projections[count++] = {parts_.query_latent->down, query_latents};
+  backend.project(input, std::span(projections).first(count));
   backend.normalize(latents, latents, parts_.latent.norm);
-  if (parts_.turned_key) {
-    backend.multiply(keys, input, *parts_.turned_key, Write::kReplace);
-    backend.latent().turn(keys, keys.width, parts_.turning, batch);
-  }
+  if (parts_.turned_key) backend.latent().turn(keys, keys.width, parts_.turning, batch);
   backend.latent().store(*cache_.pages, latents, keys, batch);
 }
 

@@ -47,7 +47,9 @@ class LatentAttention final : public EntryBlock {
   int rank() const { return parts_.latent.down.matrix->rows; }
   int turned_width() const { return parts_.turned_key ? parts_.turned_key->matrix->rows : 0; }
   int wide_width() const;
-  void remember(Rows input, Backend& backend, const Batch& batch, Scratch scratch) const;
+  // The queries' latents, where there are any, come from the same product.
+  void remember(Rows query_latents, const NormedRows& input, Backend& backend, const Batch& batch,
+                Scratch scratch) const;
 
   Parts parts_;
   EntryCache& cache_;
