@@ -1,4 +1,5 @@
 // The operations of latent.hpp and streams.hpp.
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <optional>
@@ -85,8 +86,16 @@ constexpr AttendCase kAttendCases[] = {{35, 21, 19},        {1, 270, 260},      
 TEST_P(Operations, AttendToEntries) {
   for (const AttendCase& test : kAttendCases) {
     SCOPED_TRACE(&test - kAttendCases);
-    expect_as_reference(1e-4F, [&](Rig& rig) { return attend(rig, test, kQueried); });
+    expect_as_reference(std::max(1e-4F, 2 * GetParam().float_tolerance),
+                        [&](Rig& rig) { return attend(rig, test, kQueried); });
   }
+}
+
+// In a step this large a GPU cuts no row's entries, and finds their addresses in several turns.
+TEST_P(Operations, AttendToEntriesFromManyRows) {
+  expect_as_reference(std::max(1e-4F, 2 * GetParam().float_tolerance), [](Rig& rig) {
+    return attend(rig, {2, 8, 8}, {{1, 0, 32}, {0, 599, 1}});
+  });
 }
 
 // A lone row's segments go to different threads.

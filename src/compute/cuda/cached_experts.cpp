@@ -53,15 +53,16 @@ void CachedExperts::reserve(int rows) {
   readers_.reset();
   const auto [experts, chosen, width, hidden] = mixer_.sizes();
   const int picks = rows * chosen;
-  const size_t routed_bytes = 2 * sizeof(Choice) * picks + (host_ ? sizeof(float) * rows * width : 0);
-  routed_ = device_.allocate(routed_bytes);
-  routed_copy_ = allocate_pinned(routed_bytes);
-  sorted_picks_ = allocate_pinned(Mixer::sorted_bytes(picks, most_groups(picks, experts)));
+  routed_ = device_.allocate(2 * sizeof(Choice) * picks);
+  routed_copy_ = allocate_pinned(2 * sizeof(Choice) * picks);
+  if (host_) normed_ = device_.allocate(sizeof(float) * rows * width);
+  sorted_picks_ = allocate_pinned(mixer_.most_sorted_bytes());
   if (link_) return;  // only the steps' limit has changed
 
   if (host_) {
-    host_inputs_.resize(static_cast<size_t>(HostExperts::kMaxRows) * width);
-    host_outputs_ = allocate_pinned(host_inputs_.size() * sizeof(float));
+    host_inputs_ = allocate_pinned(sizeof(float) * HostExperts::kMaxRows * width);
+    host_outputs_ = allocate_pinned(sizeof(float) * HostExperts::kMaxRows * width);
+    host_inputs_ready_ = make_event();
     host_groups_.reserve(experts);
     host_->reserve();
   }
@@ -120,9 +121,10 @@ void CachedExperts::mix(Rows sum, Rows x, const ExpertLayer& any_layer, const Ba
   const bool may_evict = batch.rows() <= kNarrowTokens;
   const Division division = divide(layer, may_evict);
   send_picks(routed.choices, chosen, needs_.size() - division.left.size());
-  compute_on_device(layer, division);
+  const Rows host_inputs = send_to_host(x, layer, division.left);
+  compute_on_device(layer, division, x.count);
   if (may_evict) fetch_ahead(layer, division.left, routed.guesses, allowed);
-  compute_on_host(layer, division.left, routed);
+  compute_on_host(host_inputs, layer, division.left, x.count * chosen);
   mixer_.add(sum, routed_.as<Choice>().data(), chosen);
 
   for (const int slot : pinned_) cache_.unpin(slot);
@@ -138,16 +140,13 @@ CachedExperts::Routed CachedExperts::route(Rows x, const Layer& layer, const Bat
     const std::span choices(reinterpret_cast<Choice*>(memory), x.count * layer.parts.routing.chosen);
     const std::span guessed(choices.data() + choices.size(),
                             guesses ? x.count * next->layer->parts.routing.chosen : 0);
-    return Routed{choices,
-                  guessed,
-                  {reinterpret_cast<float*>(guessed.data() + guessed.size()), host_ ? x.count : 0, x.width}};
+    return Routed{choices, guessed};
   };
   std::byte* memory = routed_.as<std::byte>().data();
   const Routed there = lay_out(memory);
   if (guesses) mixer_.route(there.guesses.data(), x, *next->layer, batch);
   mixer_.route(there.choices.data(), x, layer, batch);
-  if (host_) normalize(device_, there.normed, x, layer.parts.norm);
-  const size_t bytes = reinterpret_cast<std::byte*>(there.normed.row(there.normed.count)) - memory;
+  const size_t bytes = there.choices.size_bytes() + there.guesses.size_bytes();
   check(cudaMemcpyAsync(routed_copy_.get(), memory, bytes, cudaMemcpyDeviceToHost, device_.stream));
   link_->catch_up();
   return lay_out(routed_copy_.get());
@@ -210,27 +209,28 @@ CachedExperts::Division CachedExperts::divide(const Layer& layer, bool may_evict
 void CachedExperts::send_picks(std::span<const Choice> choices, int chosen, size_t needs_on_device) {
   const int picks = static_cast<int>(choices.size());
   const SortedPicks sorted = Mixer::lay_out(sorted_picks_.get(), picks);
+  const int most = group_picks(picks / chosen);
   int rank = 0, groups = 0;
   for (size_t i = 0; i < needs_.size(); rank += needs_[i++].picks) {
     const Need& need = needs_[i];
     next_ranks_[need.expert] = rank;
-    for (int done = 0; i < needs_on_device && done < need.picks; done += PickGroup::kMaxPicks)
-      sorted.groups[groups++] = {need.tiles, need.expert, rank + done,
-                                 std::min(need.picks - done, PickGroup::kMaxPicks)};
+    for (int done = 0; i < needs_on_device && done < need.picks; done += most)
+      sorted.groups[groups++] = {need.tiles, need.expert, rank + done, std::min(need.picks - done, most)};
   }
   for (int pick = 0; pick < picks; ++pick) {
     sorted.ranks[pick] = next_ranks_[choices[pick].expert]++;
     sorted.rows[sorted.ranks[pick]] = pick / chosen;
   }
+  std::fill_n(sorted.peaks, picks, 0);
   pull(device_, mixer_.sorted(), sorted_picks_.get(), Mixer::sorted_bytes(picks, groups));
 }
 
-void CachedExperts::compute_on_device(const Layer& layer, const Division& division) {
+void CachedExperts::compute_on_device(const Layer& layer, const Division& division, int rows) {
   Mixer::Wave wave{};
   const auto compute = [&](std::span<const Need> needs) {
     wave = {wave.first_group + wave.groups, 0, wave.first_rank + wave.count, 0};
     for (const Need& need : needs) {
-      wave.groups += divide_up(need.picks, PickGroup::kMaxPicks);
+      wave.groups += divide_up(need.picks, group_picks(rows));
       wave.count += need.picks;
     }
     if (!needs.empty()) mixer_.compute(layer, wave);
@@ -271,22 +271,27 @@ void CachedExperts::fetch_ahead(const Layer& layer, std::span<const Need> left, 
   for (const Need& need : left) offer(layer, need.expert, false);
 }
 
-// Their picks have the last ranks.
-void CachedExperts::compute_on_host(const Layer& layer, std::span<const Need> left, const Routed& routed) {
-  if (left.empty()) return;
-  Rows inputs{host_inputs_.data(), 0, layer.width()};
-  host_groups_.clear();
-  for (const Need& need : left) {
-    host_groups_.push_back({need.expert, need.picks});
-    inputs.count += need.picks;
-  }
-  const int picks = static_cast<int>(routed.choices.size()), first_rank = picks - inputs.count;
-  const int32_t* rows = Mixer::lay_out(sorted_picks_.get(), picks).rows + first_rank;
-  for (int i = 0; i < inputs.count; ++i) std::copy_n(routed.normed.row(rows[i]), inputs.width, inputs.row(i));
+// Starts to send the inputs of the picks that are left to the CPU, which have the last ranks.
+Rows CachedExperts::send_to_host(Rows x, const Layer& layer, std::span<const Need> left) {
+  Rows inputs{reinterpret_cast<float*>(host_inputs_.get()), 0, x.width};
+  if (left.empty()) return inputs;
+  for (const Need& need : left) inputs.count += need.picks;
+  const int picks = x.count * layer.parts.routing.chosen;
+  const Rows normed{normed_.as<float>().data(), x.count, x.width};
+  normalize(device_, normed, x, layer.parts.norm);
+  gather(device_, inputs, normed, Mixer::lay_out(mixer_.sorted(), picks).rows + picks - inputs.count);
+  check(cudaEventRecord(host_inputs_ready_.get(), device_.stream));
+  return inputs;
+}
 
+void CachedExperts::compute_on_host(Rows inputs, const Layer& layer, std::span<const Need> left, int picks) {
+  if (left.empty()) return;
+  host_groups_.clear();
+  for (const Need& need : left) host_groups_.push_back({need.expert, need.picks});
+  check(cudaEventSynchronize(host_inputs_ready_.get()));
   const Rows outputs{reinterpret_cast<float*>(host_outputs_.get()), inputs.count, inputs.width};
   host_->compute(outputs, inputs, layer.number, host_groups_);
-  pull(device_, Rows{mixer_.outputs(), picks, outputs.width}.row(first_rank), outputs.data,
+  pull(device_, Rows{mixer_.outputs(), picks, outputs.width}.row(picks - inputs.count), outputs.data,
        outputs.size() * sizeof(float));
 }
 

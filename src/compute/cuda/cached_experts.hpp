@@ -63,7 +63,6 @@ class CachedExperts {
   struct Routed {
     std::span<Choice> choices;
     std::span<Choice> guesses;  // of the next layer; may be empty
-    Rows normed;                // for the CPU
   };
 
   void introduce_to_host(Stock& stock);
@@ -73,9 +72,10 @@ class CachedExperts {
   size_t count_for_host(const Layer& layer) const;
   Division divide(const Layer& layer, bool may_evict);
   void send_picks(std::span<const Choice> choices, int chosen, size_t needs_on_device);
-  void compute_on_device(const Layer& layer, const Division& division);
+  void compute_on_device(const Layer& layer, const Division& division, int rows);
   void fetch_ahead(const Layer& layer, std::span<const Need> left, std::span<Choice> guesses, int allowed);
-  void compute_on_host(const Layer& layer, std::span<const Need> left, const Routed& routed);
+  Rows send_to_host(Rows x, const Layer& layer, std::span<const Need> left);
+  void compute_on_host(Rows inputs, const Layer& layer, std::span<const Need> left, int picks);
 
   bool has_room(bool may_evict) const;
   int admit(const Layer& layer, int expert, bool is_guess);
@@ -96,7 +96,9 @@ class CachedExperts {
   PinnedMemory routed_copy_;
   PinnedMemory sorted_picks_;
   PinnedMemory host_outputs_;
-  std::vector<float> host_inputs_;
+  DeviceMemory normed_;
+  PinnedMemory host_inputs_;
+  Event host_inputs_ready_;
   DeviceMemory transit_;
   std::array<Event, 2> waves_done_;
 

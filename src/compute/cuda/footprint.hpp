@@ -69,7 +69,7 @@ inline constexpr int kTransitSlots = 6;
 constexpr int64_t mixing_footprint(int rows, int chosen, int experts, int width, int hidden) {
   const int64_t tokens = round_up(rows, 128), picks = round_up(int64_t{rows} * chosen, 128);
   return tokens * (6 * round_up(width, 128) + 4 * experts + 4) +
-         picks * (10 * round_up(hidden, 128) + 4 * width + 32) + 24 * experts;
+         picks * (10 * round_up(hidden, 128) + 4 * width + 36) + 24 * experts;
 }
 
 }  // namespace turing::cuda

@@ -295,8 +295,8 @@ class GpuBackend final : public Backend {
   Stepper stepper_{device_};
   HostMatrices hosted_;
   GpuExperts experts_;
-  std::unique_ptr<Latent> latent_ = make_gpu_latent(device_, experts_);
-  GpuRecurrence recurrence_{*this, device_};
+  std::unique_ptr<Latent> latent_ = make_gpu_latent(device_, experts_, workspace_);
+  GpuRecurrence recurrence_{device_};
   int most_chunks_ = 0;
   Rows long_products_;  // only their shape
   DeviceMemory fragments_;

@@ -27,7 +27,8 @@ StepRows rows_of(const Batch& batch) {
 
 class GpuLatent final : public Latent, Streams {
  public:
-  GpuLatent(const Device& device, Borrower& borrower) : device_(device), borrower_(borrower) {}
+  GpuLatent(const Device& device, Borrower& borrower, const DeviceMemory& workspace)
+      : device_(device), borrower_(borrower), workspace_(workspace) {}
 
   std::unique_ptr<EntryPages> allocate_pages(EntryShape shape) override {
     auto pages = std::make_unique<DeviceEntries>(shape);
@@ -80,12 +81,13 @@ class GpuLatent final : public Latent, Streams {
                     args.heads(),
                     args.scale,
                     args.sinks},
-                   rows_of(batch));
+                   rows_of(batch), workspace_.as<float>());
   }
 
   void multiply_groups(Rows output, Rows input, const Matrix& matrix, int groups) override {
     invariant(matrix.rows % (groups * kGroupRowMultiple) == 0, "a group is whole panels");
-    multiply_block_diagonal(device_, output, input, tiles_of(matrix), matrix.columns, groups);
+    multiply_block_diagonal(device_, output, input, tiles_of(matrix), matrix.columns, groups,
+                            workspace_.as<float>());
   }
 
   Streams& streams() override { return *this; }
@@ -103,14 +105,16 @@ class GpuLatent final : public Latent, Streams {
 
   const Device& device_;
   Borrower& borrower_;
+  const DeviceMemory& workspace_;
   int most_candidates_ = 0;
   DeviceMemory scores_;
 };
 
 }  // namespace
 
-std::unique_ptr<Latent> make_gpu_latent(const Device& device, Borrower& borrower) {
-  return std::make_unique<GpuLatent>(device, borrower);
+std::unique_ptr<Latent> make_gpu_latent(const Device& device, Borrower& borrower,
+                                        const DeviceMemory& workspace) {
+  return std::make_unique<GpuLatent>(device, borrower, workspace);
 }
 
 }  // namespace turing::cuda

@@ -5,6 +5,8 @@
 
 namespace turing::cuda {
 
-std::unique_ptr<Latent> make_gpu_latent(const Device& device, Borrower& borrower);
+// `workspace` is allocated before any step, and holds anything between operations.
+std::unique_ptr<Latent> make_gpu_latent(const Device& device, Borrower& borrower,
+                                        const DeviceMemory& workspace);
 
 }  // namespace turing::cuda

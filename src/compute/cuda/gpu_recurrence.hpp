@@ -1,28 +1,24 @@
 #pragma once
 
-#include "compute/backend.hpp"
+#include "base/error.hpp"
 #include "compute/cuda/kernels/recurrence.hpp"
 
 namespace turing::cuda {
 
-// `backend` norms and gates the result.
 class GpuRecurrence final : public Recurrence {
  public:
-  GpuRecurrence(Backend& backend, const Device& device) : backend_(backend), device_(device) {}
+  explicit GpuRecurrence(const Device& device) : device_(device) {}
 
   void convolve(const ConvolveArgs& args, const Batch& batch) override {
     cuda::convolve(device_, args, batch);
   }
 
   void delta_rule(const DeltaArgs& args, const Batch& batch) override {
-    advance_states(device_, args, batch);
-    const Rows heads = args.values.split(args.shape.value_width);
-    backend_.normalize(heads, heads, args.norm);
-    backend_.activate(args.gates, args.activation, args.values.data);
+    invariant(!args.norm.centred && args.norm.bias == nullptr, "the rule's norm is an RMS norm");
+    cuda::delta_rule(device_, args, batch);
   }
 
  private:
-  Backend& backend_;
   const Device& device_;
 };
 

@@ -33,9 +33,11 @@ class Mixer {
   // The picks of a step as they lie in `memory`, of the device or the host, and the bytes that they take.
   static SortedPicks lay_out(std::byte* memory, int picks);
   static size_t sorted_bytes(int picks, int groups);
+  size_t most_sorted_bytes() const;
 
-  // Also keeps norm(x) for the waves.
-  void route(Choice* choices, Rows x, const ExpertLayer& layer, const Batch& batch);
+  // Also keeps norm(x) for the waves. Given where the experts are, it sorts the picks too.
+  void route(Choice* choices, Rows x, const ExpertLayer& layer, const Batch& batch,
+             const ExpertArray& experts = {});
   // These follow `route`, once the picks are in `sorted()`.
   void compute(const GpuExpertLayer& layer, const Wave& wave);
   void add(Rows sum, const Choice* choices, int chosen);

@@ -34,10 +34,9 @@ void ResidentExperts::mix(Rows sum, Rows x, const ExpertLayer& layer, const Batc
   const auto& own = static_cast<const ResidentLayer&>(layer);
   const int chosen = layer.parts.routing.chosen, picks = x.count * chosen;
   Choice* choices = choices_.as<Choice>().data();
-  mixer_.route(choices, x, layer, batch);
-  sort_picks(device_, Mixer::lay_out(mixer_.sorted(), picks), {choices, choices + picks}, chosen,
-             {own.memory.as<std::byte>().data(), own.layout.tile_bytes, layer.experts()});
-  mixer_.compute(own, {0, most_groups(picks, layer.experts()), 0, picks});
+  mixer_.route(choices, x, layer, batch,
+               {own.memory.as<std::byte>().data(), own.layout.tile_bytes, layer.experts()});
+  mixer_.compute(own, {0, most_groups(picks, layer.experts(), group_picks(x.count)), 0, picks});
   mixer_.add(sum, choices, chosen);
 }
 

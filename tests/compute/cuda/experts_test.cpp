@@ -94,6 +94,7 @@ struct LayerShape {
   int hidden = 40;
   int experts = 10;
   int chosen = 3;
+  Activation activation = Activation::kSilu;
 };
 
 std::unique_ptr<ExpertLayer> load_layer(Rig& rig, const LayerShape& shape) {
@@ -108,7 +109,7 @@ std::unique_ptr<ExpertLayer> load_layer(Rig& rig, const LayerShape& shape) {
   return rig->experts().load({rig.random_norm(shape.width, 1, false),
                               rig.random_linear(kF16, shape.experts, shape.width, 2),
                               {.chosen = shape.chosen},
-                              {.limit = 1, .sharpness = 1.7F, .up_offset = 1},
+                              {.activation = shape.activation, .limit = 1, .sharpness = 1.7F, .up_offset = 1},
                               shape.hidden,
                               sources,
                               biases(shape.hidden, 3),
@@ -172,6 +173,16 @@ TEST_P(Mixtures, FewRowsHaveTheBitsThatTheyHaveAlone) {
   const Floats actual = run_layers(together, shapes, {cuda::kNarrowTokens});
   EXPECT_LT(error_of(actual, reference_layers(shapes, {cuda::kNarrowTokens})), 4e-3);
   EXPECT_TRUE(run_layers(alone, shapes, {1, 1, 7, 23}) == actual);
+}
+
+// An expert has more picks than a group holds, in steps of both sizes. ReLU is not applied by the product.
+TEST_P(Mixtures, PopularExpertsHaveSeveralGroups) {
+  for (const Activation activation : {Activation::kSilu, Activation::kRelu}) {
+    const std::vector<LayerShape> shapes{{{kQ4_0, kQ4_0, kQ4_0}, 288, 160, 2, 2, activation}};
+    const std::vector steps{cuda::kWidePicks + 9, cuda::kNarrowPicks + 1};
+    Rig rig(GetParam().make());
+    EXPECT_LT(error_of(run_layers(rig, shapes, steps), reference_layers(shapes, steps)), 4e-3);
+  }
 }
 
 // Each finds in its cell what an expert of another type and shape left there.

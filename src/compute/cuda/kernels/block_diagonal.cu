@@ -1,72 +1,89 @@
-// Products whose groups of rows each have an input of their own. A warp takes one row of tiles and a few
-// tokens, and multiplies in floats.
+// Products whose groups of rows each have an input of their own. Each group is multiplied as an expert would
+// be.
+#include <algorithm>
+
+#include "compute/cuda/footprint.hpp"
+#include "compute/cuda/kernels/common.cuh"
 #include "compute/cuda/kernels/latent.hpp"
-#include "compute/cuda/kernels/tiles.cuh"
+#include "compute/cuda/kernels/mixing.hpp"
 
 namespace turing::cuda {
 namespace {
 
-constexpr int kTokens = 4;
-constexpr int kThreads = kGroupRowMultiple / kTileRows * kLanes;
+constexpr int kThreads = 256;
+constexpr int kRowLanes = kChunkColumns / 8;
+constexpr int kLongRow = 1024;  // columns, from which a row is worth a block
 
-// Eight columns of two rows, from `first` on. Tokens past the last repeat it.
-__device__ void add_products(float (&sums)[kTokens][2], uint4 upper, uint4 lower, const float* features,
-                             int stride, int tokens, int first, int columns) {
-#pragma unroll 1
-  for (int i = 0; i < min(8, columns - first); ++i) {
-    const auto weight = [&](const uint4& pairs) { return first_of(word(pairs, i / 2) >> i % 2 * 16); };
-#pragma unroll
-    for (int token = 0; token < kTokens; ++token) {
-      const float feature = features[min(token, tokens - 1) * stride + first + i];
-      sums[token][0] += weight(upper) * feature;
-      sums[token][1] += weight(lower) * feature;
-    }
-  }
-}
-
-template <class Tile>
-__global__ void __launch_bounds__(kThreads, 1)
-    block_diagonal_kernel(Rows output, Rows input, Tiles tiles, int columns, int groups) {
+// Half a warp for each row, of one token and group. Its first `columns` become fragments, and the rest end
+// its output.
+__global__ void __launch_bounds__(kThreads)
+    split_kernel(Fragments fragments, Rows output, Rows input, int columns) {
+  start_next_kernel();
   await_inputs();
-  const int own_rows = tiles.rows / groups, input_width = input.width / groups, lane = lane_index();
-  const int first_row = blockIdx.x * kGroupRowMultiple + warp_index() * kTileRows,
-            group = first_row / own_rows;
-  const int first_token = blockIdx.y * kTokens, tokens = min(kTokens, input.count - first_token);
-  const float* features = row_of(input, first_token) + group * input_width;
-  float* target = row_of(output, first_token) + group * (output.width / groups);
-
-  float sums[kTokens][2] = {};
-  for (int chunk = 0; chunk < tiles.chunks; ++chunk) {
-    const auto share = tile_row<Tile>(tiles, first_row)[chunk].load(lane);
-#pragma unroll
-    for (int quarter = 0; quarter < kQuarters; ++quarter) {
-      add_products(sums, Tile::decode(share, 0, quarter), Tile::decode(share, 1, quarter), features,
-                   input.width, tokens, chunk * kChunkColumns + lane % 4 * 32 + 8 * quarter, columns);
-    }
+  const int row = (blockIdx.x * kThreads + threadIdx.x) / kRowLanes, lane = threadIdx.x % kRowLanes;
+  const float* x = row_of(input, min(row, input.count - 1));
+  const auto peak_of = [](float4 v) {
+    return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
+  };
+  float peak = 0;
+#pragma unroll 4
+  for (int i = 8 * lane; i < columns; i += kChunkColumns) {
+    const auto [a, b] = EightFloats(x + i, columns - i);
+    peak = fmaxf(peak, fmaxf(peak_of(a), peak_of(b)));
   }
-#pragma unroll
-  for (int token = 0; token < kTokens; ++token) {
-#pragma unroll
-    for (int side = 0; side < 2; ++side) {
-      const float sum = lanes_sum<4>(sums[token][side]);
-      if (lane % 4 == 0 && token < tokens)
-        target[token * output.width + first_row % own_rows + side * 8 + lane / 4] = sum;
-    }
+  const HalfScale scale = half_scale_for(lanes_max<kRowLanes>(peak));
+  if (row >= input.count) return;
+  if (lane == 0) fragments.scales[row] = scale.factor;
+  for (int i = 8 * lane; i < fragments.chunks * kChunkColumns; i += kChunkColumns) {
+    const auto [a, b] = EightFloats(x + i, columns - i);
+    *fragment_of(fragments, row, i) = to_halves(a, b, scale.inverse);
   }
-  for (int token = 0; token < tokens && first_row % own_rows == 0; ++token) {
-    for (int i = columns + lane; i < input_width; i += kLanes)
-      target[token * output.width + own_rows + i - columns] = features[token * input.width + i];
-  }
+#pragma unroll 4
+  for (int i = columns + lane; i < input.width; i += kRowLanes)
+    row_of(output, row)[output.width - input.width + i] = x[i];
 }
 
 }  // namespace
 
 void multiply_block_diagonal(const Device& device, Rows output, Rows input, const Tiles& tiles, int columns,
-                             int groups) {
-  const Grid grid{dim3(tiles.rows / kGroupRowMultiple, divide_up(input.count, kTokens)), kThreads};
-  with_tile(tiles.type, [&]<class Tile, class>() {
-    launch<block_diagonal_kernel<Tile>>(device, grid, output, input, tiles, columns, groups);
-  });
+                             int groups, std::span<float> workspace) {
+  if (input.count == 0) return;
+  const int rows = tiles.rows / groups, most_picks = group_picks(input.count);
+  const ExpertArray matrices{static_cast<std::byte*>(tiles.data),
+                             static_cast<size_t>(matrix_footprint(tiles.type, rows, columns)), groups};
+  // Fragments take half a float for each column, and come in whole groups of tokens.
+  const int floats = tiles.chunks * kChunkColumns / 2;
+  int room = (static_cast<int>(workspace.size()) / (floats + 1) - kGroupTokens) / groups;
+  if (room > most_picks) {
+    // Rounds of about one size, in whole groups of picks: a short one would leave most of the device idle.
+    room -= room % most_picks;
+    room = round_up(divide_up(input.count, divide_up(input.count, room)), most_picks);
+  }
+  for (int first = 0; first < input.count; first += room) {
+    const int count = std::min(room, input.count - first);
+    const Rows from{input.row(first), count * groups, input.width / groups};
+    const Rows to{output.row(first), from.count, output.width / groups};
+    const Fragments fragments{reinterpret_cast<uint4*>(workspace.data()), workspace.last(from.count).data(),
+                              from.count, tiles.chunks, true};
+    if (from.width == columns && columns >= kLongRow) {
+      make_fragments(device, fragments, from, {});
+    } else {
+      launch<split_kernel>(device, {dim3(divide_up(from.count * kRowLanes, kThreads)), kThreads}, fragments,
+                           to, from, columns);
+    }
+    const GroupedProduct product{.input = fragments,
+                                 .in_turn = matrices,
+                                 .type = tiles.type,
+                                 .rows = rows,
+                                 .output = to.data,
+                                 .output_stride = to.width};
+    const int blocks = groups * divide_up(count, most_picks);
+    if (most_picks == kNarrowPicks) {
+      multiply_narrow_groups(device, product, blocks, groups);
+    } else {
+      multiply_wide_groups(device, product, blocks);
+    }
+  }
 }
 
 }  // namespace turing::cuda

@@ -16,6 +16,9 @@ struct Grid {
   int threads;
   int shared_bytes = 0;
   cudaStream_t stream = nullptr;  // or the device's own
+  // Blocks that start early crowd onto the first multiprocessors with room, which a few long ones cannot
+  // afford.
+  bool starts_early = true;
 };
 
 template <auto Kernel, class... Args>
@@ -23,7 +26,7 @@ void launch(const Device& device, Grid grid, const Args&... args) {
   if (grid.blocks.x == 0) return;
   static const bool overlaps = device.prepare(reinterpret_cast<const void*>(Kernel));
   cudaLaunchAttribute overlap{cudaLaunchAttributeProgrammaticStreamSerialization};
-  overlap.val.programmaticStreamSerializationAllowed = overlaps;
+  overlap.val.programmaticStreamSerializationAllowed = overlaps && grid.starts_early;
   const cudaLaunchConfig_t config{grid.blocks,
                                   dim3(grid.threads),
                                   static_cast<size_t>(grid.shared_bytes),
@@ -42,6 +45,14 @@ template <int Lanes = kLanes>
 __device__ float lanes_sum(float value) {
 #pragma unroll
   for (int step = 1; step < Lanes; step *= 2) value += __shfl_xor_sync(~0U, value, step);
+  return value;
+}
+
+// Over the lanes that are multiples of `Stride` apart.
+template <int Stride>
+__device__ float strided_lanes_sum(float value) {
+#pragma unroll
+  for (int step = Stride; step < kLanes; step *= 2) value += __shfl_xor_sync(~0U, value, step);
   return value;
 }
 
@@ -64,6 +75,45 @@ __device__ inline float second_of(Pair pair) { return first_of(pair >> 16); }
 
 // Finite, even for a NaN.
 __device__ inline float clamp_to_half(float value) { return fminf(fmaxf(value, -kMaxHalf), kMaxHalf); }
+
+// An integer that is ordered as the floats are, and above 0. Not for a NaN.
+__device__ inline uint32_t ordered_bits(float value) {
+  const uint32_t bits = __float_as_uint(value);
+  return value < 0 ? ~bits : bits | 1U << 31;
+}
+
+// The power of two that puts a row's largest magnitude between 2^14 and 2^15, when the row is divided by it.
+struct HalfScale {
+  float factor;
+  float inverse = 0;
+};
+
+__device__ inline HalfScale half_scale_for(float peak) {
+  const uint32_t exponent = max(__float_as_uint(peak) >> 23, 20U);
+  return {__uint_as_float((exponent - 14) << 23), __uint_as_float((268 - exponent) << 23)};
+}
+
+// Neighbouring floats, of which only the first `count` are read. The rest are zeros.
+struct EightFloats {
+  float4 a{};
+  float4 b{};
+
+  __device__ EightFloats(const float* from, int count) {
+    if (count >= 8 && reinterpret_cast<uintptr_t>(from) % sizeof(float4) == 0) {
+      a = reinterpret_cast<const float4*>(from)[0];
+      b = reinterpret_cast<const float4*>(from)[1];
+    } else if (count > 0) {
+      const auto at = [&](int i) { return i < count ? from[i] : 0; };
+      a = {at(0), at(1), at(2), at(3)};
+      b = {at(4), at(5), at(6), at(7)};
+    }
+  }
+};
+
+__device__ inline uint4 to_halves(float4 a, float4 b, float factor) {
+  return {to_pair(a.x * factor, a.y * factor), to_pair(a.z * factor, a.w * factor),
+          to_pair(b.x * factor, b.y * factor), to_pair(b.z * factor, b.w * factor)};
+}
 
 // Each output has one writer. The atomic is there because, unlike a load and a store, nothing waits for it.
 __device__ inline void put(float* target, float value, Write write) {

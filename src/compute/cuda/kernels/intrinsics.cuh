@@ -143,6 +143,22 @@ __device__ inline Pair multiply_add_pairs(Pair a, Pair b, Pair c) {
   return a;
 }
 
+// All lanes get it.
+__device__ inline uint32_t largest_of_lanes(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0U, value);
+#else
+  for (int step = 1; step < 32; step *= 2) value = max(value, __shfl_xor_sync(~0U, value, step));
+  return value;
+#endif
+}
+
+// Of a warp's 8 by 8 numbers, where lane 4 * r + c holds columns 2 * c and 2 * c + 1 of row r.
+__device__ inline Pair transposed(Pair pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 // A warp's sums[16, 8] += a[16, 16] * b[8, 16]^T. Lane 4 * r + c holds a quarter of row r of `b`, the
 // same quarter of rows r (x, z) and r + 8 (y, w) of `a`, and columns 2 * c and 2 * c + 1 of those two
 // rows of `sums`.

@@ -7,7 +7,7 @@
 // What the host can enqueue of latent.hpp and streams.hpp.
 namespace turing::cuda {
 
-inline constexpr int kEntryAlignment = 8;  // features, so that they load together; padding is never read
+inline constexpr int kEntryAlignment = 8;  // features, so that they load together; zeros pad an entry
 
 // One cache, with the step's tables of its pages.
 struct Entries {
@@ -57,9 +57,10 @@ void store_entries(const Device& device, const Entries& entries, Rows front, Row
 void turn(const Device& device, Rows rows, int head_width, const Turning& turning, const StepRows& step);
 void pool(const Device& device, const Pooling& pooling, const StepRows& step);
 void select(const Device& device, const Selection& selection, const StepRows& step);
-void attend_entries(const Device& device, const EntryAttention& attention, const StepRows& step);
+void attend_entries(const Device& device, const EntryAttention& attention, const StepRows& step,
+                    std::span<float> workspace);
 void multiply_block_diagonal(const Device& device, Rows output, Rows input, const Tiles& tiles, int columns,
-                             int groups);
+                             int groups, std::span<float> workspace);
 
 void spread_streams(const Device& device, Rows streams, Rows input);
 void read_streams(const Device& device, Rows output, Rows streams, Rows logits, const StreamMixing& mixing);

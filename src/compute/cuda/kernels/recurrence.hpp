@@ -7,7 +7,6 @@
 namespace turing::cuda {
 
 void convolve(const Device& device, const ConvolveArgs& args, const Batch& batch);
-// Leaves the outputs in the values' place, not yet normed or gated.
-void advance_states(const Device& device, const DeltaArgs& args, const Batch& batch);
+void delta_rule(const Device& device, const DeltaArgs& args, const Batch& batch);
 
 }  // namespace turing::cuda

@@ -59,9 +59,11 @@ inline void __syncwarp() { emulator::exchange({}); }
 inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
 inline float __fdividef(float a, float b) { return a / b; }
+inline float rsqrtf(float value) { return 1 / std::sqrt(value); }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline void atomicAdd(float* target, float value) { *target += value; }
 inline int atomicAdd(int* target, int value) { return (*target += value) - value; }
+inline void atomicMax(int* target, int value) { *target = max(*target, value); }
 #define __expf std::exp
 #define __cosf std::cos
 #define __sinf std::sin

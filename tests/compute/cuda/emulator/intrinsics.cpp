@@ -16,6 +16,18 @@ Pair multiply_add_pairs(Pair a, Pair b, Pair c) {
   return to_pair(first_of(a) * first_of(b) + first_of(c), second_of(a) * second_of(b) + second_of(c));
 }
 
+uint32_t largest_of_lanes(uint32_t value) {
+  const emulator::Words* lanes = emulator::exchange({value});
+  return (*std::max_element(lanes, lanes + 32))[0];
+}
+
+Pair transposed(Pair pair) {
+  const emulator::Words* lanes = emulator::exchange({pair});
+  const int row = threadIdx.x % 32 / 4, column = threadIdx.x % 4 * 2;
+  const auto at = [&](int r, int c) { return lanes[4 * r + c / 2][0] >> c % 2 * 16 & 0xffff; };
+  return at(column, row) | at(column + 1, row) << 16;
+}
+
 void mma(float (&sums)[4], uint4 a, Pair b0, Pair b1) {
   const emulator::Words* lanes = emulator::exchange({a.x, a.y, a.z, a.w, b0, b1});
   const int lane = threadIdx.x % 32;

@@ -37,6 +37,8 @@ Pair to_pair(float first, float second);
 Pair multiply_add_pairs(Pair a, Pair b, Pair c);
 inline Pair subtract_pairs(Pair a, Pair b) { return multiply_add_pairs(b, 0xbc00bc00, a); }
 inline Pair multiply_pairs(Pair a, Pair b) { return multiply_add_pairs(a, b, 0x80008000); }
+uint32_t largest_of_lanes(uint32_t value);
+Pair transposed(Pair pair);
 void mma(float (&sums)[4], uint4 a, Pair b0, Pair b1);
 
 inline bool has_warpgroups() { return emulator::capability == 90; }
