@@ -9,6 +9,10 @@ import pytest
 from models.logits import Refused, mean_kl, our_logits, reference_logits
 from models.test_embeddings import assert_close, save_tiny, save_tiny_embedder
 from models.tiny_checkpoints import VARIANTS, build_model, random_tokens
+from models.tiny_hybrids import VARIANTS as HYBRIDS
+from models.tiny_hybrids import build_hybrid
+from models.tiny_latent import VARIANTS as LATENT
+from models.tiny_latent import build_model as build_latent
 from models.tiny_mixtures import VARIANTS as MIXTURES
 from models.tiny_mixtures import build_mixture
 from models.tiny_vision import error_of, our_answer, prompt_with_tiles, save_vision_model
@@ -103,6 +107,33 @@ def test_mixtures_match_transformers(request, tmp_path, device, variant):
     model.save_pretrained(tmp_path)
     logits = our_logits(programs, tmp_path, tokens, "cuda", chunk=40)
     assert mean_kl(reference_logits(model, tokens), logits) < 1e-4
+
+
+def assert_agrees_but_for_ties(programs, folder, model, length):
+    """At most of the last positions of one prompt among a few, after long steps and after short ones.
+
+    Rounding often tips a near tie between two experts or two chunks. A mistake would show in every prompt.
+    """
+    model.save_pretrained(folder)
+    medians = []
+    for seed in range(10):
+        tokens = random_tokens(length, seed)
+        expected = reference_logits(model, tokens)[-30:]
+        runs = [our_logits(programs, folder, tokens, "cuda", chunk=chunk)[-30:] for chunk in (80, 3)]
+        medians.append(max(np.median(list(map(mean_kl, expected, logits))) for logits in runs))
+        if medians[-1] < 1e-4:
+            return
+    pytest.fail(f"KL of {medians}")
+
+
+@pytest.mark.parametrize("variant", HYBRIDS)
+def test_hybrids_match_transformers_on_a_gpu(gpu, tmp_path, variant):
+    assert_agrees_but_for_ties(gpu, tmp_path, build_hybrid(variant), 80)
+
+
+@pytest.mark.parametrize("variant", LATENT)
+def test_latent_families_match_transformers_on_a_gpu(gpu, tmp_path, variant):
+    assert_agrees_but_for_ties(gpu, tmp_path, build_latent(variant), 160)  # past the longest chunk
 
 
 def pooled(programs, folder, inputs, sequences):
