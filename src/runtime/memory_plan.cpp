@@ -31,11 +31,15 @@ constexpr double kPagesShare = 0.75;
 constexpr int kSnapshotsOneIn = 8;
 // Each layer that leaves a GPU slows every token, so they leave for no more context than this, unless asked.
 constexpr int kSplitContext = 4096;
+constexpr int kMostStepRows = 4096;
+constexpr int kLongStepsOneIn = 16;  // of the memory that slots and pages would share
 
 // A model that does not generate reads a whole context in one step.
 int step_rows(const ModelInfo& info, int context) {
   return info.task == Task::kGenerate ? kStepRows : std::max(kStepRows, context);
 }
+
+int output_rows(int sequences) { return std::max(sequences, kScoredRows); }
 
 int64_t padding_on(Device device, const ModelInfo& info, bool is_routed) {
   int64_t bytes = 0;
@@ -69,7 +73,7 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
   const VisionInfo vision = info.vision.value_or(VisionInfo());
   const int more_rows = step_rows(info, options.context > 0 ? options.context : info.context) - kStepRows;
   // Logits lie on the device and on the host, and once more for each sequence whose mask is late.
-  const int64_t logit_rows = 2 * step_limits(info, options.sequences, 0).outputs + options.sequences;
+  const int64_t logit_rows = 2 * output_rows(options.sequences) + options.sequences;
   return {.weight_bytes = weight_bytes_on(options.device, info),
           .page_bytes = info.page_bytes,
           .model_context = info.context,
@@ -175,6 +179,27 @@ std::string split_layers(MemoryPlan& plan, const ModelInfo& info) {
   return "";
 }
 
+// Each step of a prompt fetches nearly every expert that a GPU lacks, so it is as fast as its steps are long.
+void lengthen_steps(MemoryPlan& plan, const ModelInfo& info) {
+  int64_t widest = 0;
+  for (const MatrixUse& use : info.matrices) {
+    if (use.rows != info.vocabulary) widest = std::max<int64_t>(widest, use.rows);
+  }
+  const int64_t row_bytes = int64_t{info.width} * kScratchBytesPerFeature + widest * kBytesPerInnerFeature;
+  const MemoryDemand usual = plan.demand;
+  const int64_t least = least_bytes(usual);
+  const int context = usual.context > 0 ? usual.context : info.context;
+  for (int rows = 2 * kStepRows; rows <= kMostStepRows && plan.step_rows < context; rows *= 2) {
+    MemoryDemand longer = usual;
+    longer.scratch_bytes += (rows - kStepRows) * row_bytes + mixing_bytes(info, plan.device, rows) -
+                            mixing_bytes(info, plan.device, kStepRows);
+    if (usual.window_reach > 0) longer.window_reach = window_reach(info.window, rows);
+    if (least_bytes(longer) - least > (plan.free_bytes - least) / kLongStepsOneIn) return;
+    plan.demand = longer;
+    plan.step_rows = rows;
+  }
+}
+
 // The host's pages cost nothing until they are used. Unless the user has granted them, old prompts must not
 // come to fill all that was free.
 SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const RuntimeOptions& options) {
@@ -217,11 +242,11 @@ void plan_expert_cache(MemoryPlan& plan, const ModelInfo& info, const RuntimeOpt
 
 }  // namespace
 
-StepLimits step_limits(const ModelInfo& info, int sequences, int context) {
-  return {.rows = step_rows(info, context),
+StepLimits step_limits(const ModelInfo& info, int sequences, const MemoryPlan& plan) {
+  return {.rows = std::max(plan.step_rows, step_rows(info, plan.cache.context)),
           .sequences = sequences,
-          .outputs = std::max(sequences, kScoredRows),
-          .context = context};
+          .outputs = output_rows(sequences),
+          .context = plan.cache.context};
 }
 
 int64_t expert_slot_bytes(const ModelInfo& info, Device device) {
@@ -280,6 +305,7 @@ MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int
         format_bytes(least_bytes(plan.demand)), format_bytes(plan.free_bytes),
         format_bytes(with_margin(info.experts.bytes)), format_bytes(plan.host_free_bytes)));
   }
+  if (caches && is_gpu && info.task == Task::kGenerate) lengthen_steps(plan, info);
   try {
     plan.cache = plan_cache(plan.demand, plan.free_bytes);
   } catch (const OutOfMemory& refusal) {

@@ -20,6 +20,7 @@ struct MemoryPlan {
   std::optional<SharedBudget> shared;  // absent when all experts are resident
   int64_t bytes;                       // with full caches
   SchedulerOptions scheduling;
+  int step_rows = kStepRows;  // more where a GPU's experts are cached
   // The rest is a GPU's alone, and beside `bytes`.
   HostShare host_share;
   int64_t host_bytes;       // that share, and all experts where they are cached
@@ -34,7 +35,7 @@ MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int
 // Whether that would succeed.
 bool fits(const ModelInfo& info, const RuntimeOptions& options, int64_t free_bytes, int64_t host_bytes);
 
-StepLimits step_limits(const ModelInfo& info, int sequences, int context);
+StepLimits step_limits(const ModelInfo& info, int sequences, const MemoryPlan& plan);
 
 // Of one slot of the expert cache.
 int64_t expert_slot_bytes(const ModelInfo& info, Device device);

@@ -70,9 +70,8 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
                                   : nullptr,
                 files.info.state_bytes > 0),
       model_(load_split_model(*files.checkpoint, backend(), placement_.host_share)),
-      engine_(*model_, backend(), prompter_.tokenizer(),
-              step_limits(info(), options.sequences, placement_.cache.context), placement_.cache.pages,
-              placement_.scheduling) {
+      engine_(*model_, backend(), prompter_.tokenizer(), step_limits(info(), options.sequences, placement_),
+              placement_.cache.pages, placement_.scheduling) {
   if (placement_.host_share.layers > 0) tell_of_split(info(), placement_, options);
   if (placement_.shared) {
     engine_.share_memory(*placement_.shared);

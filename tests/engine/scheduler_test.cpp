@@ -40,6 +40,14 @@ TEST(Chunks, RideBesideAStreamAtTheirLanesSize) {
   }
 }
 
+TEST(Chunks, GrowWithTheSteps) {
+  for (const auto& [lane, rows] : {std::pair{kInteractive, 2048}, {kBackground, 512}}) {
+    Scheduler scheduler({.rows = 2048, .sequences = 4, .outputs = 4, .context = 8192}, 1024);
+    scheduler.add(0, ask(0, rows + 78, 9, lane));
+    for (const int expected : {rows, 78}) EXPECT_THAT(next_rows(scheduler), ElementsAre(expected));
+  }
+}
+
 TEST(Chunks, ShrinkToTheAllowanceAtOnceAndGrowBackGradually) {
   Scheduler scheduler(kWide, 1024, {.row = 1000});
   scheduler.add(0, ask(0, 1000, 9, kBatch));

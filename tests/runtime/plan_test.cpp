@@ -99,5 +99,31 @@ TEST_F(SplitPlan, AMixtureCachesItsExpertsBeforeItMovesLayers) {
   EXPECT_EQ(split.host_bytes, info.experts.bytes + split.host_share.bytes);
 }
 
+TEST(Plan, LengthensStepsWhereAGpuCachesExpertsAndHasMemoryToSpare) {
+  constexpr int64_t kGiB = 1 << 30;
+  constexpr int kWidth = 2048, kHidden = 768, kExperts = 48 * 128;
+  const MatrixUse part{.type = ElementType::kQ4_0, .rows = kHidden, .columns = kWidth, .is_routed = true};
+  const int64_t bytes = 3 * kExperts * stored_bytes(part.type, kHidden * kWidth);
+  const ModelInfo info{.vocabulary = 1000,
+                       .output_width = 1000,
+                       .context = 32768,
+                       .width = kWidth,
+                       .weight_bytes = bytes,
+                       .page_bytes = 1 << 20,
+                       .experts = {48, kExperts, 8, kWidth, kHidden, bytes},
+                       .matrices = std::vector(3 * kExperts, part)};
+  const auto plan = [&](RuntimeOptions options, int64_t free) {
+    return plan_memory(info, options, free, 100 * kGiB);
+  };
+  const RuntimeOptions gpu{.device = Device::kCuda};
+  EXPECT_EQ(plan(gpu, least_bytes(info, gpu)).step_rows, kStepRows);
+  EXPECT_EQ(plan(gpu, 4 * kGiB).step_rows, 1024);
+  EXPECT_EQ(step_limits(info, 1, plan(gpu, 10 * kGiB)).rows, 2048);
+  EXPECT_GT(plan(gpu, 10 * kGiB).demand.scratch_bytes, plan(gpu, 4 * kGiB).demand.scratch_bytes);
+  EXPECT_EQ(plan(gpu, 24 * kGiB).step_rows, kStepRows);
+  EXPECT_EQ(plan({.device = Device::kCpu}, 10 * kGiB).step_rows, kStepRows);
+  EXPECT_EQ(plan({.device = Device::kCuda, .context = 1000}, 10 * kGiB).step_rows, 1024);
+}
+
 }  // namespace
 }  // namespace turing

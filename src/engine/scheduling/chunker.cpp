@@ -21,6 +21,7 @@ class Chunker::Step {
         number_(chunker.steps_),
         plan_(plan),
         is_encoded_(is_encoded),
+        stretch_(rules_.whole ? 1 : std::max(chunker.limits_.rows / kChunkRows[0], 1)),
         rows_(chunker.limits_.rows),
         outputs_(chunker.limits_.outputs) {}
 
@@ -54,7 +55,7 @@ class Chunker::Step {
     if (prompts.empty()) return replies.empty() || decoded > 0;
     // Another lane's prompt would only delay this step's first tokens.
     if (has_prompt_) return false;
-    has_prompt_ = read_prompts(prompts, kChunkRows[lane]);
+    has_prompt_ = read_prompts(prompts, stretch_ * kChunkRows[lane]);
     return has_prompt_;
   }
 
@@ -180,7 +181,8 @@ class Chunker::Step {
   int64_t number_;
   StepPlan& plan_;
   IsEncoded is_encoded_;
-  int rows_;  // these two are what is left
+  int stretch_;  // steps that hold several of the longest chunks make all chunks that much longer
+  int rows_;     // these two are what is left
   int outputs_;
   Work allowance_ = kUnlimitedWork;
   int paced_rows_ = std::numeric_limits<int>::max();
