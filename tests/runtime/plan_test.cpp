@@ -112,7 +112,7 @@ TEST(Plan, LengthensStepsWhereAGpuCachesExpertsAndHasMemoryToSpare) {
                        .page_bytes = 1 << 20,
                        .experts = {48, kExperts, 8, kWidth, kHidden, bytes},
                        .matrices = std::vector(3 * kExperts, part)};
-  const auto plan = [&](RuntimeOptions options, int64_t free) {
+  const auto plan = [&](const RuntimeOptions& options, int64_t free) {
     return plan_memory(info, options, free, 100 * kGiB);
   };
   const RuntimeOptions gpu{.device = Device::kCuda};
