@@ -63,7 +63,7 @@ void MatrixLoader::await(const TiledMatrix& matrix) {
   std::unique_lock lock(mutex_);
   if (!matrix.is_settled) {
     // Those that were loaded after it are likely to be needed after it, and those before it not at all.
-    std::ranges::rotate(queue_, find(matrix));
+    std::rotate(queue_.begin(), find(matrix), queue_.end());
     is_paused_ = false;
     changed_.notify_all();
     await_settling(matrix, lock);
