@@ -84,19 +84,22 @@ CLI::Option* add_images(CLI::App& command, std::vector<std::string>& paths, cons
   return add_list(command, "--image", paths, help)->type_name("FILE");
 }
 
-void add_expert_flags(CLI::App& command, RuntimeOptions& runtime) {
+void add_device_flags(CLI::App& command, RuntimeOptions& runtime) {
   command.add_flag_callback(
       "--no-prefetch", [&runtime] { runtime.prefetches_experts = false; },
       "Fetch an expert only when it is needed");
   command.add_flag_callback(
       "--no-cpu-experts", [&runtime] { runtime.uses_host_for_experts = false; },
-      "Have a GPU compute every expert, so that its bits never vary");
+      "Have a GPU compute every expert itself");
+  command.add_flag_callback(
+      "--deterministic", [&runtime] { runtime.deterministic = true; },
+      "Have a GPU give the same bits for the same request, at some cost in long prompts");
 }
 
 void add_limits(CLI::App& command, RuntimeOptions& runtime) {
   add_count(command, "--context", runtime.context, 1, kMaxTokens, "Tokens of context (default: the model's)");
   add_bytes(command, "--memory", runtime.memory, "The most to take (default: what is free)");
-  add_expert_flags(command, runtime);
+  add_device_flags(command, runtime);
 }
 
 void add_run(CLI::App& app, RunFlags& flags) {
@@ -195,7 +198,7 @@ void add_serve(CLI::App& app, server::ServerOptions& options) {
             "The most tokens of context (default: the model's)");
   add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
             "Sequences that a model computes at once (default: 16)");
-  add_expert_flags(command, runtime);
+  add_device_flags(command, runtime);
   add_count(command, "--max-queue", runtime.scheduling.max_queue, 0, kMaxClients,
             "Requests that may wait for a model");
   add_number<double>(command, "--inter-token", runtime.scheduling.inter_token_seconds,
@@ -262,7 +265,7 @@ void add_bench(CLI::App& app, BenchFlags& flags) {
   add_count(command, "--repeats", flags.repeats, 1, 1000, "Runs to take the median of (default: 3)");
   command.add_flag("--json", flags.json, "Print JSON");
   add_bytes(command, "--memory", flags.model.runtime.memory, "The most to take (default: what is free)");
-  add_expert_flags(command, flags.model.runtime);
+  add_device_flags(command, flags.model.runtime);
   add_device(command, flags.model.runtime);
   command.callback([&flags] { bench(flags); });
 }

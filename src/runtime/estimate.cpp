@@ -64,8 +64,9 @@ SpeedEstimate estimate_speed(const ModelInfo& info, const MemoryPlan& plan, cons
     return {1 / (read / cpu_rate + missed / (kDiskEfficiency * bandwidths.disk)), hits};
 
   // The link and the CPU draw on the same memory.
-  const double miss_rate =
-      options.uses_host_for_experts ? std::max(bandwidths.link, cpu_rate) : bandwidths.link;
+  const double miss_rate = options.uses_host_for_experts && !options.deterministic
+                               ? std::max(bandwidths.link, cpu_rate)
+                               : bandwidths.link;
   const auto hosted = static_cast<double>(plan.host_share.step_bytes);
   const double seconds = (read - missed - hosted) / (kGpuEfficiency * bandwidths.vram) + missed / miss_rate +
                          hosted / cpu_rate + plan.host_share.layers * kSecondsForHostLayer +

@@ -200,6 +200,15 @@ void lengthen_steps(MemoryPlan& plan, const ModelInfo& info) {
   }
 }
 
+void narrow_steps(MemoryPlan& plan, const ModelInfo& info) {
+  if (info.task != Task::kGenerate || (info.vision && info.vision->sees_both_ways))
+    fail("--deterministic cannot hold on a GPU for a model that reads a text or an image in one step");
+  if (plan.demand.sequences > cuda::kNarrowTokens)
+    fail("--deterministic allows a GPU {} sequences at once, not {}", cuda::kNarrowTokens,
+         plan.demand.sequences);
+  plan.step_rows = cuda::kNarrowTokens;
+}
+
 // The host's pages cost nothing until they are used. Unless the user has granted them, old prompts must not
 // come to fill all that was free.
 SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const RuntimeOptions& options) {
@@ -243,7 +252,7 @@ void plan_expert_cache(MemoryPlan& plan, const ModelInfo& info, const RuntimeOpt
 }  // namespace
 
 StepLimits step_limits(const ModelInfo& info, int sequences, const MemoryPlan& plan) {
-  return {.rows = std::max(plan.step_rows, step_rows(info, plan.cache.context)),
+  return {.rows = info.task == Task::kGenerate ? plan.step_rows : step_rows(info, plan.cache.context),
           .sequences = sequences,
           .outputs = output_rows(sequences),
           .context = plan.cache.context};
@@ -305,7 +314,11 @@ MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int
         format_bytes(least_bytes(plan.demand)), format_bytes(plan.free_bytes),
         format_bytes(with_margin(info.experts.bytes)), format_bytes(plan.host_free_bytes)));
   }
-  if (caches && is_gpu && info.task == Task::kGenerate) lengthen_steps(plan, info);
+  if (is_gpu && options.deterministic) {
+    narrow_steps(plan, info);
+  } else if (caches && is_gpu && info.task == Task::kGenerate) {
+    lengthen_steps(plan, info);
+  }
   try {
     plan.cache = plan_cache(plan.demand, plan.free_bytes);
   } catch (const OutOfMemory& refusal) {

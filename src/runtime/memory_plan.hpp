@@ -20,7 +20,7 @@ struct MemoryPlan {
   std::optional<SharedBudget> shared;  // absent when all experts are resident
   int64_t bytes;                       // with full caches
   SchedulerOptions scheduling;
-  int step_rows = kStepRows;  // more where a GPU's experts are cached
+  int step_rows = kStepRows;  // on a GPU, more for cached experts and fewer for the same bits
   // The rest is a GPU's alone, and beside `bytes`.
   HostShare host_share;
   int64_t host_bytes;       // that share, and all experts where they are cached

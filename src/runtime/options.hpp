@@ -22,6 +22,8 @@ struct RuntimeOptions {
   // Where experts are not all resident; as in `ExpertCacheOptions`.
   bool prefetches_experts = true;
   bool uses_host_for_experts = true;
+  // Has a GPU give the same bits whatever shares a step or comes from the cache, as the CPU always does.
+  bool deterministic = false;
   // For a request that is waiting: its first step loads each layer as it gets there, and throws what loading
   // would.
   bool defers_loading = false;

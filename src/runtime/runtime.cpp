@@ -114,7 +114,7 @@ Placement place(const ModelInfo& info, const RuntimeOptions& options) {
     if (plan.shared) {
       backend->experts().use_cache({.bytes = plan.shared->bytes,
                                     .prefetches = options.prefetches_experts,
-                                    .uses_host = options.uses_host_for_experts,
+                                    .uses_host = options.uses_host_for_experts && !options.deterministic,
                                     .lent_bytes = plan.shared->page_bytes});
     }
     return Placement{plan, std::move(backend)};

@@ -8,6 +8,9 @@
 // What weights take on a GPU, for a plan that is made without one. A test holds it to kernels/tiles.cuh.
 namespace turing::cuda {
 
+// Up to this many rows, a step gives each the bits that it would get alone.
+inline constexpr int kNarrowTokens = 32;
+
 // Of 16 rows by 128 columns.
 constexpr int tile_footprint(ElementType type) {
   using enum ElementType;

@@ -1,7 +1,6 @@
 """A mixture that does not fit the GPU, from the plan to the server's answer."""
 
 import re
-import shutil
 import subprocess
 
 import pytest
@@ -10,19 +9,6 @@ from server.test_experts import prompt, scores, split
 from support.sparse_model import EXPERT_BYTES, EXPERTS, MIB
 
 FLAGS = ["--device", "cuda", "--context", "4096"]
-
-
-@pytest.fixture(params=["emulated", "gpu"])
-def programs(request, build, sparse, tmp_path):
-    if request.param == "gpu":
-        run = [build / "turing", "run", sparse, "Hi", "--max-tokens", "1", *FLAGS]
-        refusal = subprocess.run(run, capture_output=True, text=True).stderr
-        if "no CUDA module" in refusal or "no NVIDIA" in refusal:
-            pytest.skip(refusal)
-        return build
-    shutil.copy(build / "turing", tmp_path)
-    shutil.copy(build / "libturing_emulated_module.so", tmp_path / "libturing_cuda.so")
-    return tmp_path
 
 
 def test_the_least_budget_gives_slots_from_lent_pages_and_the_same_bits(programs, sparse):

@@ -10,10 +10,9 @@ from models import tiny_checkpoints, tiny_hybrids, tiny_latent, tiny_mixtures
 from models.logits import mean_kl, our_logits
 from server.serving import Server
 from server.test_experts import prompt, scores
-from support.sparse_model import MIB, save_with_tokenizer
-from transformers import LlamaConfig
+from support.sparse_model import MIB
 
-LAYERS = 6
+LAYERS = 6  # of `dense`
 FLAGS = ["--context", "64", "--parallel", "1"]
 FAMILIES = {
     "gpt2": tiny_checkpoints.build_model,
@@ -24,37 +23,10 @@ FAMILIES = {
 }
 
 
-@pytest.fixture(scope="module")
-def dense(tmp_path_factory):
-    config = LlamaConfig(
-        vocab_size=256,
-        hidden_size=256,
-        intermediate_size=256,
-        num_hidden_layers=LAYERS,
-        num_attention_heads=4,
-        initializer_range=0.08,
-        eos_token_id=None,
-    )
-    return save_with_tokenizer(config, tmp_path_factory.mktemp("split") / "dense")
-
-
 def plan(programs, model, memory):
     rates = ["--bandwidth", "vram=900", "--bandwidth", "ram=1"]
     command = [programs / "turing", "plan", model, "--serve", "--device", "cuda", *FLAGS, *rates]
     return subprocess.run([*command, "--memory", f"{memory}M"], capture_output=True, text=True)
-
-
-@pytest.fixture(params=["emulated", "gpu"])
-def programs(request, build, dense, tmp_path):
-    if request.param == "gpu":
-        refusal = plan(build, dense, 1).stderr
-        if "no CUDA module" in refusal or "no NVIDIA" in refusal:
-            pytest.skip(refusal)
-        return build
-    for name in ("turing", "logits_probe"):
-        shutil.copy(build / name, tmp_path)
-    shutil.copy(build / "libturing_emulated_module.so", tmp_path / "libturing_cuda.so")
-    return tmp_path
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@
 #include "base/element_type.hpp"
 #include "compute/batch.hpp"
 #include "compute/cuda/device.hpp"
+#include "compute/cuda/footprint.hpp"
 #include "compute/operands.hpp"
 
 // What the host can enqueue. Every pointer is in the device's memory.
@@ -80,9 +81,6 @@ struct Product {
   std::span<const std::byte> ahead;  // what a narrow product calls into the cache while it waits
   std::span<float> workspace;        // lets a wide product with few blocks split its sums
 };
-
-// Up to this many rows, a step gives each the bits that it would get alone.
-inline constexpr int kNarrowTokens = 32;
 
 void multiply_narrow(const Device& device, const Product& product);
 void multiply_wide(const Device& device, const Product& product);
