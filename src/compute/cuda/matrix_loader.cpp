@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/arithmetic.hpp"
+#include "base/error.hpp"
 
 namespace turing::cuda {
 
@@ -14,6 +15,7 @@ TiledMatrix::~TiledMatrix() {
 const Tiles& tiles_of(const Matrix& matrix) {
   const auto& tiled = static_cast<const TiledMatrix&>(matrix);
   if (tiled.loader != nullptr) tiled.loader->await(tiled);
+  invariant(tiled.tiles.data != nullptr, "a matrix that a kernel reads is on the GPU");
   return tiled.tiles;
 }
 

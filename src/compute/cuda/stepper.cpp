@@ -42,6 +42,8 @@ void Stepper::step_and_capture_next(const Batch& batch, FunctionRef<void(const B
   next.outputs = output;
   next = stage(next);
   const Shape shape = shape_of(next);
+  if (graphs_.contains(shape)) return step(batch, forward);
+  capture([&] { rehearse(next); });  // the back end learns the order of its weights from a first pass
   Graph graph = capture([&] { rehearse(next); });
   step(batch, forward);
   graphs_[shape] = std::move(graph);

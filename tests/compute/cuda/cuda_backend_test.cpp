@@ -9,6 +9,7 @@
 #include "compute/cuda/gpu_or_null.hpp"
 #include "compute/cuda/gpu_pages.hpp"
 #include "compute/cuda/kernels/kernels.hpp"
+#include "compute/cuda/lookahead.hpp"
 #include "compute/cuda/self_check.hpp"
 #include "compute/operation_suite.hpp"
 #include "compute/rig.hpp"
@@ -239,6 +240,24 @@ TEST_P(Kernels, ReplaysFromTheThirdStepOfAShape) {
   EXPECT_FAILS(rig.step({{0, 1, 1}}, forward), "once");
   for (int position = 1; position < 6; ++position) rig.step({{0, position, 1}}, forward);
   EXPECT_EQ(calls, 3);
+}
+
+TEST(Lookahead, LearnsTheMatrixAfterTheOneThatFollowsAttention) {
+  const cuda::Device device;
+  cuda::Lookahead lookahead(device);
+  std::byte places[4];
+  const auto after = [&](int place, int rows, bool follows_attention) {
+    return lookahead.after({places + place, ElementType::kQ4_0, rows, 1}, follows_attention);
+  };
+  for (const bool is_known : {false, true}) {
+    const std::span small = after(0, 16, true);
+    EXPECT_TRUE(after(1, 32, false).empty());
+    const std::span large = after(2, 16, true);
+    after(3, 1 << 20, false);
+    EXPECT_EQ(small.data(), is_known ? places + 1 : nullptr);
+    EXPECT_EQ(small.size(), is_known ? cuda::matrix_footprint(ElementType::kQ4_0, 32, 128) : 0);
+    EXPECT_LT(large.size(), device.cache_bytes);
+  }
 }
 
 TEST(SelfCheck, PassesRightKernels) { EXPECT_NO_THROW(cuda::self_check(*cuda::make_gpu_backend())); }

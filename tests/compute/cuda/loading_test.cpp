@@ -187,7 +187,7 @@ TEST_F(DeferredLoading, CapturesDecodingBeforeTheWeightsArrive) {
     if (is_readable) {
       EXPECT_THAT(step({0, 1, 2}), ElementsAre(10, 11, 12));
       EXPECT_THAT(step({3}), ElementsAre(13));
-      EXPECT_THAT(calls, ElementsAre(1, 3));
+      EXPECT_THAT(calls, ElementsAre(1, 1, 3));
     } else {
       EXPECT_FAILS(step({0, 1, 2}), "the disk is gone");
       EXPECT_FAILS(step({3}), "the disk is gone");

@@ -29,7 +29,9 @@ def test_a_deterministic_reply_is_the_same_alone_from_the_cache_and_among_others
 def test_a_grammar_and_a_bias_bind_the_draw(programs, dense):
     body = {"prompt": [1], "seed": 1, "logit_bias": {"0": 100}, "structured_outputs": {"regex": "[ab]{3}"}}
     with Server(programs, dense, *FLAGS) as server:
-        answer = server.post("/v1/completions", model="dense", max_tokens=2, **body).json()
+        answer = server.post(
+            "/v1/completions", model="dense", max_tokens=2, stop_token_ids=[9], **body
+        ).json()
     assert answer["choices"][0]["text"] in ("aa", "ab", "ba", "bb")
 
 

@@ -126,6 +126,8 @@ __device__ inline void put(float* target, float value, Write write) {
 
 __device__ inline float soft_cap(float x, float cap) { return cap == 0 ? x : cap * tanhf(x / cap); }
 
+__device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+
 // GELU's approximation has this form because 1 + tanh(y) = 2 * sigmoid(2 * y).
 __device__ inline float sigmoid_gate(Activation activation, float x) {
   const float z = activation == Activation::kSilu ? x : 1.5957691216F * (x + 0.044715F * x * x * x);
@@ -134,7 +136,7 @@ __device__ inline float sigmoid_gate(Activation activation, float x) {
 
 __device__ inline float activated(Activation activation, float x) {
   if (is_sigmoid_gate(activation)) return sigmoid_gate(activation, x);
-  if (activation == Activation::kSigmoid) return 1 / (1 + expf(-x));
+  if (activation == Activation::kSigmoid) return sigmoid(x);
   if (activation == Activation::kRelu) return x < 0 ? 0 : x;
   return activation == Activation::kGelu ? x * 0.5F * erfcf(x * -0.70710678F) : tanhf(x);
 }

@@ -26,8 +26,6 @@ Sequences sequences_of(const Batch& batch) {
   return {batch.sequences.data(), batch.positions.data(), batch.states.data()};
 }
 
-__device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
-
 // A lane has one channel, and the warps share out each run of tokens. The results take the inputs' place, so
 // those pass through shared memory, after the ones before the run. The history is [taps - 1, channels], the
 // earliest first.

@@ -13,8 +13,6 @@ __device__ float scaled(const Rows& logits, int index, const StreamMixing& mixin
          mixing.bias[index];
 }
 
-__device__ float sigmoid(float x) { return 1 / (1 + expf(-x)); }
-
 __global__ void spread_kernel(Rows streams, Rows input) {
   start_next_kernel();
   await_inputs();
