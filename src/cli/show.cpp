@@ -10,6 +10,7 @@ namespace {
 void show_generation(const ModelFiles& files) {
   const Sampling& sampling = files.defaults.sampling;
   std::vector<std::string> end_tokens;
+  end_tokens.reserve(files.defaults.end_tokens.size());
   for (const Token token : files.defaults.end_tokens) {
     end_tokens.push_back(fmt::format("{} {}", token, files.text.tokenizer->bytes(token)));
   }

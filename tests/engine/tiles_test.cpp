@@ -76,8 +76,7 @@ TEST(Tiles, EncodingKeepsAStreamWithinItsPace) {
   for (int step = 0; step < 4; ++step) fake.step();
   const double plain = fake.model.now / 4;
   const RequestId id = fake.engine.submit(asking({1, 2}));
-  int steps = 0;
-  for (; !fake.outcomes[id].over(); ++steps) {
+  while (!fake.outcomes[id].over()) {
     const double start = fake.model.now;
     const size_t streamed = fake.outcomes[0].tokens.size();
     fake.step();

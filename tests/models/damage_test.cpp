@@ -17,7 +17,7 @@ using enum ElementType;
 // TURING_FUZZ_ROUNDS asks for a longer run.
 int mutation_rounds() {
   const char* rounds = std::getenv("TURING_FUZZ_ROUNDS");
-  return rounds == nullptr ? 600 : std::atoi(rounds);
+  return rounds == nullptr ? 600 : std::stoi(rounds);
 }
 
 // With a few changes among its first `reach` bytes.

@@ -121,6 +121,7 @@ Language followed_by(Grammar& grammar, const Term& term, Language rest, AtStart 
     case kNotAhead: return grammar.both(rest, grammar.complement(ahead()));
     case kEither: {
       std::vector<Language> options;
+      options.reserve(term.parts.size());
       for (const Term& part : term.parts) options.push_back(followed_by(grammar, part, rest, at_start));
       return grammar.either(std::move(options));
     }

@@ -35,6 +35,6 @@ Json answer(const Json& request) {
 int main() {
   std::ios::sync_with_stdio(false);
   for (std::string line; std::getline(std::cin, line);) {
-    std::cout << turing::answer(turing::parse_json(line, "the request")) << std::endl;
+    std::cout << turing::answer(turing::parse_json(line, "the request")) << '\n' << std::flush;
   }
 }

@@ -34,6 +34,6 @@ Json answer(const Json& request) {
 
 int main() {
   for (std::string line; std::getline(std::cin, line);) {
-    std::cout << turing::answer(turing::parse_json(line, "the request")) << std::endl;
+    std::cout << turing::answer(turing::parse_json(line, "the request")) << '\n' << std::flush;
   }
 }

@@ -184,7 +184,7 @@ TEST(GgufVocabulary, RefusesBadFieldsByName) {
 template <class Load>
 void fuzz(const Load& load_damaged) {
   const char* asked = std::getenv("TURING_FUZZ_ROUNDS");
-  const int rounds = asked != nullptr ? std::atoi(asked) : 500;
+  const int rounds = asked != nullptr ? std::stoi(asked) : 500;
   std::mt19937 random(7);
   int loaded = 0;
   for (int round = 0; round < rounds; ++round) {
