@@ -33,6 +33,7 @@ File::File(const File& whole, uint64_t offset, uint64_t size, const std::string&
       start_(whole.start_ + offset),
       size_(size) {
   if (descriptor_ < 0) fail("cannot open {}: {}", path_.string(), std::strerror(errno));
+  modified_ = whole.modified_;
 }
 
 File::~File() { close(descriptor_); }
@@ -59,6 +60,11 @@ void File::read(uint64_t offset, std::span<std::byte> out) const {
     offset += count;
     out = out.subspan(count);
   }
+  // Otherwise a model could be made of old weights and new.
+  struct stat status {};
+  if (fstat(descriptor_, &status) == 0 && modification_time(status) == modified_) return;
+  if (static_cast<uint64_t>(status.st_size) < start_ + size_) fail("{} is truncated", path_.string());
+  fail("{} was changed while in use; replace a model by renaming another onto it", path_.string());
 }
 
 bool is_present(const std::filesystem::path& path) {

@@ -23,6 +23,18 @@ TEST(File, ThatShrinksIsAnError) {
   EXPECT_FAILS(file.read(1, bytes), "is truncated");
 }
 
+TEST(File, ThatIsOverwrittenIsAnErrorButNotOneThatIsReplaced) {
+  const TemporaryFolder folder;
+  const auto path = folder.write("five", "12345");
+  last_write_time(path, last_write_time(path) - std::chrono::seconds(1));  // clocks of files are coarse
+  const File overwritten(path);
+  folder.write("five", "54321");
+  EXPECT_FAILS(read_file(overwritten, 5), "five was changed while in use");
+  const File replaced(path);
+  rename(folder.write("other", "abcde"), path);
+  EXPECT_EQ(read_file(replaced, 5), "54321");
+}
+
 TEST(File, MustExistAndBeRegular) {
   const TemporaryFolder folder;
   ASSERT_EQ(mkfifo((folder.path() / "pipe").c_str(), 0600), 0);

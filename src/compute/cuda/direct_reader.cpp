@@ -79,7 +79,7 @@ const std::byte* DirectReader::read(const MatrixSource& source, int first_row, i
                                         static_cast<off_t>(offset - skipped + at), static_cast<off_t>(at));
     if (count < static_cast<ssize_t>(wanted)) is_whole = false;
   });
-  opened.works = is_whole;
+  opened.works = is_whole && !source.file->has_changed();
   return opened.works ? &buffer[skipped] : nullptr;
 }
 
