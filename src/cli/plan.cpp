@@ -22,13 +22,14 @@ RuntimeOptions options_of(const PlanFlags& flags, const ModelInfo& info) {
 
 // As `place` chooses, on a machine that is only described.
 Placement place_elsewhere(const PlanFlags& flags, const ModelInfo& info, RuntimeOptions options) {
+  validate(options);
   const Device wanted = options.device;
   if (wanted == Device::kCuda && flags.vram == 0) fail("--device cuda needs --vram beside --ram");
   if (wanted != Device::kCpu && flags.vram > 0) {
     try {
       options.device = Device::kCuda;
       return {plan_memory(info, options, std::max<int64_t>(flags.vram - kDriverBytes, 0), flags.ram)};
-    } catch (const OutOfMemory& error) {
+    } catch (const Error& error) {
       if (wanted == Device::kCuda) throw;
       tell(fmt::format("using the CPU, not the GPU: {}", error.what()));
     }

@@ -102,7 +102,7 @@ void validate_settings(const Request& request, int vocabulary) {
   }
   for (const Token token : request.end_tokens) check_token("stop_token_ids", token, vocabulary);
   if (request.binding && request.end_tokens.empty())
-    fail("a format or tools need an end token, so ignore_eos cannot be set");
+    fail("a format or tools need an end token; the model names none, or ignore_eos is set");
   if (request.max_tokens) check("max_tokens", *request.max_tokens, *request.max_tokens >= 0, "at least 0");
   check("min_tokens", request.min_tokens,
         request.min_tokens >= 0 && request.min_tokens <= request.max_tokens.value_or(request.min_tokens),

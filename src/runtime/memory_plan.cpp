@@ -202,10 +202,7 @@ void lengthen_steps(MemoryPlan& plan, const ModelInfo& info) {
 
 void narrow_steps(MemoryPlan& plan, const ModelInfo& info) {
   if (info.task != Task::kGenerate || (info.vision && info.vision->sees_both_ways))
-    fail("--deterministic cannot hold on a GPU for a model that reads a text or an image in one step");
-  if (plan.demand.sequences > cuda::kNarrowTokens)
-    fail("--deterministic allows a GPU {} sequences at once, not {}", cuda::kNarrowTokens,
-         plan.demand.sequences);
+    fail("with --deterministic, Gemma 3's images and models that embed or rank need --device cpu");
   plan.step_rows = cuda::kNarrowTokens;
 }
 
@@ -322,7 +319,7 @@ MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int
   try {
     plan.cache = plan_cache(plan.demand, plan.free_bytes);
   } catch (const OutOfMemory& refusal) {
-    throw OutOfMemory(refusal.what() + split_refusal);
+    throw OutOfMemory(refusal.what() + std::string(is_gpu ? " on the GPU" : "") + split_refusal);
   }
   plan.bytes = bytes_with(plan.demand, plan.cache.pages);
   if (caches) plan_expert_cache(plan, info, options);
@@ -333,7 +330,7 @@ bool fits(const ModelInfo& info, const RuntimeOptions& options, int64_t free_byt
   try {
     plan_memory(info, options, free_bytes, host_bytes);
     return true;
-  } catch (const OutOfMemory&) {
+  } catch (const Error&) {
     return false;
   }
 }

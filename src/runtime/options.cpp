@@ -1,12 +1,16 @@
 #include "runtime/options.hpp"
 
 #include "base/error.hpp"
+#include "compute/cuda/footprint.hpp"
 
 namespace turing {
 
 void validate(const RuntimeOptions& options) {
   if (options.sequences < 1 || options.sequences > kMaxSequences) {
     fail("sequences is {}, but must be from 1 to {}", options.sequences, kMaxSequences);
+  }
+  if (options.deterministic && options.device != Device::kCpu && options.sequences > cuda::kNarrowTokens) {
+    fail("--deterministic allows a GPU {} sequences at once, not {}", cuda::kNarrowTokens, options.sequences);
   }
   if (!(options.cache_share >= 0 && options.cache_share <= 1)) {
     fail("cache_share is {}, but must be from 0 to 1", options.cache_share);

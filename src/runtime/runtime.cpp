@@ -50,7 +50,7 @@ void tell_of_split(const ModelInfo& info, const MemoryPlan& plan, const RuntimeO
       fmt::format("the GPU holds {} of the {} layers, and the CPU the other {} ({})",
                   info.layers - share.layers, info.layers, share.layers, format_bytes(share.bytes));
   if (const Bandwidths assumed; info.task == Task::kGenerate) {
-    notice += fmt::format("; expect {} if its memory gives {:.0f} GB/s",
+    notice += fmt::format("; expect {} if the CPU's memory gives {:.0f} GB/s",
                           format_speed(estimate_speed(info, plan, options, assumed)), assumed.ram / 1e9);
   }
   options.on_notice(notice);

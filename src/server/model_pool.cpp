@@ -243,10 +243,10 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   // Only a GPU, by splitting it, loads a model that seemed too large even for the whole limit.
   if (on_host > 0 && model->reserved_bytes() > unpromised) return nullptr;
   if (model->device() == Device::kCuda) gpu_bytes_ = on_gpu + model->reserved_bytes() + model->bytes_left();
-  options.on_notice(
-      fmt::format("loaded {} in {:.1f} s: a context of {} tokens, a cache of {}, up to {} of memory",
-                  model->name(), Seconds(Clock::now() - start).count(), model->context(),
-                  model->engine().load().pages * kPageTokens, format_bytes(model->reserved_bytes())));
+  options.on_notice(fmt::format(
+      "loaded {} in {:.1f} s{}: a context of {} tokens, a cache of {}, up to {} of memory", model->name(),
+      Seconds(Clock::now() - start).count(), model->device() == Device::kCuda ? " onto the GPU" : "",
+      model->context(), model->engine().load().pages * kPageTokens, format_bytes(model->reserved_bytes())));
   return model;
 }
 
