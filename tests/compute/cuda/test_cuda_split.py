@@ -68,9 +68,15 @@ def test_a_second_model_is_split_to_share_the_limit(programs, dense, whole_mib, 
 )
 def test_any_family_gives_the_same_logits_with_all_its_layers_on_the_host(programs, build, tmp_path, family):
     FAMILIES[family](family).save_pretrained(tmp_path / "model")
-    tokens = tiny_checkpoints.random_tokens(38 if programs == build else 2)  # the emulator is slow
-    whole, split = (
-        our_logits(programs, tmp_path / "model", tokens, way, chunk=35) for way in ("cuda", "split")
+    count, prompts = (38, 5) if programs == build else (2, 1)  # the emulator is slow
+    errors = []
+    for tokens in np.reshape(tiny_checkpoints.random_tokens(count * prompts), (prompts, count)).tolist():
+        whole, split = (
+            our_logits(programs, tmp_path / "model", tokens, way, chunk=35) for way in ("cuda", "split")
+        )
+        errors.append([mean_kl(*both) for both in zip(whole, split, strict=True)])
+    # Where two experts nearly tie, a token may go either way, and sway those after it.
+    assert np.median(errors) < 1e-4
+    assert 0 < np.median(np.array(errors)[:, -3:]) < 1e-4, (
+        "the CPU multiplies the short step, and rounds otherwise"
     )
-    # Where two experts nearly tie, a token may go either way.
-    assert 0 < np.median([mean_kl(*both) for both in zip(whole, split, strict=True)]) < 1e-4
