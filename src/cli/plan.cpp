@@ -76,7 +76,7 @@ void print_speed(const PlanFlags& flags, const Checkpoint& checkpoint, const Mod
       placement.shared ? fmt::format(", if {:.0f}% of look-ups hit", 100 * estimate.hit_share) : "";
   print_field("estimate", fmt::format("{} for one reply{}", format_speed(estimate), hits));
   // From the table in docs/memory.md.
-  print_field("error", placement.device == Device::kCuda ? "unknown: no GPU has checked such estimates"
+  print_field("error", placement.device == Device::kCuda ? "-16% to +20% on three models on an H200"
                                                          : "-38% to +118% on the models that were measured");
   print_field("bandwidth", basis);
 }
