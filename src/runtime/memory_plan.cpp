@@ -41,6 +41,11 @@ int step_rows(const ModelInfo& info, int context) {
 
 int output_rows(int sequences) { return std::max(sequences, kScoredRows); }
 
+// Of one row, where the widest product has that many outputs.
+int64_t activation_bytes(const ModelInfo& info, int64_t widest) {
+  return int64_t{info.width} * kScratchBytesPerFeature + widest * kBytesPerInnerFeature;
+}
+
 int64_t padding_on(Device device, const ModelInfo& info, bool is_routed) {
   int64_t bytes = 0;
   for (const MatrixUse& use : info.matrices) {
@@ -138,8 +143,7 @@ MemoryDemand with_host_layers(MemoryDemand demand, const ModelInfo& info, const 
   }
   // The scratch is reckoned by the weights, but the activations have not left with them.
   const int64_t after = scratch_for_weights();
-  const int64_t activations =
-      kStepRows * (int64_t{info.width} * kScratchBytesPerFeature + widest * kBytesPerInnerFeature);
+  const int64_t activations = kStepRows * activation_bytes(info, widest);
   demand.scratch_bytes += std::clamp(activations, after, before) - after + cuda::ring_footprint(largest);
   return demand;
 }
@@ -185,7 +189,7 @@ void lengthen_steps(MemoryPlan& plan, const ModelInfo& info) {
   for (const MatrixUse& use : info.matrices) {
     if (use.rows != info.vocabulary) widest = std::max<int64_t>(widest, use.rows);
   }
-  const int64_t row_bytes = int64_t{info.width} * kScratchBytesPerFeature + widest * kBytesPerInnerFeature;
+  const int64_t row_bytes = activation_bytes(info, widest);
   const MemoryDemand usual = plan.demand;
   const int64_t least = least_bytes(usual);
   const int context = usual.context > 0 ? usual.context : info.context;

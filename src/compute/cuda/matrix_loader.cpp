@@ -22,8 +22,7 @@ const Tiles& tiles_of(const Matrix& matrix) {
 std::unique_ptr<TiledMatrix> MatrixLoader::load(const MatrixSource& source) {
   auto matrix = std::make_unique<TiledMatrix>(source.type, source.rows, source.columns);
   const int chunks = divide_up(source.columns, kChunkColumns);
-  matrix->memory =
-      slabs_.take(tile_bytes(source.type) * chunks * (round_up(source.rows, kPanelRows) / kTileRows));
+  matrix->memory = slabs_.take(matrix_footprint(source.type, source.rows, source.columns));
   matrix->tiles = {matrix->memory.get(), source.type, source.rows, chunks};
 
   if (!uploader_) uploader_.emplace(device_);

@@ -95,12 +95,9 @@ __global__ void __launch_bounds__(kThreads)
       bias = fmaxf(bias, fabsf(norm.bias[column]));
     peak += block_sum_and_max<2>(0, bias).y;
   }
-  // The power of two that puts the peak between 2^14 and 2^15, and its inverse.
-  const uint32_t exponent = max(__float_as_uint(peak) >> 23, 20U);
-  const float scale = __uint_as_float((exponent - 14) << 23),
-              inverse = __uint_as_float((268 - exponent) << 23);
+  const HalfScale scale = half_scale_for(peak);
   const bool packs = fragments.data != nullptr;
-  if (packs && threadIdx.x == 0) fragments.scales[blockIdx.x] = scale;
+  if (packs && threadIdx.x == 0) fragments.scales[blockIdx.x] = scale.factor;
 
   for (int column = first; column < round_up(width, kChunkColumns); column += stride) {
     Eight values = column < width ? load_eight<Whole>(x, column, width) : Eight{};
@@ -111,7 +108,9 @@ __global__ void __launch_bounds__(kThreads)
       for (int i = 0; i < 8; ++i) values.at[i] = (values.at[i] - mean) * gain * weights.at[i] + biases.at[i];
     }
     if (packs) {
-      const auto pair = [&](int i) { return to_pair(values.at[i] * inverse, values.at[i + 1] * inverse); };
+      const auto pair = [&](int i) {
+        return to_pair(values.at[i] * scale.inverse, values.at[i + 1] * scale.inverse);
+      };
       write_fragment(fragments, blockIdx.x, column, {pair(0), pair(2), pair(4), pair(6)});
     } else {
 #pragma unroll

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/arithmetic.hpp"
 #include "compute/cuda/device.hpp"
 #include "compute/sampling/draw.hpp"
 #include "compute/sampling/race.hpp"
@@ -15,7 +16,7 @@ struct DeviceDraw {
   float* working;  // room for `working_floats`, aligned to 16 bytes
 };
 
-constexpr int block_count(int vocabulary) { return (vocabulary + race::kBlock - 1) / race::kBlock; }
+constexpr int block_count(int vocabulary) { return divide_up(vocabulary, race::kBlock); }
 // The adjusted logits in whole blocks, four floats for each block of threads that surveys them (one at most
 // for each block of logits), and then the peak of each block.
 constexpr size_t working_floats(int vocabulary) {
