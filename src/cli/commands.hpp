@@ -94,6 +94,12 @@ struct ConvertFlags {
   int chunks = 64;
 };
 
+struct CalibrateFlags {
+  ModelFlags model;
+  std::string output;
+  double effort = 1;
+};
+
 void run(const RunFlags& flags);
 void embed(const EmbedFlags& flags);
 void serve(server::ServerOptions options);
@@ -103,6 +109,7 @@ void remove(const std::vector<std::string>& names);
 void show(const ModelFlags& flags);
 void plan(const PlanFlags& flags);
 void convert(const ConvertFlags& flags);
+void calibrate(const CalibrateFlags& flags);
 void bench(const BenchFlags& flags);
 void eval_perplexity(const PerplexityFlags& flags);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -16,6 +17,10 @@
 #include "formats/tensor.hpp"
 
 namespace turing {
+
+struct Fitted;
+// By kind. Each is read and checked when it is called for, so its damage harms only those who use it.
+using FittedReaders = std::map<std::string, std::function<Fitted()>, std::less<>>;
 
 // What a model's makers ask of decoding; absent where they are silent.
 struct GenerationSettings {
@@ -37,6 +42,7 @@ struct CheckpointContents {
   std::optional<Metadata> gguf_metadata;
   NamedFiles text_files;
   std::string image_obstacle;
+  FittedReaders fitted;
 };
 
 // Whether a tensor's common name is that of one in an image encoder or its projector.
@@ -56,6 +62,8 @@ class Checkpoint {
   const Metadata* gguf_metadata() const;
   // The tokenizer's files that a .tgate holds; empty for other formats.
   const NamedFiles& text_files() const { return contents_.text_files; }
+  // Likewise, what was fitted to its weights.
+  const FittedReaders& fitted() const { return contents_.fitted; }
 
   const Settings& settings() const { return contents_.settings; }
   const std::map<std::string, Tensor, std::less<>>& tensors() const { return contents_.tensors; }
