@@ -63,6 +63,11 @@ class Backend {
   // Likewise; the two ranges do not overlap.
   virtual void copy(float* to, const float* from, size_t floats) = 0;
 
+  virtual bool has_checksums() const { return false; }
+  // Between steps, with one wait: 64 bits for each of `pages`, over all `layers`. Unwritten slots count too.
+  virtual void checksum(std::span<uint64_t> /*sums*/, std::span<const int32_t> /*pages*/,
+                        std::span<const Paged* const> /*layers*/) {}
+
   // Calls `forward` with a copy of `batch` whose arrays are in the back end's memory. For a routine step, a
   // back end may replay the operations of an earlier one instead.
   virtual void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) { forward(batch); }

@@ -47,6 +47,8 @@ class Paged {
   virtual ~Paged() = default;
   virtual void lend(int /*first*/, int /*count*/) {}
   virtual void reclaim(int /*first*/, int /*count*/) {}
+  // A page in the back end's memory, which the next page follows. Empty where there are no checksums.
+  virtual std::span<std::byte> bytes_of(int /*page*/) const { return {}; }
 };
 
 struct KvShape {

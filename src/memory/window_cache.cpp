@@ -32,6 +32,7 @@ void WindowCache::detach(int32_t node) {
   const int32_t page = std::exchange(by_node_[node], kNone);
   hold(page);
   pages_[page].node = kNone;
+  seals_.remove(page);
   let_go(page, false);
 }
 
@@ -45,7 +46,18 @@ void WindowCache::let_go(int32_t page, bool keep) {
   if (--state.holders > 0) return;
   if (state.node == kNone) return pool_.give_back(page);
   state.idle = idle_list(state).insert(idle_list(state).end(), page);
+  seals_.add(page);
   if (idle_pages() > max_idle_) evict_one();
+}
+
+bool WindowCache::drop_damaged(std::span<const int32_t> nodes) {
+  PageTable idle;
+  for (const int32_t node : nodes) {
+    if (const int32_t page = of(node); page != kNone && pages_[page].holders == 0) idle.push_back(page);
+  }
+  const PageTable damaged = seals_.find_damaged(std::move(idle));
+  for (const int32_t page : damaged) detach(pages_[page].node);
+  return !damaged.empty();
 }
 
 void WindowCache::evict_one() { detach(pages_[(passed_.empty() ? kept_ : passed_).front()].node); }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "memory/page_pool.hpp"
+#include "memory/page_seals.hpp"
 
 namespace turing {
 
@@ -40,6 +41,11 @@ class WindowCache {
   void hold(int32_t page);
   void let_go(int32_t page, bool keep);
 
+  PageSeals& seals() { return seals_; }
+  const PageSeals& seals() const { return seals_; }
+  // Checks the idle pages of `nodes`, and detaches the damaged ones. Returns whether there were any.
+  bool drop_damaged(std::span<const int32_t> nodes);
+
  private:
   struct Page {
     int32_t node = kNone;
@@ -57,6 +63,7 @@ class WindowCache {
   std::vector<int32_t> by_node_;
   std::list<int32_t> passed_;
   std::list<int32_t> kept_;
+  PageSeals seals_;
 };
 
 }  // namespace turing

@@ -6,6 +6,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "compute/cuda/checksums.hpp"
 #include "compute/cuda/gpu_chooser.hpp"
 #include "compute/cuda/gpu_experts.hpp"
 #include "compute/cuda/gpu_latent.hpp"
@@ -80,7 +81,7 @@ class GpuBackend final : public Backend {
   void defer_loading() override { loader_.defer(); }
 
   std::unique_ptr<KvPages> allocate_pages(KvShape shape) override {
-    return std::make_unique<GpuPages>(device_, experts_, workspace_, shape);
+    return std::make_unique<GpuPages>(device_, experts_, shape);
   }
 
   bool reserve_long_products(int rows, int columns) override {
@@ -113,6 +114,13 @@ class GpuBackend final : public Backend {
 
   void copy(float* to, const float* from, size_t floats) override {
     check(cudaMemcpyAsync(to, from, floats * sizeof(float), cudaMemcpyDeviceToDevice, writer().stream));
+  }
+
+  bool has_checksums() const override { return true; }
+
+  void checksum(std::span<uint64_t> sums, std::span<const int32_t> pages,
+                std::span<const Paged* const> layers) override {
+    checksum_pages(device_, workspace_, sums, pages, layers);
   }
 
   void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) override {

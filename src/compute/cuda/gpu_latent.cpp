@@ -11,6 +11,7 @@ struct DeviceEntries final : EntryPages {
   using EntryPages::EntryPages;
   void lend(int first, int count) override { memory.lend(first, count); }
   void reclaim(int first, int count) override { memory.reclaim(first, count); }
+  std::span<std::byte> bytes_of(int page) const override { return memory.pages(page, 1); }
 
   PageMemory memory;
 };

@@ -7,7 +7,6 @@
 #include "compute/cuda/footprint.hpp"
 #include "compute/cuda/gpu_backend.hpp"
 #include "compute/cuda/gpu_or_null.hpp"
-#include "compute/cuda/gpu_pages.hpp"
 #include "compute/cuda/kernels/kernels.hpp"
 #include "compute/cuda/lookahead.hpp"
 #include "compute/cuda/self_check.hpp"
@@ -210,8 +209,8 @@ TEST_P(Kernels, ChecksumsTellPagesApartByOneNumberOrTheirOrder) {
   rig->copy_page(*cache, 0, 2);
   rig->upload(second.data + kWidth - 1, std::array{2.0F});
   store(4 * kPageTokens - 1, first, second);
-  const std::vector<uint64_t> sums =
-      static_cast<cuda::GpuPages&>(*cache).checksums(std::array{2, 0, 1, 3, 4});
+  std::array<uint64_t, 5> sums{};
+  rig->checksum(sums, std::array{2, 0, 1, 3, 4}, std::array<const Paged*, 1>{cache.get()});
   EXPECT_EQ(sums[0], sums[1]);
   EXPECT_EQ(std::set(sums.begin(), sums.end()).size(), 4);
 }

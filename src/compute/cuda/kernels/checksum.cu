@@ -32,13 +32,13 @@ __global__ void __launch_bounds__(kWarps* kLanes)
   __syncthreads();
   if (threadIdx.x != 0) return;
   for (int warp = 1; warp < kWarps; ++warp) sum += warps[warp];
-  sums[blockIdx.x] = sum;
+  sums[blockIdx.x] += sum;
 }
 
 }  // namespace
 
-void checksum(const Device& device, uint64_t* sums, const uint4* pool, size_t page_bytes,
-              std::span<const int32_t> pages) {
+void add_checksums(const Device& device, uint64_t* sums, const uint4* pool, size_t page_bytes,
+                   std::span<const int32_t> pages) {
   launch<checksum_kernel>(device, {dim3(pages.size()), kWarps * kLanes}, sums, pool,
                           page_bytes / sizeof(uint4), pages.data());
 }

@@ -145,9 +145,9 @@ void attend_lone(const Device& device, const Attention& attention, const LoneRow
 inline constexpr int kRunRows = 64;
 void attend_runs(const Device& device, const Attention& attention, std::span<const SequenceRows> runs);
 
-// sums[i] = a checksum of page pages[i] of `pool`. A page is whole 16-byte words.
-void checksum(const Device& device, uint64_t* sums, const uint4* pool, size_t page_bytes,
-              std::span<const int32_t> pages);
+// sums[i] += a checksum of page pages[i] of `pool`. A page is whole 16-byte words.
+void add_checksums(const Device& device, uint64_t* sums, const uint4* pool, size_t page_bytes,
+                   std::span<const int32_t> pages);
 
 // Loads for measuring ceilings. The second returns its number of operations.
 void read_all(const Device& device, std::span<uint4> memory);
