@@ -23,7 +23,8 @@ struct Ceilings {
   double float_operations_per_second;
 };
 
-// The seam between a model and a device. A back end serves one model, from one thread at a time.
+// The seam between a model and a device. A back end serves one model and its drafters, from one thread at a
+// time.
 //
 // Operations only enqueue: they never allocate, wait or hand a device's values to the host. Every
 // pointer that they take is in the back end's memory. Each output row depends on its own sequence
@@ -89,6 +90,8 @@ class Backend {
   virtual void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) = 0;
   // Values beyond a 16-bit float's range are clamped to it.
   virtual void store(KvPages& cache, Rows keys, Rows values, const Batch& batch) = 0;
+  // Copies keys and values. No slot is both read and written.
+  virtual void graft(KvPages& cache, std::span<const Graft> grafts) = 0;
   virtual void attend(const AttendArgs& args, const Batch& batch) = 0;
 
   // The operations that only some families need, each set in a header of its name.

@@ -8,13 +8,21 @@
 namespace turing {
 
 inline constexpr int kPageTokens = 32;
-inline constexpr int kAxes = 3;  // time, rows and columns
+inline constexpr int kAxes = 3;                // time, rows and columns
+inline constexpr int kMostTentativeRows = 16;  // in a step of a model with recurrent state
 
 // One sequence's share of a step: consecutive rows, at consecutive positions.
 struct SequenceRows {
   int32_t first_row;
   int32_t row_count;
   int32_t first_page;  // position p lies in page `Batch::pages[first_page + p / kPageTokens]`
+};
+
+// Neighbouring slots of one page, which another page needs at the same offsets.
+struct Graft {
+  int32_t from_slot;
+  int32_t to_slot;
+  int32_t count;
 };
 
 // The integers that describe one step. Sequences are packed end to end, a row for each token.
@@ -38,8 +46,16 @@ struct Batch {
   // [sequences] the slot of each one's recurrent state, which the step updates; empty for a model with none.
   // A sequence whose first row is at position 0 starts from zeros, whatever its slot holds.
   std::span<const int32_t> states;
-  // The step's operations depend only on its numbers of rows, sequences and outputs.
+  // A branch of a tree of drafts is a sequence whose last page is its own. These bring it its ancestors, so
+  // that it sees them alone, and each where a plain step would have put it.
+  std::span<const Graft> grafts;
+  std::span<const Graft> window_grafts;
+  // Some rows may be taken back, so recurrent layers keep their inputs for `Model::settle`.
+  bool is_tentative = false;
+  // The step's operations depend only on `program`, `is_tentative` and the sizes of the arrays above, less
+  // the page tables.
   bool is_routine = true;
+  int program = 0;  // tells a drafter's passes from the model's, which are 0
 
   int rows() const { return static_cast<int>(tokens.size()); }
   std::span<const int32_t> last_seen() const { return horizons.empty() ? positions : horizons; }

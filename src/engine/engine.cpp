@@ -7,14 +7,13 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "engine/device_draws.hpp"
 
 namespace turing {
 namespace {
 
 // The longest that a step waits for masks.
-std::chrono::steady_clock::time_point mask_deadline() {
-  return std::chrono::steady_clock::now() + std::chrono::milliseconds(2);
-}
+Deadline mask_deadline() { return std::chrono::steady_clock::now() + std::chrono::milliseconds(2); }
 
 // Only the proportions matter, and only roughly: the pacer corrects them from the time that steps take.
 RowRules row_rules(const ModelInfo& info) {
@@ -36,7 +35,8 @@ double steady_seconds() {
 }
 
 Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
-               PageCounts pages, const SchedulerOptions& options, std::function<double()> clock)
+               PageCounts pages, const SchedulerOptions& options, std::function<double()> clock,
+               Speculation speculation)
     : model_(model),
       backend_(backend),
       tokenizer_(tokenizer),
@@ -48,6 +48,7 @@ Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const
       clock_(std::move(clock)),
       scheduler_(limits, pages, rules_, options),
       pacer_(options.inter_token_seconds, rules_.row),
+      speculator_(std::move(speculation), tokenizer, info_, limits, pages, clock_),
       runner_(model, backend, limits, pages),
       tiles_(model) {}
 
@@ -58,6 +59,7 @@ void Engine::share_memory(const SharedBudget& budget) {
 EngineLoad Engine::load() const {
   EngineLoad load = scheduler_.load();
   load.encoded_tiles = tiles_.encoded_tiles();
+  load.speculation = speculator_.counts();
   if (elastic_) {
     load.page_bytes = elastic_->page_bytes();
     load.experts = backend_.experts().usage();
@@ -85,7 +87,7 @@ RequestId Engine::submit(Request request) {
 }
 
 void Engine::cancel(RequestId id) {
-  if (replies_.contains(id)) finish(id, FinishReason::kCancelled);
+  if (replies_.contains(id)) close(finished(id, FinishReason::kCancelled));
 }
 
 std::vector<Event> Engine::step() {
@@ -93,12 +95,19 @@ std::vector<Event> Engine::step() {
   while (scheduler_.crowded() && shed(scheduler_.first_to_shed(), "memory")) {
   }
   shed(scheduler_.stranded(), "memory");
-  const double start = clock_();
-  const StepPlan plan = scheduler_.plan([&](int streams) { return pacer_.allowance(streams); },
-                                        [&](Token key) { return tiles_.is_encoded(key); });
+  StepPlan plan = scheduler_.plan([&](int streams) { return pacer_.allowance(streams); },
+                                  [&](Token key) { return tiles_.is_encoded(key); });
   if (!plan.empty()) {
+    const int plain_rows = static_cast<int>(plan.tokens.size());
+    const std::vector<Sequence*> streams = scheduler_.streams_of(plan);
+    const bool may_draft = speculator_.may_draft(scheduler_.running_count()) && !streams.empty();
+    if (may_draft) add_drafts(plan, streams);
+    const double start = clock_();
     const StepMix mix = run(plan);
-    if (pacer_.observe(mix, clock_() - start)) shed(scheduler_.first_to_shed(), "time");
+    const double seconds = clock_() - start;
+    // The pacer hears what the step would have taken without its drafts.
+    const double stretch = speculator_.observe(plan, may_draft ? plain_rows : 0, seconds);
+    if (pacer_.observe(mix, seconds / stretch)) shed(scheduler_.first_to_shed(), "time");
   } else {
     resume_parked(mask_deadline());
   }
@@ -106,44 +115,100 @@ std::vector<Event> Engine::step() {
   return std::exchange(events_, {});
 }
 
+void Engine::add_drafts(StepPlan& plan, std::span<Sequence* const> streams) {
+  DraftPlanner& planner = scheduler_.drafts();
+  std::vector<Speculator::Stream> asking;
+  for (Sequence* sequence : streams) {
+    const Reply& reply = replies_.at(sequence->id);
+    if (const int depth = planner.make_room(*sequence, reply.draft_tokens()); depth > 0)
+      asking.push_back({*sequence, reply, depth});
+  }
+  if (elastic_) elastic_->cover();
+  // Where pages are lent, a branch's would be taken from the experts and given back at every step.
+  const int branches = info_.takes_grafts && !elastic_ ? planner.spare_pages() : 0;
+  speculator_.draft(asking, static_cast<int>(plan.tokens.size()), branches);
+
+  StepPlan drafted{.mix = plan.mix};
+  for (const RequestId id : plan.requests) {
+    const Draft* draft = speculator_.draft_of(id);
+    planner.write(drafted, scheduler_.find(id), draft != nullptr ? draft->tree : DraftTree());
+    if (draft != nullptr) replies_.at(id).count_drafts(draft->tree.size() - 1, 0);
+  }
+  plan = std::move(drafted);
+}
+
 // Returns the work that was done, which for the encoder may differ from the plan's.
 StepMix Engine::run(const StepPlan& plan) {
   if (elastic_) elastic_->cover();
+  speculator_.copy_pages(plan);
   runner_.submit(plan, tiles_.read(plan.tiles));
   StepMix mix = plan.mix;
   if (plan.encoding.rows > 0) mix.extra += encode(plan.encoding) - plan.encoding.rows * rules_.row;
   const Deadline deadline = mask_deadline();
-  std::vector<Chooser::Choice> choices = choices_for(plan, deadline);
-  runner_.finish(choices);
+  const std::vector<std::optional<Token>> drawn = finish_step(plan, deadline);
   if (elastic_) fail_spoilt(plan);
-  auto choice = choices.begin();
-  for (int row = 0; row < std::ssize(plan.predictions); ++row) {
-    const StepPlan::Prediction prediction = plan.predictions[row];
-    const std::optional<Token> drawn =
-        choice != choices.end() && choice->row == row ? (choice++)->token : std::nullopt;
-    const auto reply = replies_.find(prediction.request);
-    if (reply == replies_.end()) continue;  // it has failed
-    const bool needs_row = !drawn || reply->second.wants_scores();
-    try_to_deliver(prediction, needs_row ? runner_.fetch(row) : std::span<const float>(), deadline, drawn);
+
+  // A request keeps its pages until its drafts are settled and the drafters have followed it.
+  std::vector<Event> endings;
+  for (const Outputs outputs : outputs_of(plan)) {
+    const int node = walk(plan, outputs, drawn, deadline, endings);
+    if (outputs.draft == nullptr) continue;
+    const RequestId id = plan.predictions[outputs.first].request;
+    runner_.settle(scheduler_.drafts().settle(scheduler_.find(id), outputs.draft->tree, node),
+                   plan.outputs[outputs.first]);
+    speculator_.settle(id, node);
   }
+  speculator_.follow(plan,
+                     [&](RequestId id) { return replies_.contains(id) ? &scheduler_.find(id) : nullptr; });
+  for (Event& last : endings) close(std::move(last));
   return mix;
 }
 
-// The draws that the device can make at the end of its step. Whatever is left out goes through the host.
-std::vector<Chooser::Choice> Engine::choices_for(const StepPlan& plan, Deadline deadline) const {
-  std::vector<Chooser::Choice> choices;
-  if (rules_.whole || !runner_.can_choose()) return choices;
-  for (int row = 0; row < std::ssize(plan.predictions); ++row) {
-    const auto [id, position] = plan.predictions[row];
-    const Reply& reply = replies_.at(id);
-    if (position < reply.prompt_tokens() || !reply.await_mask(deadline)) continue;
-    try {
-      choices.push_back({row, reply.draw_at(position)});
-    } catch (const Error&) {
-      continue;  // it fails again on delivery, which reports it
+std::vector<Engine::Outputs> Engine::outputs_of(const StepPlan& plan) const {
+  std::vector<Outputs> all;
+  for (int row = 0; row < std::ssize(plan.predictions);) {
+    const RequestId id = plan.predictions[row].request;
+    const Draft* draft = speculator_.draft_of(id);
+    if (replies_.contains(id)) all.push_back({row, draft});
+    row += draft != nullptr ? draft->tree.size() : 1;
+  }
+  return all;
+}
+
+// Waits for the step, and returns for each output the token that the device drew. Whatever it left out goes
+// through the host.
+std::vector<std::optional<Token>> Engine::finish_step(const StepPlan& plan, Deadline deadline) {
+  DeviceDraws draws;
+  if (!rules_.whole && runner_.can_choose()) {
+    for (const auto [first, draft] : outputs_of(plan)) {
+      const auto [id, position] = plan.predictions[first];
+      draws.add(first, position, replies_.at(id), draft, deadline);
     }
   }
-  return choices;
+  runner_.finish(draws.choices());
+  std::vector<std::optional<Token>> drawn(plan.predictions.size());
+  for (const Chooser::Choice& choice : draws.choices()) drawn[choice.row] = choice.token;
+  return drawn;
+}
+
+// Gives the reply a token from each row down the draft, while that token is the one that was drafted. Returns
+// the node of the last row.
+int Engine::walk(const StepPlan& plan, Outputs outputs, std::span<const std::optional<Token>> drawn,
+                 Deadline deadline, std::vector<Event>& endings) {
+  const RequestId id = plan.predictions[outputs.first].request;
+  if (!endings.empty() && endings.back().request == id) return DraftTree::kRoot;  // its scoring has failed
+  Reply& reply = replies_.at(id);
+  for (int node = DraftTree::kRoot;;) {
+    const int row = outputs.first + node;
+    const bool needs_row = !drawn[row] || reply.wants_scores();
+    Delivery delivery =
+        deliver(plan.predictions[row], needs_row ? runner_.fetch(row) : std::span<const float>(), deadline,
+                drawn[row], outputs.draft, node);
+    if (delivery.last) endings.push_back(std::move(*delivery.last));
+    if (delivery.next == DraftTree::kNone) return node;
+    reply.count_drafts(0, 1);
+    node = delivery.next;
+  }
 }
 
 void Engine::fail_spoilt(const StepPlan& plan) {
@@ -166,41 +231,45 @@ void Engine::resume_parked(Deadline deadline) {
     const RequestId id = (next++)->first;
     if (!replies_.at(id).await_mask(deadline)) continue;
     const Parked parked = std::move(parked_.extract(id).mapped());
-    try_to_deliver({id, parked.position}, parked.row, deadline, std::nullopt);
+    Delivery delivery = deliver({id, parked.position}, parked.row, deadline, std::nullopt);
+    if (delivery.last) close(std::move(*delivery.last));
   }
 }
 
-void Engine::try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
-                            std::optional<Token> drawn) {
-  try {
-    deliver(prediction, row, deadline, drawn);
-  } catch (const Error& error) {
-    close({prediction.request, Failed{fmt::format("{} at position {}", error.what(), prediction.position)}});
-  }
-}
-
-void Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
-                     std::optional<Token> drawn) {
+Engine::Delivery Engine::deliver(StepPlan::Prediction prediction, std::span<const float> row,
+                                 Deadline deadline, std::optional<Token> drawn, const Draft* draft,
+                                 int node) try {
   const auto [id, position] = prediction;
   if (rules_.whole) {
     if (!std::ranges::all_of(row, [](float value) { return std::isfinite(value); })) {
       fail("the model's output holds NaN or infinity");
     }
     events_.push_back({id, Pooled{{row.begin(), row.end()}}});
-    return finish(id, FinishReason::kEndToken);
+    return {.last = finished(id, FinishReason::kEndToken)};
   }
   Reply& reply = replies_.at(id);
-  if (position < reply.prompt_tokens()) return events_.push_back({id, reply.score(row, position, scratch_)});
+  if (position < reply.prompt_tokens()) {
+    events_.push_back({id, reply.score(row, position, scratch_)});
+    return {};
+  }
   if (!reply.await_mask(deadline)) {
     parked_[id] = {position, {row.begin(), row.end()}};
-    return;
+    return {};
   }
-  if (!reply.finish_reason()) {
-    Sampled sampled = reply.sample(row, position, scratch_, drawn);
-    scheduler_.extend(id, sampled.token);
-    events_.push_back({id, std::move(sampled)});
-  }
-  if (const auto reason = reply.finish_reason()) finish(id, *reason);
+  if (const auto reason = reply.finish_reason()) return {.last = finished(id, *reason)};
+
+  Sampled sampled = reply.sample(row, position, scratch_, drawn);
+  const Token token = sampled.token;
+  scheduler_.extend(id, token);
+  events_.push_back({id, std::move(sampled)});
+  if (const auto reason = reply.finish_reason()) return {.last = finished(id, *reason)};
+  const int next =
+      draft != nullptr && !reply.was_forced() ? draft->tree.child(node, token) : DraftTree::kNone;
+  reply.go_on(token, next != DraftTree::kNone ? draft->masks[next] : Mask());
+  return {next};
+} catch (const Error& error) {
+  return {.last = Event{prediction.request,
+                        Failed{fmt::format("{} at position {}", error.what(), prediction.position)}}};
 }
 
 bool Engine::shed(std::optional<RequestId> id, const char* cause) {
@@ -208,16 +277,15 @@ bool Engine::shed(std::optional<RequestId> id, const char* cause) {
   return id.has_value();
 }
 
-void Engine::finish(RequestId id, FinishReason reason) {
+Event Engine::finished(RequestId id, FinishReason reason) const {
   const Reply& reply = replies_.at(id);
-  const Usage usage{reply.prompt_tokens(), scheduler_.cached_tokens(id), reply.tokens(),
-                    reply.thought_tokens()};
-  close({id, Finished{reason, reply.matched_stop(), usage}});
+  return {id, Finished{reason, reply.matched_stop(), reply.usage(scheduler_.cached_tokens(id))}};
 }
 
 void Engine::close(Event last) {
   scheduler_.remove(last.request);
   tiles_.remove(last.request);
+  speculator_.forget(last.request);
   replies_.erase(last.request);
   parked_.erase(last.request);
   events_.push_back(std::move(last));

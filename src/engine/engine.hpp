@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "engine/drafting/speculator.hpp"
 #include "engine/elastic_memory.hpp"
 #include "engine/event.hpp"
 #include "engine/load.hpp"
@@ -25,7 +26,7 @@ class Engine {
   // Borrows the model, its back end and the tokenizer, and has the model reserve `pages` of cache.
   Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const StepLimits& limits,
          PageCounts pages, const SchedulerOptions& options = {},
-         std::function<double()> clock = steady_seconds);
+         std::function<double()> clock = steady_seconds, Speculation speculation = {});
 
   // For a back end with an expert cache, before the first step.
   void share_memory(const SharedBudget& budget);
@@ -50,25 +51,37 @@ class Engine {
   const Scheduler& scheduler() const { return scheduler_; }
 
  private:
-  using Deadline = std::chrono::steady_clock::time_point;
-
   // Logits whose mask is late. Their sequence sits out steps until it comes.
   struct Parked {
     int position;
     std::vector<float> row;
   };
 
+  // The rows from which one prediction may give tokens: its own, and those of any draft.
+  struct Outputs {
+    int first;
+    const Draft* draft;  // or null
+  };
+
+  // What came of one row of logits.
+  struct Delivery {
+    int next = DraftTree::kNone;  // the node that had the right token
+    std::optional<Event> last;
+  };
+
+  void add_drafts(StepPlan& plan, std::span<Sequence* const> streams);
   StepMix run(const StepPlan& plan);
-  std::vector<Chooser::Choice> choices_for(const StepPlan& plan, Deadline deadline) const;
+  std::vector<Outputs> outputs_of(const StepPlan& plan) const;
+  std::vector<std::optional<Token>> finish_step(const StepPlan& plan, Deadline deadline);
   void fail_spoilt(const StepPlan& plan);
   Work encode(StepPlan::Encoding encoding);
+  int walk(const StepPlan& plan, Outputs outputs, std::span<const std::optional<Token>> drawn,
+           Deadline deadline, std::vector<Event>& endings);
   void resume_parked(Deadline deadline);
-  void try_to_deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
-                      std::optional<Token> drawn);
-  void deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
-               std::optional<Token> drawn);
+  Delivery deliver(StepPlan::Prediction prediction, std::span<const float> row, Deadline deadline,
+                   std::optional<Token> drawn, const Draft* draft = nullptr, int node = DraftTree::kRoot);
   bool shed(std::optional<RequestId> id, const char* cause);
-  void finish(RequestId id, FinishReason reason);
+  Event finished(RequestId id, FinishReason reason) const;
   void close(Event last);
 
   Model& model_;
@@ -82,6 +95,7 @@ class Engine {
   std::function<double()> clock_;
   Scheduler scheduler_;
   Pacer pacer_;
+  Speculator speculator_;
   Runner runner_;
   std::optional<ElasticMemory> elastic_;
   TileCache tiles_;

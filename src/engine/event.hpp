@@ -50,7 +50,9 @@ struct Usage {
   int prompt_tokens = 0;
   int cached_tokens = 0;  // of those, the ones that were not computed again
   int reply_tokens = 0;
-  int thought_tokens = 0;  // of those, the ones that the thought took
+  int thought_tokens = 0;   // of those, the ones that the thought took
+  int drafted_tokens = 0;   // that were checked
+  int accepted_tokens = 0;  // of those, the ones that spared a step
 };
 
 struct Finished {

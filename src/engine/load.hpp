@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <optional>
 
 #include "compute/expert_usage.hpp"
 
@@ -20,6 +21,31 @@ struct SchedulerOptions {
   std::function<void(size_t pages)> on_damage = [](size_t) {};
 };
 
+// What each part adds is measured by switching it.
+struct SpeculationOptions {
+  bool is_on = true;
+  bool looks_up = true;  // drafts from the prompt and the reply so far
+  bool follows_grammar = true;
+  int most_children = 4;  // of a node; 1 leaves chains
+  bool gates_by_entropy = true;
+  int head_width = 0;   // of the block drafter's nested widths; 0 for the one that its file names
+  int off_streams = 4;  // running requests at which it stops
+  int on_streams = 2;   // and starts again
+  // In plain steps, in the place of the measured cost of a row, and with drafting taken to be free. Drafts
+  // then do not depend on the clock.
+  std::optional<float> row_cost;
+};
+
+enum class DrafterKind : uint8_t { kLookup, kGrammar, kBlock, kMultiToken, kEagle, kModel };
+inline constexpr std::array kDrafterNames{"lookup", "grammar", "block", "mtp", "eagle3", "model"};
+
+// Since the engine started. A token that several drafters offered counts for the surest of them.
+struct SpeculationCounts {
+  int64_t passes = 0;                                   // in which a request had drafts checked
+  std::array<int64_t, kDrafterNames.size()> drafted{};  // by `DrafterKind`
+  std::array<int64_t, kDrafterNames.size()> accepted{};
+};
+
 struct EngineLoad {
   std::array<int, 3> running{};  // requests, by `Lane`
   std::array<int, 3> waiting{};
@@ -29,6 +55,7 @@ struct EngineLoad {
   int64_t preemptions = 0;
   int64_t damaged_pages = 0;  // that failed their checksums
   int64_t encoded_tiles = 0;
+  SpeculationCounts speculation;
   // Where the two share their memory; else zeros.
   int64_t page_bytes = 0;
   ExpertUsage experts;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.hpp"
+
 namespace turing {
 namespace {
 
@@ -12,6 +14,14 @@ using Place = MaskWorkers::Place;
 using Task = std::packaged_task<Place()>;
 
 }  // namespace
+
+const Place* await_place(const Mask& mask, Deadline deadline) {
+  try {
+    return mask.wait_until(deadline) == std::future_status::ready ? &mask.get() : nullptr;
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
 
 std::future<Place> MaskWorkers::start(const std::shared_ptr<grammar::Binding>& binding) {
   return add({binding.get(), Task([binding] { return binding->start(); })});

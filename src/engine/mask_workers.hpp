@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <future>
 #include <list>
@@ -12,6 +13,13 @@
 #include "text/grammar/binding.hpp"
 
 namespace turing {
+
+using Deadline = std::chrono::steady_clock::time_point;
+// The tokens that a bound reply may take at some point. Not valid for a free one.
+using Mask = std::shared_future<grammar::Binding::Place>;
+
+// Null if the mask is late, or if the grammar has failed.
+const grammar::Binding::Place* await_place(const Mask& mask, Deadline deadline);
 
 // Find which tokens bound replies may take next, while the model computes their logits. A binding has one
 // thread at a time, so a slow grammar holds up only the replies that share it.

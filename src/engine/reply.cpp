@@ -28,12 +28,22 @@ Reply::Reply(Request request, const Tokenizer& tokenizer, int context, MaskWorke
   if (request_.max_tokens == 0) {
     finish_reason_ = FinishReason::kMaxTokens;
   } else if (request_.binding) {
-    place_ = masks.start(request_.binding);
+    mask_ = masks.start(request_.binding);
   }
 }
 
-bool Reply::await_mask(std::chrono::steady_clock::time_point deadline) const {
-  return !place_.valid() || place_.wait_until(deadline) == std::future_status::ready;
+bool Reply::is_end_token(Token token) const { return std::ranges::count(request_.end_tokens, token) > 0; }
+
+Usage Reply::usage(int cached_tokens) const {
+  return {prompt_tokens(), cached_tokens, tokens_, thought_tokens_, drafted_, accepted_};
+}
+
+bool Reply::await_mask(Deadline deadline) const {
+  return !mask_.valid() || mask_.wait_until(deadline) == std::future_status::ready;
+}
+
+Mask Reply::mask_after(const Place& place, Token token) const {
+  return masks_->after(request_.binding, place.state, token);
 }
 
 Scored Reply::score(std::span<const float> row, int position, Logits& scratch) const {
@@ -42,12 +52,12 @@ Scored Reply::score(std::span<const float> row, int position, Logits& scratch) c
   return {token, Scorer(row, scratch, request_.logprobs.value_or(0)).score(token), row};
 }
 
-Draw Reply::draw_at(int position) const {
-  Draw draw = sampler_.draw_at(position);
+Draw Reply::draw_at(int position, const Sampler& sampler, const Mask& mask) const {
+  Draw draw = sampler.draw_at(position);
   draw.end_tokens = request_.end_tokens;
-  draw.may_end = tokens_ >= request_.min_tokens;
-  if (!place_.valid()) return draw;
-  const Place& place = place_.get();
+  draw.may_end = position - prompt_tokens() >= request_.min_tokens;
+  if (!mask.valid()) return draw;
+  const Place& place = mask.get();
   const bool must_end = !may_go_on(place);
   if (must_end && !place.may_end) fail("no token of the vocabulary continues the reply's grammar");
   draw.allowed = *place.allowed;
@@ -60,12 +70,16 @@ Sampled Reply::sample(std::span<const float> row, int position, Logits& scratch,
   std::optional<Scorer> scorer;
   if (request_.logprobs) scorer.emplace(row, scratch, *request_.logprobs);
   const std::optional<Token> forced = next_forced();
-  const Token token = forced ? *forced : drawn ? *drawn : choose(scratch, draw_at(position));
+  const Token token = forced ? *forced : drawn ? *drawn : choose(scratch, draw_at(position, sampler_, mask_));
+  was_forced_ = forced.has_value();
   if (!forced) sampler_.accept(token);
   ++tokens_;
   ReplyParts parts = write(token, position);
-  if (place_.valid() && !finish_reason_) place_ = masks_->after(request_.binding, place_.get().state, token);
   return {token, std::move(parts), scorer ? std::optional(scorer->score(token)) : std::nullopt};
+}
+
+void Reply::go_on(Token token, const Mask& foreseen) {
+  if (mask_.valid()) mask_ = foreseen.valid() ? foreseen : mask_after(mask_.get(), token);
 }
 
 std::optional<Token> Reply::next_forced() {
@@ -78,7 +92,7 @@ std::optional<Token> Reply::next_forced() {
 
 ReplyParts Reply::write(Token token, int position) {
   ReplyParts parts;
-  if (std::count(request_.end_tokens.begin(), request_.end_tokens.end(), token) > 0) {
+  if (is_end_token(token)) {
     finish_reason_ = FinishReason::kEndToken;
   } else {
     if (parser_.in_thought()) ++thought_tokens_;

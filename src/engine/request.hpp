@@ -52,6 +52,8 @@ struct PlacedTile {
   std::shared_ptr<const Tile> tile;
 };
 
+inline constexpr int kMostDraftTokens = 16;
+
 struct Request {
   std::vector<Token> prompt;
   std::vector<PlacedTile> tiles;  // ascending
@@ -70,6 +72,7 @@ struct Request {
   bool use_cache = true;        // may resume from an earlier request's pages, and leaves its own
   std::string cache_scope;      // only requests of one scope share pages
   Lane lane = Lane::kInteractive;
+  int draft_tokens = kMostDraftTokens;  // the most that one step checks; it changes no token of the reply
   // Positions in the prompt from which later ones are likely to go another way. Recurrent state is saved
   // there.
   std::vector<int> boundaries;

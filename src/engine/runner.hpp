@@ -18,8 +18,14 @@ class Runner {
   }
 
   void submit(const StepPlan& plan, std::span<const ImageRows> images) {
-    for (const auto [kind, from, to] : plan.copies) model_.copy_page(kind, from, to);
+    copy(plan);
     outputs_ = plan.tokens.empty() ? Rows{} : model_.forward(plan.batch(), images);
+  }
+
+  // Takes what `DraftPlanner::settle` gave for the sequence whose rows began at `first_row`.
+  void settle(const StepPlan& rest, int first_row) {
+    copy(rest);
+    if (!rest.tokens.empty()) model_.settle(rest.batch(), first_row);
   }
 
   bool can_choose() const { return backend_.chooser() != nullptr; }
@@ -38,6 +44,10 @@ class Runner {
   }
 
  private:
+  void copy(const StepPlan& plan) {
+    for (const auto [kind, from, to] : plan.copies) model_.copy_page(kind, from, to);
+  }
+
   Model& model_;
   Backend& backend_;
   VirtualMemory host_;

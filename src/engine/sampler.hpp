@@ -18,6 +18,11 @@ class Sampler {
 
   // Valid until the next `accept`.
   Draw draw_at(int position) const;
+  // Whether `accept` can change a draw.
+  bool has_penalties() const {
+    return options_.presence_penalty != 0 || options_.frequency_penalty != 0 ||
+           options_.repetition_penalty != 1;
+  }
   // Counts a token as part of the reply.
   void accept(Token token);
 

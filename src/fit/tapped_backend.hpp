@@ -29,6 +29,7 @@ class TappedBackend : public Backend {
   void reserve(const StepLimits& limits) override { inner_->reserve(limits); }
   void upload(float* to, std::span<const float> from) override { inner_->upload(to, from); }
   void download(std::span<float> to, const float* from) override { inner_->download(to, from); }
+  void graft(KvPages& cache, std::span<const Graft> grafts) override { inner_->graft(cache, grafts); }
   void copy_page(KvPages& cache, int from, int to) override { inner_->copy_page(cache, from, to); }
   void copy(float* to, const float* from, size_t floats) override { inner_->copy(to, from, floats); }
   Experts& experts() override { return inner_->experts(); }

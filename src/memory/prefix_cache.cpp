@@ -72,6 +72,17 @@ void PrefixCache::grow(Lease& lease, int pages) {
   max_idle_ = std::max(max_idle_, held_pages());
 }
 
+void PrefixCache::shrink(Lease& lease, int pages) {
+  for (; std::ssize(lease.table) > pages; lease.table.pop_back()) pool_.give_back(lease.table.back());
+  for (; std::ssize(lease.window_table) > pages; lease.window_table.pop_back())
+    windows_.let_go(lease.window_table.back(), false);
+}
+
+int PrefixCache::spare_pages() const {
+  const int full = pool_.size() - held_pages();
+  return has_windows() ? std::min(full, windows_.pool().size() - windows_.held_pages()) : full;
+}
+
 void PrefixCache::record(Lease& lease, std::span<const Token> tokens) {
   while (lease.recorded < std::ssize(tokens)) {
     const int index = lease.recorded / kPageTokens;
@@ -113,6 +124,12 @@ void PrefixCache::leave_state(Lease& lease, std::span<const Token> tokens) {
     states_.keep(std::exchange(lease.state, kNone), path);
   }
   touch_forks(lease, tokens);
+}
+
+bool PrefixCache::take_spare_state(Lease& lease) {
+  if (states_.pool().free() == 0 && states_.snapshots() <= states_.held_slots() + 1) return false;
+  lease.state = states_.take();
+  return true;
 }
 
 void PrefixCache::release(Lease& lease) {

@@ -78,6 +78,10 @@ class PrefixCache {
   void slide(Lease& lease, int first);
   // As `grow`, for windowed pages.
   void grow_window(Lease& lease, int pages);
+  // Gives back the pages of both kinds beyond `pages`, in which nothing is recorded.
+  void shrink(Lease& lease, int pages);
+  // How many more pages of each kind a lease could get.
+  int spare_pages() const;
   // The lease's pages now hold the keys and values of `tokens`. A full page that the tree has already is
   // exchanged for that one.
   void record(Lease& lease, std::span<const Token> tokens);
@@ -90,6 +94,9 @@ class PrefixCache {
   int32_t save_state(const Lease& lease, std::span<const Token> tokens);
   // Precedes `release`. The lease's slot becomes a snapshot, unless one lies shortly before.
   void leave_state(Lease& lease, std::span<const Token> tokens);
+
+  // Gives a lease a slot that holds anything, unless a snapshot that a chat may need would have to go.
+  bool take_spare_state(Lease& lease);
 
   // Empties the lease. What was recorded stays until it gives way.
   void release(Lease& lease);

@@ -60,6 +60,7 @@ struct ModelInfo {
   int64_t window_page_bytes = 0;  // of those, in the layers that have a window
   int window = 0;                 // the longest of their windows
   int64_t state_bytes = 0;        // one sequence's recurrent state, over all layers
+  bool takes_grafts = false;      // so a step may check a tree of drafts, and not only a chain
   ExpertInfo experts;             // whose bytes are among those above
   std::vector<MatrixUse> matrices;
   std::optional<VisionInfo> vision;  // absent for a model of text alone
@@ -79,6 +80,12 @@ class Model {
   // memory, valid until the next step. Unless the model generates, the outputs are each sequence's last row.
   // The rows of `images` take their values from there, whatever their tokens.
   virtual Rows forward(const Batch& batch, std::span<const ImageRows> images) = 0;
+
+  // [outputs, width] what the final norm read in that step, and as long valid.
+  virtual Rows hidden() const = 0;
+  // After a tentative step: advances recurrent state by the rows that stand, which begin at that step's
+  // `first_row`. `batch` is of one sequence, and needs no pages.
+  virtual void settle(const Batch& batch, int first_row) = 0;
 
   // Null for a model of text alone, and until it has reserved.
   virtual ImageEncoder* image_encoder() = 0;

@@ -38,6 +38,7 @@ class TransformerModel final : public Model {
     scratch_floats_ = limits.rows * (width + block_width) + limits.outputs * head_width;
     scratch_ = backend_.allocate(scratch_floats_);
     output_ = backend_.allocate(static_cast<size_t>(std::max(limits.outputs, 1)) * info_.output_width);
+    hidden_ = backend_.allocate(static_cast<size_t>(std::max(limits.outputs, 1)) * info_.width);
     StepLimits with_pieces = limits;
     if (transformer_.vision) {
       const VisionTower& tower = *transformer_.vision;
@@ -55,10 +56,22 @@ class TransformerModel final : public Model {
     upload(images);
     if (host_table_ != nullptr) backend_.upload(scratch_->data(), host_table_->look_up(batch.tokens));
     const Rows output{output_->data(), static_cast<int>(batch.outputs.size()), info_.output_width};
+    outputs_ = output.count;
     Batch whole = transformer_.pooling ? for_pooling(batch) : batch;
     whole.is_routine = images.empty();
     backend_.step(whole, [&](const Batch& on_device) { enqueue(on_device, images, output); });
     return output;
+  }
+
+  Rows hidden() const override { return {hidden_->data(), outputs_, info_.width}; }
+
+  void settle(const Batch& batch, int first_row) override {
+    Batch once = batch;
+    once.is_routine = false;
+    backend_.step(once, [&](const Batch& on_device) {
+      for (const auto& block : transformer_.blocks)
+        block->settle(backend_, on_device, first_row, {scratch_->data(), scratch_floats_});
+    });
   }
 
   void copy_page(PageKind kind, int from, int to) override {
@@ -140,7 +153,7 @@ class TransformerModel final : public Model {
     if (output.count == 0) return;
     if (transformer_.pooling) return read_out(output, x, batch, scratch);
 
-    const Rows wanted = scratch.take(output.count, info_.width);
+    const Rows wanted{hidden_->data(), output.count, info_.width};
     finish_outputs(wanted, x, batch, scratch);
     const Projection head[] = {{{transformer_.vocabulary.head}, output}};
     backend_.project({wanted, transformer_.final_norm, scratch.take(wanted.count, wanted.width)}, head);
@@ -210,6 +223,8 @@ class TransformerModel final : public Model {
   size_t scratch_floats_ = 0;
   std::unique_ptr<Buffer> scratch_;
   std::unique_ptr<Buffer> output_;
+  std::unique_ptr<Buffer> hidden_;
+  int outputs_ = 0;  // of the latest step
   std::vector<int32_t> first_rows_;
   std::vector<int32_t> zeros_;
   std::vector<int32_t> horizons_;

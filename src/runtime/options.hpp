@@ -28,6 +28,7 @@ struct RuntimeOptions {
   // would.
   bool defers_loading = false;
   SchedulerOptions scheduling;
+  SpeculationOptions speculation;
   // Hears of choices that a user would not expect, a line at a time.
   std::function<void(std::string_view)> on_notice = [](std::string_view) {};
 };

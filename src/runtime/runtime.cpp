@@ -71,7 +71,7 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
                 files.info.state_bytes > 0),
       model_(load_split_model(*files.checkpoint, backend(), placement_.host_share)),
       engine_(*model_, backend(), prompter_.tokenizer(), step_limits(info(), options.sequences, placement_),
-              placement_.cache.pages, placement_.scheduling) {
+              placement_.cache.pages, placement_.scheduling, steady_seconds, {options.speculation}) {
   if (placement_.host_share.layers > 0) tell_of_split(info(), placement_, options);
   if (placement_.shared) {
     engine_.share_memory(*placement_.shared);

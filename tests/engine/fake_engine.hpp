@@ -95,6 +95,7 @@ class FakeModel final : public Model {
   void reserve(const StepLimits& /*limits*/, PageCounts pages) override {
     cache_.assign(pages.full * kPageTokens, -1);
     states_.assign(pages.states, {-1});
+    info_.takes_grafts = pages.states == 0;
   }
 
   void copy_page(PageKind kind, int from, int to) override {
@@ -107,6 +108,13 @@ class FakeModel final : public Model {
 
   void for_each_paged(PageKind /*kind*/, FunctionRef<void(Paged&)> /*visit*/) override {}
 
+  Rows hidden() const override { return {}; }
+
+  void settle(const Batch& batch, int first_row) override {
+    std::vector<Token>& state = states_.at(batch.states[0]);
+    state.insert(state.end(), kept_.begin() + first_row, kept_.begin() + first_row + batch.rows());
+  }
+
   ImageEncoder* image_encoder() override { return &encoder_; }
 
   Rows forward(const Batch& batch, std::span<const ImageRows> images) override {
@@ -118,6 +126,8 @@ class FakeModel final : public Model {
       for (int i = 0; i < image.count; ++i)
         cache_.at(batch.slots[image.first_row + i]) = static_cast<Token>(image.values[i]);
     }
+    for (const auto [from, to, count] : batch.grafts) std::copy_n(&cache_.at(from), count, &cache_.at(to));
+    if (batch.is_tentative) kept_.assign(batch.tokens.begin(), batch.tokens.end());
     if (!states_.empty()) recur(batch);
     logits_.assign(batch.outputs.size() * info_.output_width, 0);
     const Rows logits{logits_.data(), static_cast<int>(batch.outputs.size()), info_.output_width};
@@ -176,6 +186,7 @@ class FakeModel final : public Model {
   FakeEncoder encoder_{now};
   std::vector<Token> cache_;
   std::vector<std::vector<Token>> states_;
+  std::vector<Token> kept_;
   std::vector<float> logits_;
 };
 
@@ -216,10 +227,13 @@ struct FakeEngine {
   explicit FakeEngine(const StepLimits& limits = {.rows = 16, .sequences = 4, .outputs = 8, .context = 128},
                       PageCounts pages = 16, const SchedulerOptions& options = {},
                       Task task = Task::kGenerate, std::optional<VisionInfo> vision = {},
-                      std::unique_ptr<Backend> device = make_reference_backend())
+                      std::unique_ptr<Backend> device = make_reference_backend(),
+                      Speculation speculation = {})
       : model(task, std::move(vision)),
         backend(std::move(device)),
-        engine(model, *backend, tokenizer, limits, pages, options, [this] { return model.now; }) {}
+        engine(
+            model, *backend, tokenizer, limits, pages, options, [this] { return model.now; },
+            std::move(speculation)) {}
 
   void step() {
     for (const Event& event : engine.step()) outcomes[event.request].hear(event);

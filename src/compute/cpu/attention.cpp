@@ -22,6 +22,11 @@ class Pages final : public KvPages {
   Half* keys(int head) const { return keys_.as<Half>() + head * slots_ * shape.head_width; }
   Half* values(int head) const { return values_.as<Half>() + head * slots_ * value_width; }
 
+  // A slot's first feature. The others follow a page's width apart.
+  Half* key_column(int head, size_t slot) const {
+    return keys(head) + slot / kPageTokens * shape.head_width * kPageTokens + slot % kPageTokens;
+  }
+
   void lend(int first, int count) override {
     for (int head = 0; head < shape.heads; ++head) {
       const auto release = [&](const VirtualMemory& memory, int width) {
@@ -164,16 +169,30 @@ void Attention::store(KvPages& cache, Rows keys, Rows values, const Batch& batch
   const auto& pages = static_cast<const Pages&>(cache);
   const int width = pages.shape.head_width;
   workers_.for_each_row(keys.count, keys.width, [&](int row, int) {
-    const size_t slot = batch.slots[row], page = slot / kPageTokens;
+    const size_t slot = batch.slots[row];
     for (int head = 0; head < pages.shape.heads; ++head) {
       workers_.kernels.to_halves(pages.values(head) + slot * pages.value_width,
                                  values.row(row) + head * width, width);
       Half key[kMaxHeadWidth];
       workers_.kernels.to_halves(key, keys.row(row) + head * width, width);
-      Half* column = pages.keys(head) + page * width * kPageTokens + slot % kPageTokens;
+      Half* column = pages.key_column(head, slot);
       for (int i = 0; i < width; ++i) column[i * kPageTokens] = key[i];
     }
   });
+}
+
+void Attention::graft(KvPages& cache, std::span<const Graft> grafts) {
+  const auto& pages = static_cast<const Pages&>(cache);
+  const size_t width = pages.value_width;
+  for (int head = 0; head < pages.shape.heads; ++head) {
+    for (const auto [from, to, count] : grafts) {
+      std::copy_n(pages.values(head) + from * width, count * width, pages.values(head) + to * width);
+      const Half* source = pages.key_column(head, from);
+      Half* target = pages.key_column(head, to);
+      for (int i = 0; i < pages.shape.head_width; ++i)
+        std::copy_n(source + i * kPageTokens, count, target + i * kPageTokens);
+    }
+  }
 }
 
 void Attention::attend(const AttendArgs& args, const Batch& batch) {

@@ -21,6 +21,7 @@ class Attention {
   void reserve(const StepLimits& limits);
 
   void store(KvPages& cache, Rows keys, Rows values, const Batch& batch);
+  static void graft(KvPages& cache, std::span<const Graft> grafts);
   void attend(const AttendArgs& args, const Batch& batch);
 
  private:

@@ -119,6 +119,8 @@ class CpuBackend final : public HostBackend {
     attention_.store(cache, keys, values, batch);
   }
 
+  void graft(KvPages& cache, std::span<const Graft> grafts) override { Attention::graft(cache, grafts); }
+
   void attend(const AttendArgs& args, const Batch& batch) override { attention_.attend(args, batch); }
 
   Latent& latent() override {

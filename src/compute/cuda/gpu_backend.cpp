@@ -214,6 +214,10 @@ class GpuBackend final : public Backend {
         batch);
   }
 
+  void graft(KvPages& cache, std::span<const Graft> grafts) override {
+    cuda::graft(writer(), pages_of(cache), grafts);
+  }
+
   void attend(const AttendArgs& args, const Batch& batch) override {
     const AttentionPlan& plan = stepper_.plan();
     const Attention attention{args.output,

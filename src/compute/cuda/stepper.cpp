@@ -9,6 +9,8 @@ namespace {
 constexpr size_t kMaxGraphs = 256;
 // Beside a prompt, a sequence with more rows than this is worth a pass of its own over its pages.
 constexpr int kMaxLoneRows = 4;
+// Empty grafts fill up a multiple of this many, so that trees of one size share their graph.
+constexpr size_t kGraftMultiple = 16;
 
 }  // namespace
 
@@ -50,8 +52,13 @@ void Stepper::step_and_capture_next(const Batch& batch, FunctionRef<void(const B
 }
 
 Stepper::Shape Stepper::shape_of(const Batch& staged) const {
-  return {staged.tokens.size(), staged.sequences.size(), staged.outputs.size(),
-          static_cast<size_t>(plan_.splits)};
+  return {staged.tokens.size(),
+          staged.sequences.size(),
+          staged.outputs.size(),
+          static_cast<size_t>(plan_.splits),
+          staged.grafts.size(),
+          size_t{staged.is_tentative},
+          static_cast<size_t>(staged.program)};
 }
 
 Batch Stepper::stage(const Batch& batch) {
@@ -72,7 +79,8 @@ Batch Stepper::stage(const Batch& batch) {
   // Each row has nine integers, and at most an output, a state, a sequence and a run. Each table of pages has
   // `table_room_`.
   const auto most = [&] {
-    return batch.rows() * (11 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_;
+    return batch.rows() * (11 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_ +
+           2 * round_up(batch.grafts.size(), kGraftMultiple) * sizeof(Graft);
   };
   if (batch.pages.size_bytes() > table_room_ || most() > staged_.as<std::byte>().size()) {
     device_.wait();
@@ -88,6 +96,11 @@ Batch Stepper::stage(const Batch& batch) {
     bytes_.insert(bytes_.end(), std::as_bytes(values).begin(), std::as_bytes(values).end());
     return there;
   };
+  const auto append_grafts = [&](std::span<const Graft> grafts) {
+    std::vector padded(grafts.begin(), grafts.end());
+    padded.resize(round_up(grafts.size(), kGraftMultiple));
+    return append(std::span<const Graft>(padded));
+  };
   // The pages come last, so that the shape alone decides where everything starts.
   Batch staged{.tokens = append(batch.tokens),
                .positions = append(batch.positions),
@@ -98,7 +111,11 @@ Batch Stepper::stage(const Batch& batch) {
                .window_slots = append(batch.window_slots),
                .horizons = append(batch.horizons),
                .coordinates = append(batch.coordinates),
-               .states = append(batch.states)};
+               .states = append(batch.states),
+               .grafts = append_grafts(batch.grafts),
+               .window_grafts = append_grafts(batch.window_grafts),
+               .is_tentative = batch.is_tentative,
+               .program = batch.program};
   plan_.lone_rows = append(std::span<const SequenceRows>(lone_rows_));
   plan_.runs = append(std::span<const SequenceRows>(runs_));
   staged.pages = append(batch.pages);

@@ -32,7 +32,8 @@ class Stepper {
 
  private:
   using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
-  using Shape = std::array<size_t, 4>;  // rows, sequences, outputs, splits
+  // Rows, sequences, outputs, splits, grafts, whether it is tentative, and its program.
+  using Shape = std::array<size_t, 7>;
 
   Batch stage(const Batch& batch);
   Shape shape_of(const Batch& staged) const;

@@ -113,6 +113,15 @@ class ReferenceBackend final : public HostBackend {
       std::copy_n(data + from * size, size, data + to * size);
   }
 
+  void graft(KvPages& cache, std::span<const Graft> grafts) override {
+    auto& pages = static_cast<FloatPages&>(cache);
+    const size_t width = pages.slot_width;
+    for (const auto [from, to, count] : grafts) {
+      for (float* data : {pages.keys.data(), pages.values.data()})
+        std::copy_n(data + from * width, count * width, data + to * width);
+    }
+  }
+
   void average(Rows output, Rows input, const Batch& batch) override {
     for (int index = 0; index < output.count; ++index) {
       const SequenceRows& sequence = batch.sequences[index];

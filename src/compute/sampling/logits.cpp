@@ -86,6 +86,22 @@ TURING_VECTORISED double sum_weights(const float* values, std::span<const float>
   return total;
 }
 
+TURING_VECTORISED Logits::Spread find_spread(const float* values, std::span<const float> peaks,
+                                             Weigher weigh) {
+  Floats masses{}, moments{};
+  for (size_t block = 0; block < peaks.size(); ++block) {
+    if (peaks[block] < weigh.floor) continue;
+    for (int offset = 0; offset < kBlock; offset += kLanes) {
+      const Floats logits = load(values + block * kBlock + offset), weights = weigh.of<Words>(logits);
+      masses += weights;
+      moments += weights > 0 ? weights * (weigh.max - logits) : Floats{};
+    }
+  }
+  float mass = 0, moment = 0;
+  for (int lane = 0; lane < kLanes; ++lane) mass += masses[lane], moment += moments[lane];
+  return {mass, std::log(mass) + moment / mass};
+}
+
 TURING_VECTORISED Token run_race(const float* values, std::span<const float> peaks, Weigher weigh,
                                  uint64_t key) {
   Token winner = -1;
@@ -178,6 +194,10 @@ float Logits::floor_of_top(int count) const {
 
 double Logits::mass(float floor, float temperature) const {
   return sum_weights(values_.data(), peaks_, Weigher(max_, floor, temperature));
+}
+
+Logits::Spread Logits::spread() const {
+  return find_spread(values_.data(), peaks_, Weigher(max_, -kInfinity, 1));
 }
 
 Token Logits::draw(float floor, float temperature, uint64_t key) const {

@@ -32,8 +32,14 @@ class Logits {
 
   // The summed weights of the logits at or above `floor`.
   double mass(float floor, float temperature) const;
-  // Draws one of those tokens in proportion to its weight. Each token's luck depends on `key` and on
-  // nothing else, so raising the floor changes the result only by excluding it.
+  struct Spread {
+    float mass;
+    float entropy;  // in nats
+  };
+  // Of all the logits at a temperature of 1, in one pass.
+  Spread spread() const;
+  // Draws one of the tokens at or above `floor` in proportion to its weight. Each token's luck depends on
+  // `key` and on nothing else, so raising the floor changes the result only by excluding it.
   Token draw(float floor, float temperature, uint64_t key) const;
 
  private:

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/scheduling/plan_rows.hpp"
+
 namespace turing {
 namespace {
 
@@ -60,7 +62,13 @@ class Chunker::Step {
   }
 
   void write() const {
-    for (const auto& [sequence, begin] : chunks_) write(*sequence, begin);
+    for (const auto& [sequence, begin] : chunks_) {
+      const auto& lease = sequence->lease;
+      write_rows(plan_, rules_, *sequence,
+                 {begin, sequence->computed_tokens().subspan(begin), sequence->next_output, lease.table,
+                  lease.window_table, lease.state});
+      sequence->next_output = std::max(sequence->next_output, sequence->computed);
+    }
   }
 
  private:
@@ -135,46 +143,6 @@ class Chunker::Step {
       chunks_.push_back({&sequence, sequence.computed});
     --rows_;
     if (sequence.computed++ >= sequence.next_output) --outputs_;
-  }
-
-  void write(Sequence& sequence, int begin) const {
-    const int end = sequence.computed;
-    plan_.requests.push_back(sequence.id);
-    plan_.sequences.push_back(
-        {static_cast<int32_t>(plan_.tokens.size()), end - begin, static_cast<int32_t>(plan_.pages.size())});
-    if (sequence.lease.state >= 0) plan_.states.push_back(sequence.lease.state);
-    const auto locate = [&](const PageTable& table, std::vector<int32_t>& pages,
-                            std::vector<int32_t>& slots) {
-      if (table.empty()) return;
-      pages.insert(pages.end(), table.begin(), table.begin() + pages_for(end));
-      for (int position = begin; position < end; ++position)
-        slots.push_back(table[position / kPageTokens] * kPageTokens + position % kPageTokens);
-    };
-    locate(sequence.lease.table, plan_.pages, plan_.slots);
-    locate(sequence.lease.window_table, plan_.window_pages, plan_.window_slots);
-    for (int position = begin; position < end; ++position) {
-      if (position >= sequence.next_output) {
-        plan_.outputs.push_back(static_cast<int32_t>(plan_.tokens.size()));
-        plan_.predictions.push_back({sequence.id, position + 1});
-      }
-      write_vision(sequence, position, position == begin);
-      plan_.tokens.push_back(std::max(sequence.tokens[position], 0));
-      plan_.positions.push_back(position);
-      if (rules_.whole)
-        plan_.segments.push_back(sequence.second_text > 0 && position >= sequence.second_text ? 1 : 0);
-    }
-    sequence.next_output = std::max(sequence.next_output, end);
-  }
-
-  void write_vision(const Sequence& sequence, int position, bool opens_chunk) const {
-    const TileSpan* tile = sequence.tile_at(position);
-    if (rules_.whole_tiles) plan_.horizons.push_back(tile != nullptr ? tile->end() - 1 : position);
-    if (rules_.coordinates)
-      std::ranges::copy(sequence.coordinates_of(position), std::back_inserter(plan_.coordinates));
-    if (tile == nullptr) return;
-    if (opens_chunk || position == tile->first)
-      plan_.tiles.push_back({tile->key, position - tile->first, static_cast<int>(plan_.tokens.size()), 0});
-    ++plan_.tiles.back().count;
   }
 
   const RowRules& rules_;

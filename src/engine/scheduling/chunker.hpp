@@ -13,16 +13,6 @@ namespace turing {
 inline constexpr std::array kChunkRows{512, 256, 128};
 inline constexpr Work kUnlimitedWork = std::numeric_limits<Work>::max();
 
-// How a model takes its rows.
-struct RowRules {
-  bool whole = false;        // every sequence in one step
-  Work row = 1;              // the matrix products of a row, before its attention
-  Work output = 0;           // and those of its logits
-  int window = 0;            // of the layers that use windowed pages
-  bool whole_tiles = false;  // a tile's rows share a step, and see each other
-  bool coordinates = false;  // rows have them, beside their positions
-};
-
 // How much work may join this many interactive streams in a step. 0 leaves them alone.
 using Allowance = FunctionRef<Work(int streams)>;
 

@@ -74,7 +74,8 @@ Scheduler::Scheduler(const StepLimits& limits, PageCounts pages, const RowRules&
                         ? std::min(window_reach(rules.window, limits.rows), pages_for(limits.context))
                         : 0),
       cache_(pages, options.cached_pages, rules.window, options.cached_states),
-      chunker_(limits, rules) {
+      chunker_(limits, rules),
+      drafts_(cache_, rules) {
   invariant(pages.full >= pages_for(limits.context) && pages.windowed >= window_reach_,
             "the cache holds one full context");
   invariant(limits.sequences <= std::min(limits.rows, limits.outputs), "a step has a row for each sequence");
@@ -140,6 +141,24 @@ StepPlan Scheduler::plan(Allowance allowance, IsEncoded is_encoded) {
     sequence.sheltered = std::max(sequence.sheltered - 1, 0);
   }
   return plan;
+}
+
+std::vector<Sequence*> Scheduler::streams_of(const StepPlan& plan) {
+  if (whole_ || plan.predictions.size() != plan.tokens.size() ||
+      plan.tokens.size() != plan.sequences.size() || !plan.copies.empty() || !plan.tiles.empty() ||
+      plan.encoding.rows > 0)
+    return {};
+  for (const Sequences& lane : running_) {
+    if (std::ranges::any_of(lane, [](const auto& entry) { return entry.second.remaining() > 1; })) return {};
+  }
+  std::vector<Sequence*> streams;
+  for (const RequestId id : plan.requests) {
+    Sequence& sequence = find(id);
+    if (sequence.remaining() > 0) return {};
+    if (!streams.empty() && sequence.lane < streams[0]->lane) streams.clear();
+    if (streams.empty() || sequence.lane == streams[0]->lane) streams.push_back(&sequence);
+  }
+  return streams;
 }
 
 EngineLoad Scheduler::load() const {
@@ -219,6 +238,7 @@ void Scheduler::set_stops() {
 void Scheduler::release(Sequence& sequence) {
   if (sequence.use_cache) cache_.leave_state(sequence.lease, sequence.computed_tokens());
   cache_.release(sequence.lease);
+  cache_.release(sequence.spare);
 }
 
 void Scheduler::preempt(Sequence& sequence) {

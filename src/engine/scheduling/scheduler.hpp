@@ -5,6 +5,7 @@
 
 #include "engine/load.hpp"
 #include "engine/scheduling/chunker.hpp"
+#include "engine/scheduling/draft_planner.hpp"
 
 namespace turing {
 
@@ -39,6 +40,14 @@ class Scheduler {
   StepPlan plan(
       Allowance allowance, IsEncoded is_encoded = [](Token) { return true; });
 
+  // The sequences of its highest lane, if a plan does nothing but decode and no prompt is being read. Their
+  // rows may be given drafts.
+  std::vector<Sequence*> streams_of(const StepPlan& plan);
+  DraftPlanner& drafts() { return drafts_; }
+
+  const Sequence& find(RequestId id) const;
+  Sequence& find(RequestId id);
+  int running_count() const;
   bool has_started(RequestId id) const { return find(id).started; }
   int cached_tokens(RequestId id) const { return find(id).cached; }
   const PagePool& pool() const { return cache_.pool(); }
@@ -51,9 +60,6 @@ class Scheduler {
  private:
   enum class Verdict : uint8_t { kStarted, kFollows, kBlocked };
 
-  const Sequence& find(RequestId id) const;
-  Sequence& find(RequestId id);
-  int running_count() const;
   PageCounts lacking(const Sequence& sequence, int more_tokens) const;
   PageCounts pages_after(int more_tokens) const;
   bool beyond(int percent, PageCounts pages) const;
@@ -79,6 +85,7 @@ class Scheduler {
   int window_reach_;  // 0 without windowed pages
   PrefixCache cache_;
   Chunker chunker_;
+  DraftPlanner drafts_;
   std::array<Sequences, 3> running_;  // by `Lane`
   std::array<Sequences, 3> waiting_;
   int64_t preemptions_ = 0;

@@ -39,6 +39,7 @@ struct Sequence {
   int longest;      // the most tokens that it can come to hold
   int next_output;  // logits are wanted from this row on, once each
   PrefixCache::Lease lease;
+  PrefixCache::Lease spare;  // for one step's drafts: a page for each branch, or a copy of its state
 
   int computed = 0;    // leading tokens whose keys and values are in the lease's pages
   int saved = 0;       // where it last resumed from a snapshot, or made one

@@ -12,6 +12,16 @@ namespace turing {
 // Estimated work, in units of one row's attention to one position.
 using Work = int64_t;
 
+// How a model takes its rows.
+struct RowRules {
+  bool whole = false;        // every sequence in one step
+  Work row = 1;              // the matrix products of a row, before its attention
+  Work output = 0;           // and those of its logits
+  int window = 0;            // of the layers that use windowed pages
+  bool whole_tiles = false;  // a tile's rows share a step, and see each other
+  bool coordinates = false;  // rows have them, beside their positions
+};
+
 // What a step holds, as far as its duration goes.
 struct StepMix {
   int streams = 0;           // interactive sequences that decode
@@ -71,6 +81,9 @@ struct StepPlan {
   std::vector<int32_t> horizons;
   std::vector<int32_t> coordinates;
   std::vector<int32_t> states;
+  std::vector<Graft> grafts;
+  std::vector<Graft> window_grafts;
+  bool is_tentative = false;
   std::vector<RequestId> requests;  // [sequences]
   std::vector<TileRows> tiles;
   Encoding encoding;
@@ -79,8 +92,8 @@ struct StepPlan {
 
   bool empty() const { return tokens.empty() && copies.empty() && encoding.rows == 0; }
   Batch batch() const {
-    return {tokens,   positions,    slots,        sequences, pages,       outputs,
-            segments, window_slots, window_pages, horizons,  coordinates, states};
+    return {tokens,       positions, slots,       sequences, pages,  outputs,       segments,    window_slots,
+            window_pages, horizons,  coordinates, states,    grafts, window_grafts, is_tentative};
   }
 };
 

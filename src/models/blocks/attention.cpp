@@ -24,6 +24,7 @@ void Attention::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, S
   if (kind_ == PageKind::kWindowed) {
     paged.slots = batch.window_slots;
     paged.pages = batch.window_pages;
+    paged.grafts = batch.window_grafts;
   }
 
   const Projection projections[] = {{parts_.query, queries},
@@ -34,6 +35,7 @@ void Attention::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, S
   backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm),
                  or_null(rotary_)},
                 paged);
+  if (!paged.grafts.empty()) backend.graft(*cache_, paged.grafts);
   backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.cap, parts_.sinks}, paged);
   if (parts_.gate) backend.activate(gates, Activation::kSigmoid, attended.data);
   add_branch(backend, sum, parts_.gate ? gates : attended, parts_.output, parts_.end, input.scratch);

@@ -36,6 +36,7 @@ class Attention final : public Block {
   int scratch_width() const override;
   int64_t row_weights() const override;
   bool mixes_tokens() const override { return true; }
+  bool takes_grafts() const override { return true; }
   int64_t page_bytes() const override;
   int window() const override { return parts_.window; }
   void allocate_state(Backend& backend, PageCounts pages, int context) override;

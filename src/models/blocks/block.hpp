@@ -56,6 +56,7 @@ class Block {
   virtual int64_t row_weights() const = 0;
   // A block that does not may be given only some of the batch's rows.
   virtual bool mixes_tokens() const { return false; }
+  virtual bool takes_grafts() const { return !mixes_tokens(); }
   virtual int64_t page_bytes() const { return 0; }
   // Of those, in the pages that only a window reads.
   virtual int64_t window_page_bytes() const { return window() > 0 ? page_bytes() : 0; }
@@ -70,6 +71,8 @@ class Block {
   virtual void for_each_paged(PageKind /*kind*/, FunctionRef<void(Paged&)> /*visit*/) {}
 
   virtual void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) = 0;
+  // As `Model::settle`.
+  virtual void settle(Backend& /*backend*/, const Batch& /*batch*/, int /*first_row*/, Scratch /*scratch*/) {}
 };
 
 }  // namespace turing

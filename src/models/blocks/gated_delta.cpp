@@ -1,5 +1,7 @@
 #include "models/blocks/gated_delta.hpp"
 
+#include <numeric>
+
 namespace turing {
 namespace {
 
@@ -27,17 +29,48 @@ void GatedDelta::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, 
   };
   const auto& [query, key, value, gate, strength, decay] = projections;
   const Rows gates = finish(parts_.gate, gate.output);
-  const Rows decay_logits = finish(parts_.decay_logits, decay.output);
+  const Inputs inputs{query.output, key.output, value.output, strength.output,
+                      finish(parts_.decay_logits, decay.output)};
+  if (batch.is_tentative) {
+    const Inputs kept = kept_inputs(0, x.count);
+    for (size_t i = 0; i < inputs.size(); ++i) backend.scale(kept[i], inputs[i], {}, Write::kReplace);
+  }
+  recur(inputs, gates, backend, batch);
+  backend.multiply(sum, gates, parts_.output, Write::kAdd);
+}
 
+// The gates hold anything, since nobody reads the result.
+void GatedDelta::settle(Backend& backend, const Batch& batch, int first_row, Scratch scratch) {
+  recur(kept_inputs(first_row, batch.rows()), scratch.take(batch.rows(), parts_.value.matrix->rows), backend,
+        batch);
+}
+
+void GatedDelta::recur(const Inputs& inputs, Rows gates, Backend& backend, const Batch& batch) const {
+  const auto& [queries, keys, values, strengths, decay_logits] = inputs;
   const StateSlots state{slots_->data(), slot_floats()};
   const StateSlots history{state.data + parts_.shape.state_floats(), state.stride};
   Recurrence& recurrence = backend.recurrence();
-  recurrence.convolve({{query.output, key.output, value.output}, parts_.filters, parts_.taps, history},
-                      batch);
-  recurrence.delta_rule({parts_.shape, query.output, key.output, value.output, strength.output, decay_logits,
-                         parts_.decay, gates, parts_.gate_activation, parts_.output_norm, state},
+  recurrence.convolve({{queries, keys, values}, parts_.filters, parts_.taps, history}, batch);
+  recurrence.delta_rule({parts_.shape, queries, keys, values, strengths, decay_logits, parts_.decay, gates,
+                         parts_.gate_activation, parts_.output_norm, state},
                         batch);
-  backend.multiply(sum, gates, parts_.output, Write::kAdd);
+}
+
+std::array<int, 5> GatedDelta::input_widths() const {
+  const Linear& decay = parts_.decay_logits.second.value_or(parts_.decay_logits.first);
+  return {parts_.query.matrix->rows, parts_.key.matrix->rows, parts_.value.matrix->rows,
+          parts_.strength.matrix->rows, decay.matrix->rows};
+}
+
+GatedDelta::Inputs GatedDelta::kept_inputs(int first_row, int count) const {
+  invariant(first_row + count <= kMostTentativeRows, "a tentative step is short");
+  Inputs inputs;
+  float* next = kept_->data();
+  for (size_t i = 0; const int width : input_widths()) {
+    inputs[i++] = {next + first_row * width, count, width};
+    next += kMostTentativeRows * width;
+  }
+  return inputs;
 }
 
 std::vector<const Matrix*> GatedDelta::inner_matrices() const {
@@ -68,6 +101,8 @@ size_t GatedDelta::slot_floats() const {
 void GatedDelta::allocate_state(Backend& backend, PageCounts pages, int) {
   invariant(pages.states > 0, "a recurrent model is given slots");
   slots_ = backend.allocate(pages.states * slot_floats());
+  const std::array widths = input_widths();
+  kept_ = backend.allocate(size_t{kMostTentativeRows} * std::reduce(widths.begin(), widths.end()));
 }
 
 void GatedDelta::copy_page(Backend& backend, PageKind kind, int from, int to) {

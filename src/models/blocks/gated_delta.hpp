@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -46,8 +47,17 @@ class GatedDelta final : public Block {
   void allocate_state(Backend& backend, PageCounts pages, int context) override;
   void copy_page(Backend& backend, PageKind kind, int from, int to) override;
   void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
+  void settle(Backend& backend, const Batch& batch, int first_row, Scratch scratch) override;
 
  private:
+  // Queries, keys, values, strengths and the decay's logits: all that changes the state.
+  using Inputs = std::array<Rows, 5>;
+
+  // Spoils the inputs, and leaves the result in `gates`.
+  void recur(const Inputs& inputs, Rows gates, Backend& backend, const Batch& batch) const;
+  // Rows of the latest tentative step.
+  Inputs kept_inputs(int first_row, int count) const;
+  std::array<int, 5> input_widths() const;
   // The maps whose results are held in scratch.
   std::vector<const Matrix*> inner_matrices() const;
   // The heads' states, and then the convolution's history.
@@ -55,6 +65,7 @@ class GatedDelta final : public Block {
 
   Parts parts_;
   std::unique_ptr<Buffer> slots_;
+  std::unique_ptr<Buffer> kept_;
 };
 
 // The convolution of the queries, keys and values, from one module or from one for each. A module's weight is

@@ -12,6 +12,10 @@ namespace turing::grammar {
 // A bit for each token, from the lowest of the first word.
 using TokenMask = std::vector<uint64_t>;
 
+inline bool allows(const TokenMask& mask, Token token) {
+  return token / 64 < std::ssize(mask) && (mask[token / 64] >> token % 64 & 1) != 0;
+}
+
 // A vocabulary, arranged to find all the tokens that a state takes. Immutable.
 class TokenIndex {
  public:

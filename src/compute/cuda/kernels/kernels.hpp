@@ -111,6 +111,7 @@ struct Placement {
 };
 
 void place(const Device& device, const Placement& placement, int rows);
+void graft(const Device& device, const Pages& pages, std::span<const Graft> grafts);
 
 struct Attention {
   Rows output;

@@ -141,7 +141,27 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
+// A block for each graft and head.
+__global__ void __launch_bounds__(kThreads) graft_kernel(const Pages pages, const Graft* grafts) {
+  start_next_kernel();
+  const Graft graft = grafts[blockIdx.x];
+  const uint16_t* from = page_of(pages, graft.from_slot / kPageTokens, blockIdx.y);
+  uint16_t* to = page_of(pages, graft.to_slot / kPageTokens, blockIdx.y);
+  await_inputs();
+  for (int i = threadIdx.x; i < graft.count * pages.head_width; i += kThreads) {
+    const int token = graft.from_slot % kPageTokens + i / pages.head_width, feature = i % pages.head_width;
+    const int key = key_offset(token, feature);
+    const int value = kPageTokens * pages.stored_width + value_offset(token, feature);
+    to[key] = from[key];
+    to[value] = from[value];
+  }
+}
+
 }  // namespace
+
+void graft(const Device& device, const Pages& pages, std::span<const Graft> grafts) {
+  launch<graft_kernel>(device, {dim3(grafts.size(), pages.heads), kThreads}, pages, grafts.data());
+}
 
 void place(const Device& device, const Placement& placement, int rows) {
   const int heads = (placement.queries.width + placement.keys.width) / placement.head_width;
