@@ -84,6 +84,7 @@ int PrefixCache::spare_pages() const {
 }
 
 void PrefixCache::record(Lease& lease, std::span<const Token> tokens) {
+  if (seals_.is_on()) drop_damaged_twins(lease, tokens);
   while (lease.recorded < std::ssize(tokens)) {
     const int index = lease.recorded / kPageTokens;
     int32_t& page = lease.table[index];
@@ -132,6 +133,11 @@ bool PrefixCache::take_spare_state(Lease& lease) {
   return true;
 }
 
+void PrefixCache::release_spare(Lease& lease) {
+  if (lease.state != kNone) states_.give_back(std::exchange(lease.state, kNone));
+  shrink(lease, 0);
+}
+
 void PrefixCache::release(Lease& lease) {
   if (lease.state != kNone) states_.give_back(std::exchange(lease.state, kNone));
   for (; std::ssize(lease.window_table) > lease.window_first; lease.window_table.pop_back())
@@ -151,11 +157,59 @@ void PrefixCache::release(Lease& lease) {
   }
   lease.table.clear();
   lease.recorded = 0;
+  has_released_ = true;
   while (idle_pages() > max_idle_) evict(idle_.front());
 }
 
 void PrefixCache::trim(int kept, int most) {
   for (; most > 0 && idle_pages() > kept; --most) evict(idle_.front());
+}
+
+void PrefixCache::seal() {
+  if (!std::exchange(has_released_, false)) return;
+  seals_.seal();
+  windows_.seals().seal();
+}
+
+bool PrefixCache::drop_damaged(const Match& match) {
+  if (!seals_.is_on()) return false;
+  PageTable path = match.shared;
+  if (match.source != kNone) path.push_back(match.source);
+  return drop_damaged(path, first_in_window(match.tokens));
+}
+
+// The pages for which `record` is about to exchange the lease's own.
+void PrefixCache::drop_damaged_twins(const Lease& lease, std::span<const Token> tokens) {
+  const int first = lease.recorded / kPageTokens, end = static_cast<int>(tokens.size()) / kPageTokens;
+  if (first >= end) return;
+  PageTable path(lease.table.begin(), lease.table.begin() + first);
+  for (int index = first; index < end; ++index) {
+    const auto [twin, common] = closest(edge_of(lease.scope, path, index, tokens));
+    if (common < kPageTokens) break;
+    path.push_back(twin);
+  }
+  drop_damaged(std::span(path).subspan(first), 0);
+}
+
+// Each of `path` is the parent of the next. A damaged windowed page takes no other with it.
+bool PrefixCache::drop_damaged(std::span<const int32_t> path, int first_windowed) {
+  const bool lost_windows = windows_.drop_damaged(path.subspan(first_windowed));
+  const auto idle = std::ranges::find(path, 0, [&](int32_t page) { return nodes_[page].holders; });
+  const PageTable damaged = seals_.find_damaged({idle, path.end()});
+  if (!damaged.empty()) evict_subtree(damaged.front());
+  return lost_windows || !damaged.empty();
+}
+
+// Of an idle page, so all of it is idle.
+void PrefixCache::evict_subtree(int32_t page) {
+  for (PageTable pending{page}; !pending.empty();) {
+    const int32_t parent = pending.back();
+    pending.pop_back();
+    for (auto child = edges_.lower_bound({parent, "", {}}); child != edges_.end() && child->parent == parent;
+         ++child)
+      pending.push_back(child->page);
+    evict(parent);
+  }
 }
 
 // The edge for the page at `index` of `tokens`, below the pages before it in `table`.
@@ -248,7 +302,9 @@ void PrefixCache::hold(int32_t page) {
 }
 
 void PrefixCache::let_go(int32_t page) {
-  if (--nodes_[page].holders == 0) nodes_[page].idle = idle_.insert(idle_.end(), page);
+  if (--nodes_[page].holders > 0) return;
+  nodes_[page].idle = idle_.insert(idle_.end(), page);
+  seals_.add(page);
 }
 
 void PrefixCache::evict(int32_t page) {
@@ -260,6 +316,7 @@ void PrefixCache::evict(int32_t page) {
 void PrefixCache::discard(int32_t page) {
   windows_.detach(page);
   states_.detach(page);
+  seals_.remove(page);
   pool_.give_back(page);
 }
 

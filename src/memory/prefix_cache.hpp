@@ -97,11 +97,22 @@ class PrefixCache {
 
   // Gives a lease a slot that holds anything, unless a snapshot that a chat may need would have to go.
   bool take_spare_state(Lease& lease);
+  // Empties a lease that has recorded nothing.
+  void release_spare(Lease& lease);
 
   // Empties the lease. What was recorded stays until it gives way.
   void release(Lease& lease);
   // Frees up to `most` of the pages that nobody holds, but leaves `kept`.
   void trim(int kept, int most);
+
+  PageSeals& seals(PageKind kind) { return kind == PageKind::kFull ? seals_ : windows_.seals(); }
+  int64_t damaged_pages() const { return seals_.damaged_so_far() + windows_.seals().damaged_so_far(); }
+  // Between steps. Seals the pages that have fallen idle, but only once a lease has ended: those that a
+  // window passes must not hold decoding up.
+  void seal();
+  // Checks the idle pages that the match would use, and drops the damaged ones with all that is below them.
+  // If there were any it returns true, and the match is void.
+  bool drop_damaged(const Match& match);
 
  private:
   static constexpr int32_t kNone = -1;
@@ -131,6 +142,9 @@ class PrefixCache {
   int first_in_window(int position) const { return std::max(position / kPageTokens - behind_, 0); }
   void cut_to_windows(Match& match) const;
   void cut_to_snapshot(Match& match, const std::string& scope, std::span<const Token> tokens) const;
+  void drop_damaged_twins(const Lease& lease, std::span<const Token> tokens);
+  bool drop_damaged(std::span<const int32_t> path, int first_windowed);
+  void evict_subtree(int32_t page);
   void touch_forks(const Lease& lease, std::span<const Token> tokens);
   void insert(Edge edge, int32_t page);
   void close(int32_t page);
@@ -147,6 +161,8 @@ class PrefixCache {
   std::set<Edge> edges_;
   std::vector<Node> nodes_;  // by page
   std::list<int32_t> idle_;  // least recently used first, which puts every page before its parent
+  PageSeals seals_;
+  bool has_released_ = false;  // since the last sealing
 };
 
 }  // namespace turing

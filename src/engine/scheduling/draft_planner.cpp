@@ -114,7 +114,7 @@ StepPlan DraftPlanner::settle(Sequence& sequence, const DraftTree& tree, int nod
 }
 
 void DraftPlanner::give_back(Sequence& sequence) {
-  cache_.release(sequence.spare);
+  cache_.release_spare(sequence.spare);
   cache_.shrink(sequence.lease, pages_for(sequence.computed));
 }
 

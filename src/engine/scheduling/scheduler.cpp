@@ -165,7 +165,8 @@ EngineLoad Scheduler::load() const {
   EngineLoad load{.pages = pool().size(),
                   .held_pages = cache_.held_pages(),
                   .cached_pages = cache_.idle_pages(),
-                  .preemptions = preemptions_};
+                  .preemptions = preemptions_,
+                  .damaged_pages = cache_.damaged_pages()};
   for (size_t lane = 0; lane < running_.size(); ++lane) {
     load.running[lane] = static_cast<int>(running_[lane].size());
     load.waiting[lane] = static_cast<int>(waiting_[lane].size());
@@ -238,7 +239,7 @@ void Scheduler::set_stops() {
 void Scheduler::release(Sequence& sequence) {
   if (sequence.use_cache) cache_.leave_state(sequence.lease, sequence.computed_tokens());
   cache_.release(sequence.lease);
-  cache_.release(sequence.spare);
+  cache_.release_spare(sequence.spare);
 }
 
 void Scheduler::preempt(Sequence& sequence) {
@@ -307,6 +308,7 @@ Scheduler::Verdict Scheduler::try_to_start(Sequence& sequence, int followers, St
       const PrefixCache::Match match = cache_.find(sequence.lease.scope, sequence.reusable());
       if (sequence.sheltered == 0 && finds_leader(sequence, match)) return Verdict::kFollows;
       if (fits(sequence, match)) {
+        if (cache_.drop_damaged(match)) continue;
         start(sequence, match, plan);
         return Verdict::kStarted;
       }

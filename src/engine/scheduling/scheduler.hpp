@@ -27,6 +27,8 @@ class Scheduler {
   // Its latest step went wrong, so the prefix cache must not learn of it. It is removed next.
   void spoil(RequestId id) { find(id).use_cache = false; }
   void trim_cache(int kept_pages, int most) { cache_.trim(kept_pages, most); }
+  PageSeals& seals(PageKind kind) { return cache_.seals(kind); }
+  void seal_pages() { cache_.seal(); }
 
   // The youngest running sequence of the lowest lane, if a higher lane runs too.
   std::optional<RequestId> first_to_shed() const;

@@ -38,8 +38,6 @@ class WordTokenizer final : public Tokenizer {
   std::vector<std::string> pieces_;
 };
 
-inline bool allows(const grammar::TokenMask& mask, Token token) {
-  return (mask[token / 64] >> token % 64 & 1) != 0;
-}
+using grammar::allows;
 
 }  // namespace turing
