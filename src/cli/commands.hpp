@@ -47,6 +47,7 @@ struct RunFlags {
   std::optional<std::string> schema;  // its file
   Thinking thinking;
   ReplyFlags reply;
+  bool has_stats = false;
 };
 
 struct EmbedFlags {

@@ -37,6 +37,8 @@ struct Sampled {
   Token token;
   ReplyParts parts;  // what can now be shown: no markup, and no part of a stop string or an end token
   std::optional<TokenScore> score;
+  int later_in_step =
+      0;  // tokens of the reply that the same step gave after it; an `EngineThread` counts them
 };
 
 // All that a model which embeds or ranks says of a prompt.
