@@ -32,16 +32,21 @@ struct GenerationSettings {
   std::vector<Token> end_tokens;
 };
 
+using Tensors = std::map<std::string, Tensor, std::less<>>;
+
 // What a format's reader hands over. Settings and tensors go by the names that transformers gives them.
 struct CheckpointContents {
   std::string format;
   Settings settings;
-  std::map<std::string, Tensor, std::less<>> tensors;
+  Tensors tensors;
   GenerationSettings generation;
   std::optional<Readout> readout;
   std::optional<Metadata> gguf_metadata;
   NamedFiles text_files;
   std::string image_obstacle;
+  // Gives those of the model's multi-token head, named as in formats/multi_token_head.hpp; empty without one.
+  // It is put off because it may throw, and a bad head must not stop its model.
+  std::function<Tensors()> read_head;
   FittedReaders fitted;
 };
 
@@ -66,11 +71,17 @@ class Checkpoint {
   const FittedReaders& fitted() const { return contents_.fitted; }
 
   const Settings& settings() const { return contents_.settings; }
-  const std::map<std::string, Tensor, std::less<>>& tensors() const { return contents_.tensors; }
+  const Tensors& tensors() const { return contents_.tensors; }
   // Null when weights run as stored.
   const QuantMix* quant_mix() const { return mix_; }
   void set_importance(const std::string& tensor, std::vector<float> importance) {
     contents_.tensors.at(tensor).importance = std::move(importance);
+  }
+
+  bool has_multi_token_head() const { return contents_.read_head != nullptr; }
+  // Its tensors, with the model's settings.
+  Checkpoint multi_token_head() const {
+    return {{.format = contents_.format, .settings = settings(), .tensors = contents_.read_head()}, mix_};
   }
 
   // Gives a GGUF model the image encoder of an mmproj file. Fails unless that is made for such a model.

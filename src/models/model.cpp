@@ -69,6 +69,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads,
                  .head_width = geometry.head_width};
   if (checkpoint.readout()) bind_readout(*checkpoint.readout(), weights, transformer, info);
   if (settings.has("vision_family")) bind_vision(settings, weights, transformer, info);
+  info.takes_taps = !transformer.streams;
   info.takes_grafts = std::ranges::all_of(transformer.blocks, &Block::takes_grafts);
   for (const auto& block : transformer.blocks) {
     info.page_bytes += block->page_bytes();

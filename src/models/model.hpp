@@ -13,6 +13,7 @@
 namespace turing {
 
 class Checkpoint;
+struct Transformer;
 
 // A model that does not generate reads each sequence whole, in one step, and gives one row for it.
 enum class Task : uint8_t { kGenerate, kEmbed, kRank };
@@ -39,6 +40,13 @@ struct ExpertInfo {
   int64_t largest_bytes = 0;  // of one expert
 };
 
+// What drafters take beside a model, on its device.
+struct DraftingBytes {
+  int64_t weights = 0;
+  int64_t page = 0;  // of their keys and values, for each of the model's full pages
+  int64_t scratch = 0;
+};
+
 struct ModelInfo {
   std::string family;
   Task task = Task::kGenerate;
@@ -61,9 +69,11 @@ struct ModelInfo {
   int window = 0;                 // the longest of their windows
   int64_t state_bytes = 0;        // one sequence's recurrent state, over all layers
   bool takes_grafts = false;      // so a step may check a tree of drafts, and not only a chain
-  ExpertInfo experts;             // whose bytes are among those above
+  bool takes_taps = false;
+  ExpertInfo experts;  // whose bytes are among those above
   std::vector<MatrixUse> matrices;
   std::optional<VisionInfo> vision;  // absent for a model of text alone
+  DraftingBytes drafting;            // filled in only for a memory plan
 };
 
 // Weights and state on one back end, which must outlive it.
@@ -75,6 +85,16 @@ class Model {
 
   // Allocates activations and `pages` of cache, and has the back end reserve. Once, before any step.
   virtual void reserve(const StepLimits& limits, PageCounts pages) = 0;
+  // In the place of that, for one that drafts: the model that it drafts for has the back end reserve.
+  virtual void reserve_own(const StepLimits& /*limits*/, PageCounts /*pages*/) {}
+
+  // For a head that shares its weights. Null for a model that is not one.
+  virtual const Transformer* transformer() const { return nullptr; }
+  // Before `reserve`: has each step keep what enters this layer, for every row. The layer after the last is
+  // the final norm. No output changes.
+  virtual void tap(int /*layer*/) {}
+  // [rows, width] of the latest step, and valid until the next. Its address never changes.
+  virtual Rows tapped(int /*layer*/) const { return {}; }
 
   // Enqueues one step, given in host memory. The result is [outputs, output_width] in the back end's
   // memory, valid until the next step. Unless the model generates, the outputs are each sequence's last row.

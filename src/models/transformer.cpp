@@ -1,6 +1,7 @@
 #include "models/transformer.hpp"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "compute/latent.hpp"
@@ -19,7 +20,16 @@ class TransformerModel final : public Model {
 
   const ModelInfo& info() const override { return info_; }
 
-  void reserve(const StepLimits& limits, PageCounts pages) override {
+  const Transformer* transformer() const override { return &transformer_; }
+
+  void tap(int layer) override {
+    invariant(info_.takes_taps && layer >= 0 && layer <= info_.layers, "a tap is on a plain residual");
+    taps_.try_emplace(layer);
+  }
+
+  Rows tapped(int layer) const override { return {taps_.at(layer)->data(), rows_, info_.width}; }
+
+  void reserve_own(const StepLimits& limits, PageCounts pages) override {
     int block_width = 0;
     for (const auto& block : transformer_.blocks) {
       block->allocate_state(backend_, pages, limits.context);
@@ -39,6 +49,12 @@ class TransformerModel final : public Model {
     scratch_ = backend_.allocate(scratch_floats_);
     output_ = backend_.allocate(static_cast<size_t>(std::max(limits.outputs, 1)) * info_.output_width);
     hidden_ = backend_.allocate(static_cast<size_t>(std::max(limits.outputs, 1)) * info_.width);
+    for (auto& [layer, buffer] : taps_)
+      buffer = backend_.allocate(static_cast<size_t>(limits.rows) * info_.width);
+  }
+
+  void reserve(const StepLimits& limits, PageCounts pages) override {
+    reserve_own(limits, pages);
     StepLimits with_pieces = limits;
     if (transformer_.vision) {
       const VisionTower& tower = *transformer_.vision;
@@ -56,6 +72,7 @@ class TransformerModel final : public Model {
     upload(images);
     if (host_table_ != nullptr) backend_.upload(scratch_->data(), host_table_->look_up(batch.tokens));
     const Rows output{output_->data(), static_cast<int>(batch.outputs.size()), info_.output_width};
+    rows_ = batch.rows();
     outputs_ = output.count;
     Batch whole = transformer_.pooling ? for_pooling(batch) : batch;
     whole.is_routine = images.empty();
@@ -147,14 +164,23 @@ class TransformerModel final : public Model {
 
     // A layer opens with the block that looks across tokens.
     for (int layer = 0; const auto& block : transformer_.blocks_for_every_row()) {
-      if (block->mixes_tokens()) insert(x, images, layer++);
+      if (block->mixes_tokens()) {
+        insert(x, images, layer);
+        keep(layer++, x);
+      }
       block->add_to(x, x, backend_, batch, scratch);
     }
-    if (output.count == 0) return;
-    if (transformer_.pooling) return read_out(output, x, batch, scratch);
+    if (output.count > 0 && transformer_.pooling) return read_out(output, x, batch, scratch);
 
     const Rows wanted{hidden_->data(), output.count, info_.width};
-    finish_outputs(wanted, x, batch, scratch);
+    if (output.count > 0) finish_outputs(wanted, x, batch, scratch);
+    if (taps_.contains(info_.layers)) {
+      // The outputs went ahead by themselves, since a GPU's low bits depend on how many rows a product has.
+      if (output.count < x.count) finish(x, batch, scratch);
+      keep(info_.layers, output.count < x.count ? x : wanted);
+    }
+    if (output.count == 0) return;
+
     const Projection head[] = {{{transformer_.vocabulary.head}, output}};
     backend_.project({wanted, transformer_.final_norm, scratch.take(wanted.count, wanted.width)}, head);
     scale(output, transformer_.logit_scaling);
@@ -162,6 +188,18 @@ class TransformerModel final : public Model {
 
   void scale(Rows rows, Scaling scaling) {
     if (!scaling.changes_nothing()) backend_.scale(rows, rows, scaling, Write::kReplace);
+  }
+
+  void keep(int layer, Rows x) {
+    if (taps_.contains(layer))
+      backend_.scale({taps_.at(layer)->data(), x.count, x.width}, x, {}, Write::kReplace);
+  }
+
+  // Takes rows through the blocks after the last that looks across tokens.
+  void finish(Rows rows, const Batch& batch, Scratch scratch) {
+    for (const auto& block :
+         std::span(transformer_.blocks).subspan(transformer_.blocks_for_every_row().size()))
+      block->add_to(rows, rows, backend_, batch, scratch);
   }
 
   Rows take_streams(Scratch& scratch, int rows) const {
@@ -172,9 +210,7 @@ class TransformerModel final : public Model {
   void finish_outputs(Rows wanted, Rows x, const Batch& batch, Scratch scratch) {
     const Rows rows = transformer_.streams ? take_streams(scratch, wanted.count) : wanted;
     backend_.gather(rows, x, batch.outputs);
-    for (const auto& block :
-         std::span(transformer_.blocks).subspan(transformer_.blocks_for_every_row().size()))
-      block->add_to(rows, rows, backend_, batch, scratch);
+    finish(rows, batch, scratch);
     if (transformer_.streams) transformer_.streams->merge(wanted, rows, backend_, scratch);
   }
 
@@ -224,7 +260,9 @@ class TransformerModel final : public Model {
   std::unique_ptr<Buffer> scratch_;
   std::unique_ptr<Buffer> output_;
   std::unique_ptr<Buffer> hidden_;
-  int outputs_ = 0;  // of the latest step
+  std::map<int, std::unique_ptr<Buffer>> taps_;  // by layer
+  int rows_ = 0;                                 // of the latest step
+  int outputs_ = 0;
   std::vector<int32_t> first_rows_;
   std::vector<int32_t> zeros_;
   std::vector<int32_t> horizons_;

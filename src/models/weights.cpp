@@ -106,6 +106,7 @@ const Matrix* Weights::table(const std::string& module, int rows, int width, Sen
 
 Weights::Vocabulary Weights::vocabulary(const std::string& embedding_module, const std::string& head_module,
                                         int tokens, int width, bool tied) {
+  if (borrowed_) return *borrowed_;
   const Tensor& embedding = claim(embedding_module + ".weight", {tokens, width});
   const MatrixSource embedding_rows = embedding.matrix();
   if (!tied || checkpoint_.tensors().contains(head_module + ".weight")) {

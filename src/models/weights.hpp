@@ -61,6 +61,8 @@ class Weights {
   };
   Vocabulary vocabulary(const std::string& embedding_module, const std::string& head_module, int tokens,
                         int width, bool tied);
+  // Has that hand out another model's, and claim nothing.
+  void borrow(const Vocabulary& vocabulary) { borrowed_ = vocabulary; }
 
   // A module's weights as one run of numbers, which the host keeps; empty without a back end.
   std::vector<float> host_vector(const std::string& module, int64_t size);
@@ -91,6 +93,7 @@ class Weights {
   const HostShare& host_share_;
   std::map<const Tensor*, std::string> claimed_;  // with their names
   std::vector<MatrixUse> uses_;
+  std::optional<Vocabulary> borrowed_;
   WeightStore store_;
   int64_t parameters_ = 0;
   int64_t bytes_ = 0;

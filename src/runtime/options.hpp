@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 #include <string_view>
 
 #include "engine/load.hpp"
@@ -29,6 +30,8 @@ struct RuntimeOptions {
   bool defers_loading = false;
   SchedulerOptions scheduling;
   SpeculationOptions speculation;
+  // The path or hub id of an EAGLE-3 head, a small model, or a .tgate that holds a block drafter; or empty.
+  std::string draft;
   // Hears of choices that a user would not expect, a line at a time.
   std::function<void(std::string_view)> on_notice = [](std::string_view) {};
 };

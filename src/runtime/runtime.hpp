@@ -11,6 +11,8 @@
 
 namespace turing {
 
+class DrafterFiles;
+
 // For a program that loads its models later: fails as a `Runtime` would, whatever the model.
 void require_cuda();
 
@@ -51,6 +53,8 @@ class Runtime {
   bool is_stale() const;
 
  private:
+  Runtime(ModelFiles& files, const RuntimeOptions& options, DrafterFiles drafters);
+
   Placement placement_;
   std::set<std::shared_ptr<const File>> expert_files_;
   std::unique_ptr<ReadAhead> read_ahead_;

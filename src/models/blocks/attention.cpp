@@ -41,6 +41,19 @@ void Attention::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, S
   add_branch(backend, sum, parts_.gate ? gates : attended, parts_.output, parts_.end, input.scratch);
 }
 
+void Attention::remember(Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
+  invariant(kind_ == PageKind::kFull, "a head has no window");
+  const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
+  const Rows keys = scratch.take(x.count, key_width());
+  const Rows values = scratch.take(x.count, key_width());
+  const Projection projections[] = {{parts_.key, keys}, {parts_.value, values}};
+  project(backend, input, parts_.norm_place, projections);
+  const Rows heads = keys.split(parts_.head_width);
+  if (parts_.key_norm) backend.normalize(heads, heads, *parts_.key_norm);
+  if (rotary_) backend.rotate(keys, parts_.head_width, *rotary_, batch);
+  backend.store(*cache_, keys, values, batch);
+}
+
 int Attention::scratch_width() const {
   return Scratch::footprint(parts_.query.matrix->columns) +
          (parts_.gate ? 3 : 2) * Scratch::footprint(query_width()) + 2 * Scratch::footprint(key_width());

@@ -43,6 +43,7 @@ class Attention final : public Block {
   void copy_page(Backend& backend, PageKind kind, int from, int to) override;
   void for_each_paged(PageKind kind, FunctionRef<void(Paged&)> visit) override;
   void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
+  void remember(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
   int query_width() const { return parts_.query.matrix->rows; }

@@ -28,8 +28,8 @@ class Scratch {
   std::span<float> free_;
 };
 
-// What a block's norm changes: only its branch's input, or the residual rows themselves.
-enum class NormPlace : uint8_t { kBranch, kStream };
+// What a block's norm changes: only its branch's input, the residual rows themselves, or nothing.
+enum class NormPlace : uint8_t { kBranch, kStream, kNowhere };
 
 void project(Backend& backend, const NormedRows& input, NormPlace place,
              std::span<const Projection> projections);
@@ -71,6 +71,8 @@ class Block {
   virtual void for_each_paged(PageKind /*kind*/, FunctionRef<void(Paged&)> /*visit*/) {}
 
   virtual void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) = 0;
+  // Stores what `add_to` would for later positions, where no sum is wanted. For the blocks of a head.
+  virtual void remember(Rows /*x*/, Backend& /*backend*/, const Batch& /*batch*/, Scratch /*scratch*/) {}
   // As `Model::settle`.
   virtual void settle(Backend& /*backend*/, const Batch& /*batch*/, int /*first_row*/, Scratch /*scratch*/) {}
 };

@@ -16,7 +16,7 @@ void LatentAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch& ba
   Latent& latent = backend.latent();
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
   const Rows query_input = scratch.take(x.count, parts_.query.matrix->columns);
-  remember(query_input, input, backend, batch, scratch);
+  store(parts_.query_latent ? query_input : Rows{}, input, backend, batch, scratch);
   if (parts_.query_latent) {
     backend.normalize(query_input, query_input, parts_.query_latent->norm);
   } else {
@@ -43,14 +43,20 @@ void LatentAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch& ba
   backend.multiply(sum, values, parts_.output, Write::kAdd);
 }
 
-void LatentAttention::remember(Rows query_latents, const NormedRows& input, Backend& backend,
-                               const Batch& batch, Scratch scratch) const {
+void LatentAttention::remember(Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
+  invariant(indexer() == nullptr, "a head has no indexer");
+  const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
+  store({}, input, backend, batch, scratch);
+}
+
+void LatentAttention::store(Rows query_latents, const NormedRows& input, Backend& backend, const Batch& batch,
+                            Scratch scratch) const {
   const Rows latents = scratch.take(input.rows.count, rank());
   const Rows keys = scratch.take(input.rows.count, turned_width());
   Projection projections[3] = {{parts_.latent.down, latents}};
   size_t count = 1;
   if (parts_.turned_key) projections[count++] = {*parts_.turned_key, keys};
-  if (parts_.query_latent) projections[count++] = {parts_.query_latent->down, query_latents};
+  if (query_latents.data != nullptr) projections[count++] = {parts_.query_latent->down, query_latents};
   backend.project(input, std::span(projections).first(count));
   backend.normalize(latents, latents, parts_.latent.norm);
   if (parts_.turned_key) backend.latent().turn(keys, keys.width, parts_.turning, batch);

@@ -42,14 +42,15 @@ class LatentAttention final : public EntryBlock {
   int64_t row_weights() const override;
   void reserve_rows(Backend& backend, int rows) override;
   void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
+  void remember(Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
 
  private:
   int rank() const { return parts_.latent.down.matrix->rows; }
   int turned_width() const { return parts_.turned_key ? parts_.turned_key->matrix->rows : 0; }
   int wide_width() const;
-  // The queries' latents, where there are any, come from the same product.
-  void remember(Rows query_latents, const NormedRows& input, Backend& backend, const Batch& batch,
-                Scratch scratch) const;
+  // The queries' latents, where they are wanted, come from the same product.
+  void store(Rows query_latents, const NormedRows& input, Backend& backend, const Batch& batch,
+             Scratch scratch) const;
 
   Parts parts_;
   EntryCache& cache_;
