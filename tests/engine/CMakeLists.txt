@@ -1,2 +1,3 @@
 turing_test(engine turing_engine)
 turing_probe(sampler turing_engine)
+turing_probe(speculation turing_runtime)

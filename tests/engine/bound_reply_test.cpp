@@ -1,8 +1,8 @@
 #include <cmath>
 #include <future>
 
-#include "engine/fake_engine.hpp"
-#include "fit/tapped_backend.hpp"
+#include "engine/bound_requests.hpp"
+#include "engine/choosing_backend.hpp"
 #include "support/errors.hpp"
 #include "text/grammar/regex.hpp"
 
@@ -11,19 +11,6 @@ namespace {
 
 using grammar::Grammar;
 using grammar::Language;
-
-constexpr Token kEnd = 299;
-
-Request bound(const FakeEngine& fake, const std::function<Language(Grammar&)>& make, Request request = {}) {
-  auto grammar = std::make_unique<Grammar>();
-  const Language start = make(*grammar);
-  request.binding = std::make_shared<grammar::Binding>(std::make_shared<grammar::TokenIndex>(fake.tokenizer),
-                                                       std::move(grammar), start);
-  request.form.answer = ReplyForm::Answer::kBound;
-  request.end_tokens = {kEnd};
-  if (request.prompt.empty()) request.prompt = {1};
-  return request;
-}
 
 Outcome run_regex(const char* regex, const Request& request) {
   FakeEngine fake;
@@ -78,29 +65,6 @@ TEST(BoundReply, ThatWaitsInManyCopiesLeavesThreadsToOtherGrammars) {
   go.set_value();
   fake.drain();
 }
-
-// Draws as a GPU does, and counts the rows that come to the host.
-struct ChoosingBackend final : TappedBackend, Chooser {
-  ChoosingBackend() : TappedBackend(make_reference_backend(), {}) {}
-
-  Chooser* chooser() override { return this; }
-
-  void choose(Rows logits, std::span<Choice> choices) override {
-    for (auto& [row, draw, token] : choices) {
-      if (std::isnan(*logits.row(row))) continue;
-      Logits copy;
-      copy.assign({logits.row(row), static_cast<size_t>(logits.width)});
-      token = turing::choose(copy, draw);
-    }
-  }
-
-  void download(std::span<float> to, const float* from) override {
-    fetched_rows += to.empty() ? 0 : 1;
-    TappedBackend::download(to, from);
-  }
-
-  int fetched_rows = 0;
-};
 
 TEST(DeviceDraws, GiveTheSameRepliesAndFetchOnlyTheRowsThatAreNeeded) {
   const StepLimits limits{.rows = 16, .sequences = 5, .outputs = 8, .context = 64};

@@ -112,7 +112,8 @@ class FakeModel final : public Model {
 
   void settle(const Batch& batch, int first_row) override {
     std::vector<Token>& state = states_.at(batch.states[0]);
-    state.insert(state.end(), kept_.begin() + first_row, kept_.begin() + first_row + batch.rows());
+    invariant(is_tentative_, "only a tentative step is settled");
+    std::copy_n(&step_tokens.at(first_row), batch.rows(), std::back_inserter(state));
   }
 
   ImageEncoder* image_encoder() override { return &encoder_; }
@@ -127,7 +128,9 @@ class FakeModel final : public Model {
         cache_.at(batch.slots[image.first_row + i]) = static_cast<Token>(image.values[i]);
     }
     for (const auto [from, to, count] : batch.grafts) std::copy_n(&cache_.at(from), count, &cache_.at(to));
-    if (batch.is_tentative) kept_.assign(batch.tokens.begin(), batch.tokens.end());
+    step_tokens.assign(batch.tokens.begin(), batch.tokens.end());
+    is_tentative_ = batch.is_tentative;
+    grafts += static_cast<int>(batch.grafts.size());
     if (!states_.empty()) recur(batch);
     logits_.assign(batch.outputs.size() * info_.output_width, 0);
     const Rows logits{logits_.data(), static_cast<int>(batch.outputs.size()), info_.output_width};
@@ -164,6 +167,8 @@ class FakeModel final : public Model {
   std::function<double(const Batch&)> seconds = [](const Batch& batch) { return 1 + batch.rows() / 64.0; };
   double now = 0;  // the clock, which only steps advance
   std::vector<int> step_rows;
+  std::vector<Token> step_tokens;  // of the latest
+  int grafts = 0;
   int second_text_rows = 0;
 
  private:
@@ -186,7 +191,7 @@ class FakeModel final : public Model {
   FakeEncoder encoder_{now};
   std::vector<Token> cache_;
   std::vector<std::vector<Token>> states_;
-  std::vector<Token> kept_;
+  bool is_tentative_ = false;
   std::vector<float> logits_;
 };
 

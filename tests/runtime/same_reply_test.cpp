@@ -4,6 +4,7 @@
 
 #include "compute/cpu/cpu_backend.hpp"
 #include "engine/fake_engine.hpp"
+#include "engine/guesser.hpp"
 #include "formats/checkpoint.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/tiny_compressing_model.hpp"
@@ -16,18 +17,21 @@ namespace {
 struct Served {
   std::vector<std::pair<std::vector<Token>, std::vector<float>>> replies;  // tokens and log-probabilities
   int cached_tokens = 0;
+  int accepted_tokens = 0;
   int64_t preemptions = 0;
 };
 
 // A quantised model on the real kernels. The requests arrive `steps_apart`.
 Served serve(const std::vector<Request>& requests, int threads, const StepLimits& limits, PageCounts pages,
-             int steps_apart = 0, const GgufWriter& gguf = tiny_gguf({.type = ElementType::kQ4_0})) {
+             int steps_apart = 0, const GgufWriter& gguf = tiny_gguf({.type = ElementType::kQ4_0}),
+             Speculation speculation = {}) {
   const TemporaryFolder folder;
   const auto checkpoint = open_checkpoint(folder.write("tiny.gguf", gguf.bytes()));
   const auto backend = make_cpu_backend(threads);
   const auto model = load_model(*checkpoint, *backend);
   const FakeTokenizer tokenizer;
-  Engine engine(*model, *backend, tokenizer, limits, pages, {.expected_reply_tokens = 0});
+  Engine engine(*model, *backend, tokenizer, limits, pages, {.expected_reply_tokens = 0}, steady_seconds,
+                std::move(speculation));
   std::vector<Outcome> outcomes(requests.size());
   const auto step = [&] {
     for (const Event& event : engine.step()) outcomes[event.request].hear(event);
@@ -42,6 +46,7 @@ Served serve(const std::vector<Request>& requests, int threads, const StepLimits
     EXPECT_EQ(outcome.tokens.size(), 50) << outcome.failure;
     served.replies.emplace_back(outcome.tokens, outcome.logprobs);
     served.cached_tokens += outcome.finished.value_or(Finished{}).usage.cached_tokens;
+    served.accepted_tokens += outcome.finished.value_or(Finished{}).usage.accepted_tokens;
   }
   return served;
 }
@@ -136,6 +141,52 @@ TEST(SameReply, WhenRecurrentStateResumesFromSnapshots) {
   EXPECT_GT(tight.preemptions, 0);
   EXPECT_EQ(roomy.replies, alone.replies);
   EXPECT_EQ(tight.replies, alone.replies);
+}
+
+// Later prompts repeat earlier replies, so they read what drafts left in the cache.
+void expect_same_replies_with_drafts(const GgufWriter& gguf, PageCounts pages) {
+  const StepLimits limits{.rows = 40, .sequences = 3, .outputs = 32, .context = 300};
+  std::vector<Request> requests;
+  for (int index = 0; index < 4; ++index) {
+    std::vector<Token> prompt(20 + index * 45);
+    std::iota(prompt.begin(), prompt.end(), index);
+    requests.push_back({.prompt = prompt,
+                        .sampling = {.temperature = static_cast<float>(index % 2), .seed = index},
+                        .max_tokens = 50,
+                        .logprobs = 0});
+  }
+  for (int index = 0; const auto& [tokens, logprobs] : serve(requests, 1, limits, pages, 0, gguf).replies) {
+    Request next = requests[index++];
+    next.prompt.insert(next.prompt.end(), tokens.begin(), tokens.end());
+    requests.push_back(next);
+  }
+  const Served plain = serve(requests, 1, limits, pages, 0, gguf);
+  Guesser::Replies replies;
+  for (size_t index = 0; index < requests.size(); ++index) replies.push_back(plain.replies[index].first);
+  for (const int steps_apart : {6, 60}) {
+    const Served drafted =
+        serve(requests, 2, limits, pages, steps_apart, gguf, guessing(replies, steps_apart));
+    EXPECT_EQ(drafted.replies, plain.replies);
+    EXPECT_GT(drafted.accepted_tokens, 100);
+    EXPECT_GT(drafted.cached_tokens, 300);
+  }
+}
+
+TEST(SameReply, WithTreesOfDrafts) {
+  expect_same_replies_with_drafts(tiny_gguf({.type = ElementType::kQ4_0}), 64);
+}
+
+TEST(SameReply, WithTreesOfDraftsInWindows) {
+  expect_same_replies_with_drafts(tiny_gguf({.type = ElementType::kQ4_0, .window = 40, .gemma = true}),
+                                  {64, 64});
+}
+
+TEST(SameReply, WithDraftsOverCompressedAttention) {
+  expect_same_replies_with_drafts(tiny_compressing_gguf(), {64, 64});
+}
+
+TEST(SameReply, WithDraftsThatRecurrentStateTakesBack) {
+  expect_same_replies_with_drafts(tiny_hybrid_gguf({.type = ElementType::kQ4_0}), {64, 0, 32});
 }
 
 }  // namespace

@@ -35,6 +35,10 @@ def save_with_tokenizer(config, folder):
     """Random weights, and a token for each byte."""
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    return save_byte_tokenizer(folder)
+
+
+def save_byte_tokenizer(folder):
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({letter: token for token, letter in enumerate(letters)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

@@ -22,14 +22,14 @@ def dense(tmp_path_factory):
 
 @pytest.fixture(params=["emulated", "gpu"])
 def programs(request, build, dense, tmp_path):
-    """A folder whose `turing` and `logits_probe` have a GPU."""
+    """A folder whose `turing` and probes have a GPU."""
     if request.param == "gpu":
         plan = [build / "turing", "plan", dense, "--device", "cuda"]
         refusal = subprocess.run(plan, capture_output=True, text=True).stderr
         if "no CUDA module" in refusal or "no NVIDIA" in refusal:
             pytest.skip(refusal)
         return build
-    for name in ("turing", "logits_probe"):
+    for name in ("turing", "logits_probe", "speculation_probe"):
         shutil.copy(build / name, tmp_path)
     shutil.copy(build / "libturing_emulated_module.so", tmp_path / "libturing_cuda.so")
     return tmp_path
