@@ -113,6 +113,7 @@ class FakeModel final : public Model {
   void settle(const Batch& batch, int first_row) override {
     std::vector<Token>& state = states_.at(batch.states[0]);
     invariant(is_tentative_, "only a tentative step is settled");
+    if (batch.positions[0] == 0) state.clear();
     std::copy_n(&step_tokens.at(first_row), batch.rows(), std::back_inserter(state));
   }
 

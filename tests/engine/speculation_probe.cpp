@@ -14,7 +14,8 @@ RuntimeOptions options_of(const Json& given) {
                          .threads = given.value("threads", 1),
                          .context = given.value("context", 0),
                          .sequences = given.value("sequences", 3),
-                         .deterministic = true};
+                         .deterministic = true,
+                         .draft = given.value("draft", "")};
   SpeculationOptions& speculation = options.speculation;
   const auto read = [&](const char* name, auto& value) { value = given.value(name, value); };
   read("is_on", speculation.is_on);

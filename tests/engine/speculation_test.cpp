@@ -181,7 +181,8 @@ double speed_with_rows_at(double row_cost) {
     Speculating fake({{.is_on = is_on}});
     fake.model.seconds = [&](const Batch& batch) { return 1 + row_cost * (batch.rows() - 1); };
     for (int seed = 0; seed < 4; ++seed)
-      fake.run({.prompt = {1}, .sampling = {{{5, 100}, {6, 100}}, .seed = seed}, .max_tokens = 300});
+      fake.run(
+          {.prompt = {1}, .sampling = {.logit_bias = {{5, 100}, {6, 100}}, .seed = seed}, .max_tokens = 300});
     seconds[is_on] = fake.model.now;
   }
   return seconds[0] / seconds[1];
