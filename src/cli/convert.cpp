@@ -5,6 +5,7 @@
 #include "cli/commands.hpp"
 #include "cli/input.hpp"
 #include "cli/protected_files.hpp"
+#include "cli/short_name.hpp"
 #include "cli/terminal.hpp"
 #include "convert/gguf_export.hpp"
 #include "convert/mmproj_export.hpp"
@@ -19,11 +20,6 @@ namespace fs = std::filesystem;
 
 constexpr int kChunkTokens = 512;
 constexpr int kLeastTokens = 256;  // with fewer, the statistics are mostly chance
-
-// The last part of a path or of a hub id.
-std::string short_name(const std::string& model) {
-  return printable((absolute(fs::path(model)) / "").lexically_normal().parent_path().filename().string());
-}
 
 // At most `flags.chunks`, spread evenly over the text.
 std::vector<Chunk> read_chunks(const ModelFiles& files, const ConvertFlags& flags) {
@@ -80,6 +76,8 @@ void calibrate(ModelFiles& files, const ConvertFlags& flags) {
 void tell_of_losses(const ModelFiles& files, const ConvertFlags& flags, bool is_gguf) {
   if (is_gguf && has_preset(files.modelfile))
     tell("a GGUF file cannot hold the stored system prompt, messages and parameters; a .tgate keeps them");
+  for (const auto& [kind, read] : files.checkpoint->fitted())
+    tell(fmt::format("the file will not hold the fitted {}", printable(kind)));
   if (!files.preset.image_obstacle.empty() && flags.model.projector != hub::kNoProjector)
     tell("the file will not read images: " + files.preset.image_obstacle);
 }

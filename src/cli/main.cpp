@@ -241,6 +241,30 @@ void add_convert(CLI::App& app, ConvertFlags& flags) {
   command.callback([&flags] { convert(flags); });
 }
 
+void add_calibrate(CLI::App& app, CalibrateFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("calibrate", "Fit what makes a model faster, and write both as a .tgate");
+  add_model(command, flags.model);
+  command.add_flag("--drafter")
+      ->description("Fit a drafter for speculative decoding, on text that the model writes")
+      ->required();
+  command.add_option("-o,--output", flags.output, "A .tgate, which may be MODEL itself")
+      ->required()
+      ->type_name("FILE");
+  const auto take_effort = [&flags](const std::string& text) {
+    flags.effort = parse_number<double>("--effort", text);
+    if (!(flags.effort >= 0.001 && flags.effort <= 100))
+      throw CLI::ValidationError("--effort", fmt::format("{} is not from 0.001 to 100", text));
+  };
+  command
+      .add_option_function<std::string>("--effort", take_effort, "Scales the text and the time (default: 1)")
+      ->type_name("X");
+  add_bytes(command, "--memory", flags.model.runtime.memory,
+            "For the model and its cache (default: what is free)");
+  add_device(command, flags.model.runtime);
+  command.callback([&flags] { calibrate(flags); });
+}
+
 void add_bench(CLI::App& app, BenchFlags& flags) {
   CLI::App& command = *app.add_subcommand("bench", "Measure speed and memory");
   add_model(command, flags.model);
@@ -303,6 +327,7 @@ struct Flags {
   EmbedFlags embed;
   server::ServerOptions serve;
   ConvertFlags convert;
+  CalibrateFlags calibrate;
   BenchFlags bench;
   PerplexityFlags perplexity;
   ModelFlags show;
@@ -330,6 +355,7 @@ void add_commands(CLI::App& app, Flags& flags) {
             flags.show);
   add_plan(app, flags.plan);
   add_convert(app, flags.convert);
+  add_calibrate(app, flags.calibrate);
   add_bench(app, flags.bench);
   add_eval(app, flags.perplexity);
   app.add_subcommand("help", "Describe a command and its flags")

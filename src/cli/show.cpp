@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
+#include "models/block_weights.hpp"
 
 namespace turing::cli {
 namespace {
@@ -38,6 +39,20 @@ void show_experts(const ExpertInfo& experts) {
                                      format_bytes(experts.bytes), format_bytes(experts.largest_bytes)));
 }
 
+void show_fitted(const ModelFiles& files) {
+  const Checkpoint& checkpoint = *files.checkpoint;
+  for (const auto& [kind, read] : checkpoint.fitted()) {
+    if (kind != kBlockDrafterKind)
+      print_field("fitted", printable(kind) + ", which this Turing does not know");
+  }
+  if (!has_block_drafter(checkpoint)) return;
+  try {
+    print_field("drafter", read_block_drafter(checkpoint, checkpoint, files.info).describe());
+  } catch (const Error& error) {
+    print_field("drafter", fmt::format("no: {}", error.what()));
+  }
+}
+
 void show_preset(const ModelFiles& files) {
   const Preset& preset = files.preset;
   if (!preset.system.empty()) print_field("system", preset.system);
@@ -70,6 +85,7 @@ void show(const ModelFlags& flags) {
   if (!files.preset.image_obstacle.empty()) print_field("images", "no: " + files.preset.image_obstacle);
   if (info.task == Task::kGenerate) show_generation(files);
   show_preset(files);
+  show_fitted(files);
   if (info.task == Task::kRank) print_field("task", "ranks documents for a query");
   if (info.task == Task::kEmbed) {
     print_field("task", fmt::format("makes embeddings of {} numbers{}", info.output_width,

@@ -3,7 +3,7 @@
 #include <filesystem>
 
 #include "base/function_ref.hpp"
-#include "formats/checkpoint.hpp"
+#include "formats/fitted.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
 namespace turing {
@@ -18,6 +18,7 @@ struct Conversion {
   int threads;
   FunctionRef<void(double share_done)> on_progress;  // called on the writer's own thread
   std::string name;                                  // the model's, for people
+  const FittedKinds* fitted = nullptr;               // which only a .tgate keeps
 };
 
 }  // namespace turing

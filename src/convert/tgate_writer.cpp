@@ -23,7 +23,7 @@ constexpr size_t kBatchBytes = 8 << 20;
 struct Entry {
   std::string name;
   std::string layout;
-  std::variant<std::vector<float>, std::string, MatrixSource> contents;
+  Fitted::Entry contents;
 
   uint64_t bytes() const {
     if (const auto* floats = std::get_if<std::vector<float>>(&contents))
@@ -33,6 +33,23 @@ struct Entry {
     return packed_bytes(matrix.type, matrix.rows, matrix.columns);
   }
 };
+
+std::string layout_of(const MatrixSource& matrix) {
+  return fmt::format("{} {} {}", layout_name(matrix.type), matrix.rows, matrix.columns);
+}
+
+// Either the matrices, or the rest.
+void add_fitted(const Conversion& conversion, bool matrices, std::vector<Entry>& entries) {
+  if (conversion.fitted == nullptr) return;
+  for (const auto& [kind, fitted] : *conversion.fitted) {
+    for (const auto& [name, contents] : fitted.entries) {
+      const auto* matrix = std::get_if<MatrixSource>(&contents);
+      if ((matrix != nullptr) != matrices) continue;
+      entries.push_back({fmt::format("{}{}/{}", tgate::kFitted, kind, name),
+                         matrices ? layout_of(*matrix) : std::string(tgate::kPlainLayout), contents});
+    }
+  }
+}
 
 void add_text_files(const Conversion& conversion, std::vector<Entry>& entries) {
   const auto add = [&](const std::string& name, std::string bytes) {
@@ -56,6 +73,7 @@ std::vector<Entry> list_entries(const Conversion& conversion, const ModelInfo& i
   for (const auto& [name, tensor] : checkpoint.tensors()) {
     if (tensor.shape().size() == 1) entries.push_back({section + name, plain, tensor.floats()});
   }
+  add_fitted(conversion, false, entries);
   add_text_files(conversion, entries);
 
   uint64_t bytes = 0;
@@ -69,10 +87,9 @@ std::vector<Entry> list_entries(const Conversion& conversion, const ModelInfo& i
     const Tensor& tensor = checkpoint.tensors().at(use.tensor);
     MatrixSource matrix =
         convert(tensor.matrix(), use.type, printable(tensor.stored.name), tensor.importance);
-    entries.push_back({section + use.tensor,
-                       fmt::format("{} {} {}", layout_name(matrix.type), matrix.rows, matrix.columns),
-                       std::move(matrix)});
+    entries.push_back({section + use.tensor, layout_of(matrix), std::move(matrix)});
   }
+  add_fitted(conversion, true, entries);
   return entries;
 }
 
@@ -86,14 +103,19 @@ Settings settings_to_keep(Settings settings, const ModelInfo& info) {
 }
 
 // With its length before it, and spaces after it up to an aligned byte.
-std::string header_of(const std::vector<Entry>& entries, const Checkpoint& checkpoint,
+std::string header_of(const std::vector<Entry>& entries, const Conversion& conversion,
                       const ModelInfo& info) {
+  const Checkpoint& checkpoint = conversion.checkpoint;
   Json::object_t metadata{{"format", "tgate"},
                           {"version", std::to_string(tgate::kVersion)},
                           {"writer", "turing " TURING_VERSION},
                           {"settings", settings_to_keep(checkpoint.settings(), info).to_json()},
                           {"generation", tgate::record_of(checkpoint.generation_settings()).to_json()}};
   if (checkpoint.readout()) metadata["readout"] = tgate::record_of(*checkpoint.readout()).to_json();
+  if (conversion.fitted != nullptr) {
+    for (const auto& [kind, fitted] : *conversion.fitted)
+      metadata[std::string(tgate::kFitted) + kind] = fitted.record.to_json();
+  }
 
   Json::object_t header{{"__metadata__", nullptr}};
   uint64_t offset = 0;
@@ -170,7 +192,7 @@ class Output {
 void write_tgate(const Conversion& conversion, AtomicFile& file) {
   const ModelInfo info = describe_as_loaded(conversion.checkpoint);
   std::vector<Entry> entries = list_entries(conversion, info);
-  const std::string header = header_of(entries, conversion.checkpoint, info);
+  const std::string header = header_of(entries, conversion, info);
   uint64_t bytes = header.size();
   for (const Entry& entry : entries) bytes += entry.bytes();
 

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/mapped_file.hpp"
+#include "formats/fitted.hpp"
 #include "formats/gguf.hpp"
 #include "formats/packing.hpp"
 #include "formats/readers.hpp"
@@ -43,7 +44,7 @@ Readout read_readout(const Settings& record) {
   return readout;
 }
 
-class Reader {
+class Reader : public std::enable_shared_from_this<Reader> {
  public:
   explicit Reader(const std::filesystem::path& path)
       : file_(std::make_shared<const File>(path)), container_(read_safetensors_file(file_)) {}
@@ -57,18 +58,24 @@ class Reader {
 
     mapping_ = std::make_shared<const MappedFile>(file_);
     for (const auto& [name, entry] : container_.tensors) {
+      if (name.starts_with(kFitted)) continue;
       if (entry.type_name == "U8") check_bytes(entry);
       if (name.starts_with(kWeights)) {
         contents.tensors.emplace(name.substr(kWeights.size()), weights(entry));
       } else if (name.starts_with(kText)) {
         if (contents.text_files.size() == kMaxTextFiles) refuse("has more than {} text files", kMaxTextFiles);
         contents.text_files.emplace(name.substr(kText.size()), text_file(entry));
-      } else if (!name.starts_with(kFitted) && !name.starts_with(kPadding)) {
+      } else if (!name.starts_with(kPadding)) {
         refuse("holds {}, which belongs to no section", printable(name));
       }
     }
     if (contents.text_files.contains(kGgufFields))
       contents.gguf_metadata = read_gguf_fields(*contents.text_files.at(kGgufFields));
+    for (const auto& [key, value] : container_.metadata) {
+      if (!key.starts_with(kFitted) || key.find('/', kFitted.size()) != std::string::npos) continue;
+      const std::string kind = key.substr(kFitted.size());
+      contents.fitted[kind] = [self = shared_from_this(), kind] { return self->fitted(kind); };
+    }
     return contents;
   }
 
@@ -86,7 +93,7 @@ class Reader {
   }
 
   Settings record(const std::string& key) const {
-    return parse_json_settings(field(key), fmt::format("{}/{}", file_->path().string(), key));
+    return parse_json_settings(field(key), fmt::format("{}/{}", file_->path().string(), printable(key)));
   }
 
   void check_version() const {
@@ -149,6 +156,26 @@ class Reader {
     return tensor;
   }
 
+  Fitted fitted(const std::string& kind) const {
+    const std::string key = std::string(kFitted) + kind, folder = key + '/';
+    Fitted fitted{fmt::format("the {} of {}", printable(kind), file_->path().string()), record(key)};
+    for (const auto& [name, entry] : container_.tensors) {
+      if (name.starts_with(folder)) fitted.entries.emplace(name.substr(folder.size()), fitted_entry(entry));
+    }
+    return fitted;
+  }
+
+  Fitted::Entry fitted_entry(const StoredTensor& entry) const {
+    if (entry.type_name == "U8") check_bytes(entry);
+    if (field(entry.name) != kPlainLayout) return weights(entry).matrix();
+    if (entry.type != ElementType::kF32) return read_file(*text_file(entry), file_->size());
+    if (entry.shape.size() != 1)
+      refuse("holds {} as {}, not as a vector", printable(entry.name), format_shape(entry.shape));
+    std::vector<float> floats(entry.shape[0]);
+    file_->read(entry.offset, std::as_writable_bytes(std::span(floats)));
+    return floats;
+  }
+
   std::shared_ptr<const File> file_;
   Safetensors container_;
   std::shared_ptr<const MappedFile> mapping_;
@@ -164,7 +191,7 @@ bool is_tgate(const std::filesystem::path& path) {
   return opening.ends_with(kOpening);
 }
 
-CheckpointContents read(const std::filesystem::path& path) { return Reader(path).read(); }
+CheckpointContents read(const std::filesystem::path& path) { return std::make_shared<Reader>(path)->read(); }
 
 Settings record_of(const GenerationSettings& generation) {
   Settings record("the generation settings");
