@@ -378,10 +378,11 @@ def safetensors():
 
 
 def tgate():
-    whole = (TESTS / "formats/version1.tgate").read_bytes()
-    data_start = 8 + int.from_bytes(whole[:8], "little")
-    yield whole
-    yield parts(whole[8:data_start], whole[data_start:])
+    for name in ("version1", "drafter1"):
+        whole = (TESTS / f"formats/{name}.tgate").read_bytes()
+        data_start = 8 + int.from_bytes(whole[:8], "little")
+        yield whole
+        yield parts(whole[8:data_start], whole[data_start:])
 
 
 PIECES = ["<unk>", "<s>", "</s>", "[SEP]", "l", "o", "w", "ow", "low", "▁", "Ġ", "##l", "é"]
