@@ -46,6 +46,9 @@ class HyperConnection final : public Block {
   }
   // `sum` is `x`.
   void add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, Scratch scratch) override;
+  void settle(Backend& backend, const Batch& batch, int first_row, Scratch scratch) override {
+    inner_->settle(backend, batch, first_row, scratch);
+  }
 
  private:
   int width() const { return weigher_.logits.matrix->columns / weigher_.mixing.streams; }
