@@ -12,9 +12,7 @@ target_link_libraries(turing_cuda PRIVATE turing_compute)
 target_link_options(turing_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 
 if(TURING_WERROR)
-  # Prompts with heads of 256 spill two registers on some GPUs; a test holds that file to just those.
   list(FILTER sources INCLUDE REGEX "\\.cu$")
-  list(FILTER sources EXCLUDE REGEX "/run_attention\\.cu$")
   set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 endif()
 # It must round as the processor does.

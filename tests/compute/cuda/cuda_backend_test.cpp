@@ -137,6 +137,7 @@ TEST_P(Kernels, AttendAtEveryHeadWidth) {
 
 TEST_P(Kernels, AttendPadsOtherHeadWidths) {
   expect_as_reference(2 * kHalves, [](Rig& rig) { return attend_and_multiply(rig, 16, 72, false); });
+  expect_as_reference(2 * kHalves, [](Rig& rig) { return attend_and_multiply(rig, 2, 144, false); });
 }
 
 TEST_P(Kernels, MultiplySeesAChangeAfterAttention) {

@@ -52,9 +52,3 @@ def test_no_weights_are_overwritten_while_they_are_multiplied(build):
     loops = [main_loop(function) for function in listing.split("Function : ") if "HGMMA" in function]
     assert loops
     assert [overwrites(loop) for loop in loops] == [[]] * len(loops)
-
-
-def test_prompt_attention_spills_only_for_the_widest_heads(build):
-    stacks = re.findall(r"run_kernelILi(\d+)E.*\n.*STACK:(\d+)", dump(build, "run_attention", "-res-usage"))
-    assert stacks
-    assert all(int(stack) <= (16 if width == "256" else 0) for width, stack in stacks)

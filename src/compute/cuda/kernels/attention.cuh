@@ -23,17 +23,17 @@ __device__ inline float with_sink(const Attention& attention, int head, float pe
 
 // A warp's running softmax of sixteen queries. Lane 4 * r + c works for queries r (side 0) and r + 8
 // (side 1). With one side there are only eight, and the other side's registers hold every second part of
-// their features. Scores are in powers of two.
-template <int Width, int Sides>
+// their features. Scores are in powers of two. It sums `Summed` features of the values.
+template <int Width, int Sides, int Summed = Width>
 struct QueryTile {
   uint4 queries[divide_up(Width / 16 * Sides, 2)] = {};
   int firsts[Sides];  // of the positions that the query sees
   int lasts[Sides];
   float peaks[Sides];
   float totals[Sides];  // of this lane's keys only
-  float sums[Width / 16 * Sides][4] = {};
+  float sums[Summed / 16 * Sides][4] = {};
 
-  // Feature i / 2 * 8 + 2 * c + i % 2.
+  // Feature i / 2 * 8 + 2 * c + i % 2, from the first that is summed.
   __device__ float& sum(int side, int i) {
     return Sides == 2 ? sums[i / 2][2 * side + i % 2] : sums[i / 4][i % 4];
   }
@@ -59,7 +59,8 @@ struct QueryTile {
   }
 
   // Lone rows read `page` from the device's memory, and the others from shared memory.
-  __device__ void visit(const Attention& attention, const uint4* page, int first_position) {
+  __device__ void visit(const Attention& attention, const uint4* page, int first_position,
+                        int first_summed = 0) {
     // The words that are loaded before their use: many for the long way, as registers allow.
     constexpr int kParts = Width / 8, kAhead = Sides == 2 ? 1 : Width <= 128 ? kParts : 4;
     uint4 loaded[kAhead];
@@ -85,12 +86,13 @@ struct QueryTile {
       for (int i = 0; i < 8; ++i) scores[i / 2][i % 2] += lower_scores[i / 2][2 + i % 2];
     }
 
-    load(kParts);
+    const int first_value = kParts + first_summed / 8;
+    load(first_value);
     Pair weights[2][4] = {};
     weigh(attention, scores, first_position, weights);
 #pragma unroll
-    for (int part = 0; part < kParts; ++part) {
-      if (part > 0 && part % kAhead == 0) load(kParts + part);
+    for (int part = 0; part < Summed / 8; ++part) {
+      if (part > 0 && part % kAhead == 0) load(first_value + part);
       const uint4 value = loaded[part % kAhead];
       const int swap = Sides == 1 ? part % 2 : 0;
       const Pair(&upper)[4] = weights[swap], (&lower)[4] = weights[1 - swap];
@@ -131,7 +133,7 @@ struct QueryTile {
       peaks[side] = tops[side];
       totals[side] *= shrink;
 #pragma unroll
-      for (int i = 0; i < Width / 4; ++i) sum(side, i) *= shrink;
+      for (int i = 0; i < Summed / 4; ++i) sum(side, i) *= shrink;
     }
     each_score([&](float& score, int side, int) {
       score = power_of_two(score - peaks[side]);

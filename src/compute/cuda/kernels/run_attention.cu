@@ -11,6 +11,14 @@ constexpr int kWarps = kRunRows / kWarpRows;
 template <int Width>
 constexpr int kPageWords = 2 * kPageTokens* Width * sizeof(uint16_t) / sizeof(uint4);
 
+// The features of the output that one pass over the pages makes. Only on sm_90 do the queries and the sums of
+// a head of 256 fit the registers together; elsewhere each half computes the scores anew.
+#if __CUDA_ARCH__ == 900
+constexpr int kMostPassFeatures = 256;
+#else
+constexpr int kMostPassFeatures = 128;
+#endif
+
 template <int Width>
 __global__ void __launch_bounds__(kWarps* kLanes, 1)
     run_kernel(const __grid_constant__ Attention attention, const SequenceRows* runs) {
@@ -27,7 +35,7 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
   const int last_page =
       attention.horizons[min(first_row_of(kWarps - 1) + kWarpRows - 1, final_row)] / kPageTokens;
   const int32_t* table = attention.page_tables + run.first_page;
-  int index = first_visible(attention, first_row_of(0)) / kPageTokens;
+  const int first_page = first_visible(attention, first_row_of(0)) / kPageTokens;
   await_inputs();
 
   const auto stage_of = [](int at) { return dynamic_shared<uint4>() + at % 2 * kPageWords<Width>; };
@@ -39,31 +47,38 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
     for (int i = 0; i < kPageWords<Width>; i += kWarps * kLanes) start_copy(to + i, from + i);
     end_copy_batch();
   };
-  fetch(index);
 
-  QueryTile<Width, 2> tile;
-#pragma unroll
-  for (int side = 0; side < 2; ++side)
-    tile.set_query(side, attention, min(own_row + 8 * side, final_row), head);
-  for (; index <= last_page; ++index) {
-    await_copies<0>();
-    __syncthreads();
-    if (index < last_page) fetch(index + 1);
-    tile.visit(attention, stage_of(index), index * kPageTokens);
-  }
+  constexpr int kFeatures = Width < kMostPassFeatures ? Width : kMostPassFeatures;
+  static_assert(Width % kFeatures == 0);
+  int first_feature = 0;
+  do {
+    if (first_feature > 0) __syncthreads();  // until no warp reads the stages
+    fetch(first_page);
 
-  const int width = attention.pages.head_width;
+    QueryTile<Width, 2, kFeatures> tile;
 #pragma unroll
-  for (int side = 0; side < 2; ++side) {
-    const float gain = 1 / with_sink(attention, head, tile.peaks[side], lanes_sum<4>(tile.totals[side]));
-    if (own_row + 8 * side > final_row) continue;
-    float* output = row_of(attention.output, own_row + 8 * side) + head * width;
-#pragma unroll
-    for (int i = 0; i < Width / 4; ++i) {
-      const int feature = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-      if (feature < width) output[feature] = tile.sum(side, i) * gain;
+    for (int side = 0; side < 2; ++side)
+      tile.set_query(side, attention, min(own_row + 8 * side, final_row), head);
+    for (int index = first_page; index <= last_page; ++index) {
+      await_copies<0>();
+      __syncthreads();
+      if (index < last_page) fetch(index + 1);
+      tile.visit(attention, stage_of(index), index * kPageTokens, first_feature);
     }
-  }
+
+    const int width = attention.pages.head_width;
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const float gain = 1 / with_sink(attention, head, tile.peaks[side], lanes_sum<4>(tile.totals[side]));
+      if (own_row + 8 * side > final_row) continue;
+      float* output = row_of(attention.output, own_row + 8 * side) + head * width;
+#pragma unroll
+      for (int i = 0; i < kFeatures / 4; ++i) {
+        const int feature = first_feature + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+        if (feature < width) output[feature] = tile.sum(side, i) * gain;
+      }
+    }
+  } while (kFeatures < Width && (first_feature += kFeatures) < Width);
 }
 
 }  // namespace
