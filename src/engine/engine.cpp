@@ -8,6 +8,7 @@
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "engine/device_draws.hpp"
+#include "engine/page_checks.hpp"
 
 namespace turing {
 namespace {
@@ -50,7 +51,9 @@ Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const
       pacer_(options.inter_token_seconds, rules_.row),
       speculator_(std::move(speculation), tokenizer, info_, limits, pages, clock_),
       runner_(model, backend, limits, pages),
-      tiles_(model) {}
+      tiles_(model) {
+  check_cached_pages(scheduler_, model, backend, options.on_damage);
+}
 
 void Engine::share_memory(const SharedBudget& budget) {
   elastic_.emplace(budget, model_, backend_.experts(), scheduler_);
@@ -112,6 +115,7 @@ std::vector<Event> Engine::step() {
     resume_parked(mask_deadline());
   }
   if (elastic_) elastic_->give_back();
+  scheduler_.seal_pages();
   return std::exchange(events_, {});
 }
 

@@ -156,8 +156,7 @@ void PrefixCache::release(Lease& lease) {
     }
   }
   lease.table.clear();
-  lease.recorded = 0;
-  has_released_ = true;
+  has_released_ |= std::exchange(lease.recorded, 0) > 0;
   while (idle_pages() > max_idle_) evict(idle_.front());
 }
 

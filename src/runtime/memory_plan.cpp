@@ -214,6 +214,12 @@ void narrow_steps(MemoryPlan& plan, const ModelInfo& info) {
 // come to fill all that was free.
 SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const RuntimeOptions& options) {
   SchedulerOptions scheduling = options.scheduling;
+  scheduling.on_damage = [notice = options.on_notice, also = options.scheduling.on_damage](size_t pages) {
+    notice(fmt::format(
+        "the GPU's memory may be faulty: {} of the cached pages had changed, and will be computed again",
+        pages));
+    also(pages);
+  };
   if (device == Device::kCpu && !options.fill_cache) {
     const auto limit = [&](int& count, int64_t bytes_each) {
       if (bytes_each == 0) return;

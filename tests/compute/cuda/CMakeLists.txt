@@ -15,5 +15,5 @@ target_compile_options(turing_emulated_cuda PRIVATE -fno-sanitize=address,thread
 add_library(turing_emulated_module MODULE ${module}/module.cpp)
 target_link_libraries(turing_emulated_module PRIVATE turing_emulated_cuda)
 
-turing_test(cuda turing_cuda_loader turing_emulated_cuda turing_operation_suite turing_models turing_cpu)
+turing_test(cuda turing_cuda_loader turing_emulated_cuda turing_operation_suite turing_engine turing_cpu)
 add_dependencies(cuda_test turing_emulated_module)

@@ -1,0 +1,96 @@
+#include <gmock/gmock.h>
+
+#include "compute/cuda/gpu_backend.hpp"
+#include "engine/fake_engine.hpp"
+#include "formats/checkpoint.hpp"
+#include "support/temporary_folder.hpp"
+#include "support/tiny_compressing_model.hpp"
+#include "support/tiny_model.hpp"
+
+namespace turing {
+namespace {
+
+constexpr TinyModel kSmall{.query_heads = 2, .key_heads = 1, .head_width = 16};
+
+// Steps of up to 32 rows give the same bits whatever comes from the cache.
+struct EmulatedEngine {
+  explicit EmulatedEngine(const GgufWriter& gguf, PageCounts pages = 16)
+      : model(load_model(*open_checkpoint(folder.write("tiny.gguf", gguf.bytes())), *backend)),
+        engine(*model, *backend, tokenizer, {.rows = 32, .sequences = 1, .outputs = 8, .context = 128}, pages,
+               {.on_damage = [this](size_t count) { told += count; }}) {}
+
+  Outcome run(int prompt_tokens, int reply_tokens = 2) {
+    std::vector<Token> prompt(prompt_tokens);
+    std::iota(prompt.begin(), prompt.end(), 1);
+    engine.submit({.prompt = prompt, .sampling = {.seed = 1}, .max_tokens = reply_tokens, .logprobs = 0});
+    Outcome outcome;
+    while (!engine.idle()) {
+      for (const Event& event : engine.step()) outcome.hear(event);
+    }
+    return outcome;
+  }
+
+  // In the exponent of the page's first number, in one layer. The emulator's memory is the host's.
+  void flip_a_bit(PageKind kind, int page, int layer) {
+    model->for_each_paged(kind, [&](const Paged& paged) {
+      if (layer-- == 0) paged.bytes_of(page)[1] ^= std::byte{0x20};
+    });
+  }
+
+  void expect_again(const Outcome& first, int cached_tokens, int damaged_pages) {
+    const Usage usage = first.finished.value_or(Finished{}).usage;
+    const Outcome again = run(usage.prompt_tokens, usage.reply_tokens);
+    EXPECT_EQ(again.tokens, first.tokens);
+    EXPECT_EQ(again.logprobs, first.logprobs);
+    EXPECT_EQ(again.finished.value_or(Finished{}).usage.cached_tokens, cached_tokens);
+    EXPECT_EQ(engine.load().damaged_pages, damaged_pages);
+    EXPECT_EQ(told, damaged_pages);
+  }
+
+  TemporaryFolder folder;
+  std::unique_ptr<Backend> backend = cuda::make_gpu_backend();
+  std::unique_ptr<Model> model;
+  FakeTokenizer tokenizer;
+  size_t told = 0;
+  Engine engine;
+};
+
+TEST(PageChecks, ADamagedPageAndThoseBelowItAreComputedAgain) {
+  for (const auto [page, layer] : {std::array{0, 1}, {1, 0}, {2, 1}}) {  // the last is part full
+    EmulatedEngine gpu(tiny_gguf(kSmall));
+    const Outcome first = gpu.run(70);
+    gpu.flip_a_bit(PageKind::kFull, page, layer);
+    gpu.expect_again(first, page * kPageTokens, 1);
+    gpu.expect_again(first, 69, 1);
+    EXPECT_EQ(gpu.engine.load().cached_pages, 3);
+  }
+}
+
+TEST(PageChecks, AReplyDoesNotExchangeItsOwnPageForADamagedTwin) {
+  EmulatedEngine gpu(tiny_gguf(kSmall));
+  const Outcome first = gpu.run(32, 36);
+  gpu.flip_a_bit(PageKind::kFull, 1, 0);
+  gpu.expect_again(first, 31, 1);
+}
+
+TEST(PageChecks, CoverWindowedPages) {
+  TinyModel gemma = kSmall;
+  gemma.window = 20;
+  gemma.gemma = true;
+  EmulatedEngine gpu(tiny_gguf(gemma), {16, 16});
+  const Outcome first = gpu.run(70);
+  gpu.flip_a_bit(PageKind::kWindowed, 1, 0);
+  gpu.expect_again(first, 32, 1);
+  gpu.expect_again(first, 69, 1);
+}
+
+TEST(PageChecks, CoverLatentEntries) {
+  EmulatedEngine gpu(tiny_compressing_gguf());
+  const Outcome first = gpu.run(5);
+  gpu.expect_again(first, 4, 0);
+  gpu.flip_a_bit(PageKind::kFull, 0, 1);
+  gpu.expect_again(first, 0, 1);
+}
+
+}  // namespace
+}  // namespace turing
