@@ -367,6 +367,42 @@ TEST_P(Operations, AttendBothWays) {
   }
 }
 
+// Sequence 2 gets a page's slots from two others, around one of its own. Later steps of that shape, which
+// may be replayed, move other slots.
+TEST_P(Operations, Graft) {
+  for (const int width : {72, 128}) {
+    expect_as_reference(GetParam().attention_tolerance, [&](Rig& rig) {
+      const Rows keys = rig.random_rows(96, 2 * width, 1), values = rig.random_rows(96, 2 * width, 2);
+      const Rows queries = rig.random_rows(1, 2 * width, 3), output = rig.random_rows(1, 2 * width, 4);
+      KvPages& cache = rig.pages(2, width);
+      rig.step({{0, 0, 32}, {1, 0, 32}, {2, 0, 32}},
+               [&](const Batch& batch) { rig->store(cache, keys, values, batch); });
+      const auto slot = [](int sequence, int offset) {
+        return Rig::page_of(sequence, 0) * kPageTokens + offset;
+      };
+      const int32_t last[] = {kPageTokens - 1}, pages[] = {Rig::page_of(2, 0)};
+      const SequenceRows one[] = {{0, 1, 0}};
+      Floats all;
+      for (const int own : {5, 18, 27}) {
+        const Graft grafts[] = {{slot(own % 2, 0), slot(2, 0), own},
+                                {slot(1 - own % 2, own + 1), slot(2, own + 1), kPageTokens - own - 1}};
+        rig->step({.tokens = last,
+                   .positions = last,
+                   .slots = last,
+                   .sequences = one,
+                   .pages = pages,
+                   .grafts = grafts},
+                  [&](const Batch& batch) {
+                    rig->graft(cache, batch.grafts);
+                    rig->attend({output, queries, cache, 0.3F}, batch);
+                  });
+        std::ranges::copy(rig.read(output), std::back_inserter(all));
+      }
+      return all;
+    });
+  }
+}
+
 // Sequence 1 gets sequence 0's pages, the second half full, and both go on from there.
 TEST_P(Operations, CopyPage) {
   expect_as_reference(GetParam().attention_tolerance, [](Rig& rig) {
