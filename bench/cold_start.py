@@ -37,6 +37,7 @@ def time_turing(turing: Path, model: Path, device: str, threads: int, prompt: st
         "--max-tokens=1",
         "--temperature=0",
         "--logprobs=1",
+        "--speculate=off",
     ]
     command += [f"--device={device}", f"--threads={threads}", f"--context={CONTEXT}"]
     start = time.perf_counter()

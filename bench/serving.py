@@ -67,6 +67,7 @@ class Client:
 @contextmanager
 def served(arguments: argparse.Namespace, file: Path | str, *flags: str) -> Iterator[Client]:
     command = [str(arguments.turing), "serve", str(file), "--port", "0", "--device", "cpu"]
+    command += ["--speculate", "off"]  # replies to random tokens loop, which would flatter the speed
     command += ["--threads", str(arguments.threads), "--alias", f"timed={file}", *flags]
     with (
         subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server,

@@ -168,7 +168,7 @@ def main() -> None:
     arguments, flags = parser.parse_known_args()
 
     rng = random.Random(0)
-    with serving([arguments.turing, "serve", arguments.model, *flags]) as port:
+    with serving([arguments.turing, "serve", arguments.model, "--speculate", "off", *flags]) as port:
         capacity = measure_capacity(rng, arguments.model, port, arguments.calibration)
         print(f"capacity: {capacity:.2f} requests a second")
         outcomes, memory = overload(

@@ -154,6 +154,7 @@ void print_table(const Runtime& runtime, const BenchFlags& flags, const Measurem
 
 void bench(const BenchFlags& flags) {
   RuntimeOptions options = flags.model.runtime;
+  options.speculation.is_on = false;
   options.context = std::max(flags.prompt_tokens, 1);
   std::vector<DecodeLoad> loads;
   for (const int sequences : flags.tokens > 0 ? flags.sequences : std::vector<int>{}) {

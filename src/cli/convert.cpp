@@ -59,6 +59,7 @@ void calibrate(ModelFiles& files, const ConvertFlags& flags) {
   // In 8 bits the model's inputs are all but the same, in half the memory and less time.
   std::unique_ptr<Checkpoint> runnable = hub::open(files.path, "Q8_0", hub::kNoProjector);
   RuntimeOptions options = flags.model.runtime;
+  options.speculation.is_on = false;  // nothing is generated
   options.device = Device::kCpu;
   options.context = std::min(kChunkTokens, files.info.context);
   Placement placement = place(describe_model(*runnable), options);

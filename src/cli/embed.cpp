@@ -89,7 +89,8 @@ void embed(const EmbedFlags& flags) {
     file.emplace(*flags.output, inputs_of(*files.checkpoint, {flags.images.begin(), flags.images.end()}));
 
   RuntimeOptions options = flags.model.runtime;
-  options.defers_loading = true;  // images need none of the language model's layers
+  options.speculation.is_on = false;  // nothing is generated
+  options.defers_loading = true;      // images need none of the language model's layers
   Runtime runtime(std::move(files), options);
   const Embeddings embeddings =
       images.empty() ? embed_texts(runtime, texts, flags.truncates) : embed_images(runtime, images);

@@ -51,6 +51,7 @@ void eval_perplexity(const PerplexityFlags& flags) {
   ModelFiles files =
       open_generator(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
   RuntimeOptions options = flags.model.runtime;
+  options.speculation.is_on = false;  // nothing is generated
   if (options.context == 0) options.context = std::min(kDefaultContext, files.info.context);
   const std::vector<Chunk> chunks = tokenize(files, text, options.context, flags.chunks);
 

@@ -96,6 +96,18 @@ void add_device_flags(CLI::App& command, RuntimeOptions& runtime) {
       "Have a GPU give the same bits for the same request, at some cost in long prompts");
 }
 
+void add_speculate(CLI::App& command, RuntimeOptions& runtime) {
+  const auto take = [&runtime](const std::string& mode) {
+    if (mode != "auto" && mode != "off")
+      throw CLI::ValidationError("--speculate", "'" + mode + "' is not auto or off");
+    runtime.speculation.is_on = mode == "auto";
+  };
+  command
+      .add_option_function<std::string>("--speculate", take,
+                                        "auto (default) checks drafted tokens where that is faster; or off")
+      ->type_name("MODE");
+}
+
 void add_limits(CLI::App& command, RuntimeOptions& runtime) {
   add_count(command, "--context", runtime.context, 1, kMaxTokens, "Tokens of context (default: the model's)");
   add_bytes(command, "--memory", runtime.memory, "The most to take (default: what is free)");
@@ -113,6 +125,9 @@ void add_run(CLI::App& app, RunFlags& flags) {
   add_images(command, flags.images, "A picture or a PDF for the model to read");
   add_thinking(command, flags.thinking)->excludes(raw);
   add_reply(command, flags.reply);
+  command.add_flag("--stats", flags.has_stats,
+                   "After each reply, tell its tokens, speed and accepted drafts");
+  add_speculate(command, flags.model.runtime);
   add_limits(command, flags.model.runtime);
   add_device(command, flags.model.runtime);
   command.callback([&flags] { run(flags); });
@@ -157,6 +172,7 @@ void add_plan(CLI::App& app, PlanFlags& flags) {
   CLI::Option* serves =
       command.add_flag("--serve", flags.serves, "As `turing serve` would, not `turing run`");
   add_limits(command, runtime);
+  add_speculate(command, runtime);
   runtime.sequences = kServedSequences;
   add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
             "Sequences that it computes at once (default: 16)");
@@ -199,6 +215,7 @@ void add_serve(CLI::App& app, server::ServerOptions& options) {
   add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
             "Sequences that a model computes at once (default: 16)");
   add_device_flags(command, runtime);
+  add_speculate(command, runtime);
   add_count(command, "--max-queue", runtime.scheduling.max_queue, 0, kMaxClients,
             "Requests that may wait for a model");
   add_number<double>(command, "--inter-token", runtime.scheduling.inter_token_seconds,

@@ -1,6 +1,5 @@
 #include <unistd.h>
 
-#include <chrono>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -54,6 +53,16 @@ Format format_of(const Json& schema, const std::string& path) {
   return format;
 }
 
+// The times are in seconds: up to the first token, and from there on.
+std::string describe(const Usage& usage, double prompt_time, double reply_time) {
+  const std::string speed =
+      usage.reply_tokens > 1 ? fmt::format(" at {:.1f} a second", (usage.reply_tokens - 1) / reply_time) : "";
+  return fmt::format(
+      "prompt: {} tokens, {} cached, in {:.2f} s; reply: {} tokens{}; drafts: {} of {} accepted",
+      usage.prompt_tokens, usage.cached_tokens, prompt_time, usage.reply_tokens, speed, usage.accepted_tokens,
+      usage.drafted_tokens);
+}
+
 // The user's turns and the model's, or in raw mode one text after another.
 class Dialogue {
  public:
@@ -93,22 +102,25 @@ class Dialogue {
 
   void print_reply(RequestId id) {
     Engine& engine = runtime_.engine();
-    const auto start = std::chrono::steady_clock::now();
+    const double start = steady_seconds();
+    std::optional<double> first_token;
     ReplyPrinter printer(runtime_.prompter().tokenizer(), flags_.reply.logprobs.has_value());
     const ReplyParts& reply = printer.reply();
     while (!engine.idle()) {
       if (LineEditor::interrupted()) engine.cancel(id);
       const std::vector<Event> events = engine.step();
-      if (events.empty() && reply.empty()) {
-        const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
-        show_status(fmt::format("reading the prompt: {:.0f} s", waited.count()));
-      }
+      const double now = steady_seconds();
+      if (events.empty() && reply.empty())
+        show_status(fmt::format("reading the prompt: {:.0f} s", now - start));
+      if (!events.empty() && !first_token) first_token = now;
       for (const Event& event : events) {
         if (const auto* sampled = event.as<Sampled>()) {
           printer.add(*sampled);
         } else {
           printer.finish();
           report_end(event, reply);
+          const double first = first_token.value_or(now);
+          if (flags_.has_stats) tell(describe(event.as<Finished>()->usage, first - start, now - first));
         }
       }
     }

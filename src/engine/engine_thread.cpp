@@ -19,6 +19,13 @@ int total_down_to(Lane lane, const std::array<int, 3>& by_lane) {
   return std::reduce(by_lane.begin(), by_lane.begin() + static_cast<int>(lane) + 1);
 }
 
+void count_later_tokens(std::vector<Event>& events) {
+  std::unordered_map<RequestId, int> later;
+  for (auto event = events.rbegin(); event != events.rend(); ++event) {
+    if (auto* sampled = std::get_if<Sampled>(&event->what)) sampled->later_in_step = later[event->request]++;
+  }
+}
+
 }  // namespace
 
 struct EngineThread::Submission {
@@ -219,8 +226,10 @@ void EngineThread::withdraw(Submission& submission, const Failed& why) {
 
 // The load is published before the events, so whoever hears that a request is over finds its place free.
 void EngineThread::step() {
+  std::vector<Event> events = engine_.step();
+  count_later_tokens(events);
   std::vector<std::pair<Submission*, Event>> outgoing;
-  for (Event& event : engine_.step()) {
+  for (Event& event : events) {
     const auto route = routes_.find(event.request);
     if (route == routes_.end()) continue;  // withdrawn
     const auto [submission, index] = route->second;
@@ -255,7 +264,8 @@ void EngineThread::publish() {
 void EngineThread::fail_all(const Failed& why) {
   std::unique_lock lock(mutex_);
   const Submissions unfinished = std::exchange(submissions_, {});
-  load_ = {.pages = load_.pages, .preemptions = load_.preemptions};
+  load_.running = load_.waiting = {};  // the counters stand
+  load_.held_pages = load_.cached_pages = 0;
   lock.unlock();
   for (const auto& submission : unfinished) withdraw(*submission, why);
 }

@@ -107,6 +107,8 @@ void validate_settings(const Request& request, int vocabulary) {
   check("min_tokens", request.min_tokens,
         request.min_tokens >= 0 && request.min_tokens <= request.max_tokens.value_or(request.min_tokens),
         "from 0 to max_tokens");
+  if (request.draft_tokens < 0 || request.draft_tokens > kMostDraftTokens)
+    fail("draft_tokens is {}, but must be from 0 to {}", request.draft_tokens, kMostDraftTokens);
   if (request.cache_scope.size() > kMaxScopeBytes) {
     fail("the cache's salt makes a scope of {} bytes; the limit is {}", request.cache_scope.size(),
          kMaxScopeBytes);

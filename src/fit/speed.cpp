@@ -69,6 +69,7 @@ double time_decode(Engine& engine, int vocabulary, const DecodeLoad& load) {
   for (int seed = 0; seed < load.sequences; ++seed) {
     Request request = random_request(vocabulary, std::max(load.depth, 1), seed);
     request.lane = kDecodeLane;
+    request.draft_tokens = 0;  // a reply to random tokens loops, which would flatter the speed
     // Otherwise the scheduler would keep pages for a long reply, and might not admit them all.
     request.max_tokens = context - static_cast<int>(request.prompt.size()) + 1;
     requests.insert(engine.submit(std::move(request)));

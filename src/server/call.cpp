@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <charconv>
 #include <nlohmann/json.hpp>
 #include <random>
 
@@ -39,6 +40,19 @@ std::optional<Task> task_of(const ModelName& model, const ModelPool& pool) {
   if (const std::optional<Task> task = pool.task_of(model)) return task;
   const ModelInfo info = header_of(with_size_and_date(model)).info;
   return info.family.empty() ? std::nullopt : std::optional(info.task);
+}
+
+int draft_tokens_of(const Exchange& exchange) {
+  constexpr std::string_view kHeader = "X-Turing-Draft-Tokens";
+  const std::string_view text = exchange.header(kHeader);
+  if (text.empty()) return kMostDraftTokens;
+  int tokens = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), tokens);
+  if (error != std::errc() || end != text.end() || tokens < 0 || tokens > kMostDraftTokens) {
+    fail("the header {} is '{}', but must be a whole number from 0 to {}", kHeader, printable(text),
+         kMostDraftTokens);
+  }
+  return tokens;
 }
 
 }  // namespace
@@ -137,6 +151,7 @@ void Call::label(Request& request) {
                   fmt::format("is '{}', but must be interactive, batch or background", printable(lane)));
   }
   request.lane = static_cast<Lane>(known - kLaneNames.begin());
+  request.draft_tokens = draft_tokens_of(exchange_);
 
   const std::string salt = body().get<std::string>("cache_salt").value_or("");
   if (salt.size() > kMaxSaltBytes)

@@ -66,7 +66,7 @@ class Call {
   // As `Exchange::await`, but it keeps a stream alive, and may return early.
   void await(const Signal* signal, Clock::time_point deadline = Clock::time_point::max());
 
-  // Sets what the request's envelope decides: its lane, and who shares its cache.
+  // Sets what the request's envelope decides: its lane, its drafts, and who shares its cache.
   void label(Request& request);
   int tenant() const { return tenant_; }
   void set_tenant(int tenant) { tenant_ = tenant; }

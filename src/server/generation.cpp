@@ -63,10 +63,16 @@ std::optional<Event> Generation::next() {
 void Generation::account(const Arrival& arrival) {
   const auto& [event, time] = arrival;
   latest_ = time;
-  if (event.as<Sampled>() != nullptr) {
-    const auto previous = std::exchange(last_tokens_[event.request], time);
-    const double seconds = Seconds(time - previous.value_or(start_)).count();
-    previous ? series_->next_token(seconds) : series_->first_token(seconds);
+  if (const auto* sampled = event.as<Sampled>()) {
+    if (std::optional<Clock::time_point>& last = last_tokens_[event.request]) {
+      // A step's tokens come at once, and share its time equally.
+      const Clock::duration share = (time - *last) / (1 + sampled->later_in_step);
+      series_->next_token(Seconds(share).count());
+      *last += share;
+    } else {
+      series_->first_token(Seconds(time - start_).count());
+      last = time;
+    }
     if (!first_token_) first_token_ = time;
     ++call_.summary.usage.reply_tokens;
   } else if (const auto* finished = event.as<Finished>()) {
@@ -75,6 +81,8 @@ void Generation::account(const Arrival& arrival) {
     usage_.cached_tokens += finished->usage.cached_tokens;
     usage_.reply_tokens += finished->usage.reply_tokens;
     usage_.thought_tokens += finished->usage.thought_tokens;
+    usage_.drafted_tokens += finished->usage.drafted_tokens;
+    usage_.accepted_tokens += finished->usage.accepted_tokens;
     call_.summary.usage.prompt_tokens = usage_.prompt_tokens;
     call_.summary.usage.cached_tokens = usage_.cached_tokens;
     if (--unfinished_ == 0) outcome_ = "finished";

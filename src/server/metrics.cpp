@@ -57,6 +57,23 @@ void set_gauge(Registry& registry, const char* name, const char* help, const Lab
       static_cast<double>(value));
 }
 
+void set_counter(Registry& registry, const char* name, const char* help, const Labels& labels,
+                 int64_t value) {
+  counters(registry, name, help).Add(labels).Increment(static_cast<double>(value));
+}
+
+void add_speculation(Registry& registry, const std::string& model, const SpeculationCounts& counts) {
+  set_counter(registry, "turing_speculation_passes_total", "Times that a request had drafts checked",
+              {{"model", model}}, counts.passes);
+  for (size_t drafter = 0; drafter < kDrafterNames.size(); ++drafter) {
+    const Labels labels{{"model", model}, {"drafter", kDrafterNames[drafter]}};
+    set_counter(registry, "turing_drafted_tokens_total", "Drafted tokens that were checked", labels,
+                counts.drafted[drafter]);
+    set_counter(registry, "turing_accepted_tokens_total", "Drafted tokens that spared a step", labels,
+                counts.accepted[drafter]);
+  }
+}
+
 void add_expert_cache(Registry& registry, const std::string& model, const EngineLoad& load) {
   for (const auto& [use, bytes] :
        {std::pair{"experts", load.experts.cache_bytes}, {"pages", load.page_bytes}}) {
@@ -67,14 +84,12 @@ void add_expert_cache(Registry& registry, const std::string& model, const Engine
        {std::pair{"decode", load.experts.decoding}, {"prefill", load.experts.prefilling}}) {
     for (const auto& [outcome, count] :
          {std::pair{"hit", tally.hits}, {"prefetched", tally.prefetched}, {"miss", tally.misses}}) {
-      counters(registry, "turing_expert_lookups_total", "Experts that steps needed")
-          .Add({{"model", model}, {"phase", phase}, {"outcome", outcome}})
-          .Increment(static_cast<double>(count));
+      set_counter(registry, "turing_expert_lookups_total", "Experts that steps needed",
+                  {{"model", model}, {"phase", phase}, {"outcome", outcome}}, count);
     }
   }
-  counters(registry, "turing_expert_fetched_bytes_total", "Brought into the expert cache")
-      .Add({{"model", model}})
-      .Increment(static_cast<double>(load.experts.fetched_bytes));
+  set_counter(registry, "turing_expert_fetched_bytes_total", "Brought into the expert cache",
+              {{"model", model}}, load.experts.fetched_bytes);
 }
 
 // Made anew for each report, so that a model which has gone leaves nothing behind.
@@ -97,12 +112,13 @@ std::vector<prometheus::MetricFamily> present_state(const std::vector<LoadedMode
     }
     set_gauge(registry, "turing_model_reserved_bytes", "Weights, scratch and a full cache",
               {{"model", model.name}}, model.bytes);
-    counters(registry, "turing_preemptions_total", "Sequences that gave their pages up")
-        .Add({{"model", model.name}})
-        .Increment(static_cast<double>(load.preemptions));
-    counters(registry, "turing_encoded_tiles_total", "Images, or parts of them, that no cache held")
-        .Add({{"model", model.name}})
-        .Increment(static_cast<double>(load.encoded_tiles));
+    set_counter(registry, "turing_preemptions_total", "Sequences that gave their pages up",
+                {{"model", model.name}}, load.preemptions);
+    set_counter(registry, "turing_damaged_pages_total", "Cached pages that failed their checksums",
+                {{"model", model.name}}, load.damaged_pages);
+    set_counter(registry, "turing_encoded_tiles_total", "Images, or parts of them, that no cache held",
+                {{"model", model.name}}, load.encoded_tiles);
+    add_speculation(registry, model.name, load.speculation);
     if (load.experts.cache_bytes + load.page_bytes > 0) add_expert_cache(registry, model.name, load);
   }
   return registry.Collect();

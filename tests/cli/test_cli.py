@@ -1,6 +1,7 @@
 """The `turing` executable, as a user meets it, on real models and against transformers."""
 
 import json
+import re
 from contextlib import closing
 from pathlib import Path
 
@@ -85,6 +86,19 @@ def test_a_seed_fixes_the_reply_at_any_thread_count(turing, smol):
         )
 
     assert story("7", "1") == story("7", "2") != story("8", "2")
+
+
+def test_speculation_shows_in_the_statistics_and_not_in_the_reply(turing, smol):
+    def run(*flags):
+        settings = ["--raw", "--stats", "--max-tokens", "24", *GREEDY, *flags]
+        reply, notice = turing("run", smol, "red, green, blue, " * 4 + "red,", *settings)
+        counts = re.search(r"reply: 24 tokens at [\d.]+ a second; drafts: (\d+) of (\d+) accepted", notice)
+        return reply, int(counts[1]), int(counts[2])
+
+    reply, accepted, drafted = run()
+    assert 0 < accepted <= drafted
+    assert run("--speculate", "off") == (reply, 0, 0)
+    assert "'on' is not auto or off" in turing("run", smol, "Hi", "--speculate", "on", status=2)[1]
 
 
 def test_a_stop_string_cuts_the_reply(turing, smol):

@@ -117,6 +117,8 @@ TEST(BadRequest, IsNamedAndFailsAlone) {
       {{.prompt = {1}, .sampling = {.min_p = kNan}}, "min_p is nan"},
       {{.prompt = {1}, .max_tokens = -1}, "max_tokens is -1"},
       {{.prompt = {1}, .max_tokens = 1, .min_tokens = 2}, "min_tokens is 2"},
+      {{.prompt = {1}, .draft_tokens = -1}, "draft_tokens is -1"},
+      {{.prompt = {1}, .draft_tokens = kMostDraftTokens + 1}, "draft_tokens is 17"},
       {{.prompt = {1}, .sampling = {.repetition_window = -1}}, "repetition_window is -1"},
       {{.prompt = {1}, .second_text = 2}, "second_text is 2"},
       {{.prompt = {1}, .cache_scope = std::string(kMaxScopeBytes + 1, 'a')}, "4097 bytes"},

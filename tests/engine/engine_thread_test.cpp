@@ -133,6 +133,33 @@ TEST(EngineThread, AFullQueueRefusesItsOwnLaneAndDisplacesTheLowest) {
   for (Client* client : {&running, &batch, &interactive}) EXPECT_EQ(client->wait()[0].tokens.size(), 5);
 }
 
+TEST(EngineThread, SaysHowManyMoreTokensAStepGaveAndKeepsItsCounts) {
+  FakeEngine fake({.rows = 16, .sequences = 1, .outputs = 16, .context = 128}, 4, {}, Task::kGenerate, {},
+                  make_reference_backend(), {{.row_cost = 0.01F}});
+  fake.model.predict = [](std::span<const Token> history, std::span<float> logits) {
+    if (history[0] == 9) throw std::runtime_error("the card fell out");
+    logits[history.size() % 3] = 100;
+  };
+  EngineThread thread(fake.engine);
+  std::vector<int> later;
+  std::binary_semaphore done(0);
+  const auto ticket = thread.submit({ask(1, 40)}, [&](const Event& event) {
+    const auto* sampled = event.as<Sampled>();
+    sampled != nullptr ? later.push_back(sampled->later_in_step) : done.release();
+  });
+  done.acquire();
+  ASSERT_EQ(later.size(), 40);
+  EXPECT_EQ(std::ranges::count(later, 0), fake.model.step_rows.size());
+  EXPECT_GT(std::ranges::max(later), 1);
+  for (size_t i = 1; i < later.size(); ++i) EXPECT_TRUE(later[i - 1] == 0 || later[i] == later[i - 1] - 1);
+
+  const int64_t passes = thread.load().speculation.passes;
+  Client(thread, {ask(9, 5)}).wait();
+  ASSERT_TRUE(thread.broken());
+  EXPECT_GT(passes, 0);
+  EXPECT_EQ(thread.load().speculation.passes, passes);
+}
+
 TEST(EngineThread, ABrokenDeviceFailsEveryRequest) {
   FakeEngine fake(kOneAtATime, 4);
   fake.model.predict = [](auto, auto) { fail("the card fell out"); };
