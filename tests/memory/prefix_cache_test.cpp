@@ -56,6 +56,39 @@ TEST(PagePool, TouchesLittleMoreThanWasEverInUse) {
   EXPECT_LE(pool.peak(), 400 * 8 / 7 + 50);
 }
 
+TEST(PrefixCache, SealsEachPageOnceAndOnlyAfterARequestHasEnded) {
+  PrefixCache cache({10, 10}, 10, 8);
+  std::vector<size_t> reads;
+  for (const PageKind kind : {PageKind::kFull, PageKind::kWindowed}) {
+    cache.seals(kind).turn_on(
+        [&](std::span<const int32_t> pages) {
+          return std::vector<uint64_t>(reads.emplace_back(pages.size()));
+        },
+        {});
+  }
+  const Tokens tokens = counting(0, 4 * kPageTokens);
+  PrefixCache::Lease lease, drafts;
+  cache.grow(lease, 4);
+  cache.grow_window(lease, 4);
+  cache.record(lease, tokens);
+  cache.slide(lease, 4 * kPageTokens);
+  cache.grow(drafts, 1);
+  cache.release(drafts);
+  cache.seal();
+  EXPECT_THAT(reads, ElementsAre());
+  cache.release(lease);
+  cache.seal();
+  EXPECT_THAT(reads, ElementsAre(4, 4));
+
+  const PrefixCache::Match match = cache.find("", tokens);
+  EXPECT_FALSE(cache.drop_damaged(match));
+  cache.share(lease, match);
+  EXPECT_FALSE(cache.drop_damaged(match));
+  cache.release(lease);
+  cache.seal();
+  EXPECT_THAT(reads, ElementsAre(4, 4, 1, 4));
+}
+
 TEST(PrefixCache, SharesFullPagesAndNamesTheOneToCopy) {
   PrefixCache cache(10, 10);
   const PrefixCache::Lease first = compute(cache, counting(0, 100));

@@ -11,18 +11,21 @@ namespace turing {
 namespace {
 
 constexpr TinyModel kSmall{.query_heads = 2, .key_heads = 1, .head_width = 16};
+constexpr TinyModel kWindowed{
+    .query_heads = 2, .key_heads = 1, .head_width = 16, .window = 20, .gemma = true};
 
 // Steps of up to 32 rows give the same bits whatever comes from the cache.
 struct EmulatedEngine {
   explicit EmulatedEngine(const GgufWriter& gguf, PageCounts pages = 16)
       : model(load_model(*open_checkpoint(folder.write("tiny.gguf", gguf.bytes())), *backend)),
         engine(*model, *backend, tokenizer, {.rows = 32, .sequences = 1, .outputs = 8, .context = 128}, pages,
-               {.on_damage = [this](size_t count) { told += count; }}) {}
+               {.on_damage = [this](size_t count) { told += count; }}, steady_seconds,
+               {{.row_cost = 0.05F}}) {}
 
-  Outcome run(int prompt_tokens, int reply_tokens = 2) {
+  Outcome run(int prompt_tokens, int reply_tokens = 2, const Sampling& sampling = {.seed = 1}) {
     std::vector<Token> prompt(prompt_tokens);
     std::iota(prompt.begin(), prompt.end(), 1);
-    engine.submit({.prompt = prompt, .sampling = {.seed = 1}, .max_tokens = reply_tokens, .logprobs = 0});
+    engine.submit({.prompt = prompt, .sampling = sampling, .max_tokens = reply_tokens, .logprobs = 0});
     Outcome outcome;
     while (!engine.idle()) {
       for (const Event& event : engine.step()) outcome.hear(event);
@@ -74,10 +77,7 @@ TEST(PageChecks, AReplyDoesNotExchangeItsOwnPageForADamagedTwin) {
 }
 
 TEST(PageChecks, CoverWindowedPages) {
-  TinyModel gemma = kSmall;
-  gemma.window = 20;
-  gemma.gemma = true;
-  EmulatedEngine gpu(tiny_gguf(gemma), {16, 16});
+  EmulatedEngine gpu(tiny_gguf(kWindowed), {16, 16});
   const Outcome first = gpu.run(70);
   gpu.flip_a_bit(PageKind::kWindowed, 1, 0);
   gpu.expect_again(first, 32, 1);
@@ -87,9 +87,24 @@ TEST(PageChecks, CoverWindowedPages) {
 TEST(PageChecks, CoverLatentEntries) {
   EmulatedEngine gpu(tiny_compressing_gguf());
   const Outcome first = gpu.run(5);
-  gpu.expect_again(first, 4, 0);
   gpu.flip_a_bit(PageKind::kFull, 0, 1);
   gpu.expect_again(first, 0, 1);
+  gpu.expect_again(first, 4, 1);
+}
+
+TEST(PageChecks, FindNoDamageWherePagesAreSharedEvictedAndDraftedInto) {
+  EmulatedEngine gpu(tiny_gguf(kWindowed), {5, 5});
+  int cached = 0, rejected = 0;
+  for (const int prompt : {40, 64, 20, 100, 40, 66}) {
+    const Usage usage = gpu.run(prompt, 20, {.logit_bias = {{1, 100}, {2, 100}}, .seed = prompt})
+                            .finished.value_or(Finished{})
+                            .usage;
+    cached += usage.cached_tokens;
+    rejected += usage.drafted_tokens - usage.accepted_tokens;
+  }
+  EXPECT_GT(cached, 100);
+  EXPECT_GT(rejected, 0);
+  EXPECT_EQ(gpu.engine.load().damaged_pages, 0);
 }
 
 }  // namespace
