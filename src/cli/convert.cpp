@@ -11,6 +11,7 @@
 #include "convert/mmproj_export.hpp"
 #include "convert/tgate_writer.hpp"
 #include "fit/calibration.hpp"
+#include "models/heads/head.hpp"
 #include "runtime/modelfile.hpp"
 
 namespace turing::cli {
@@ -79,6 +80,8 @@ void tell_of_losses(const ModelFiles& files, const ConvertFlags& flags, bool is_
     tell("a GGUF file cannot hold the stored system prompt, messages and parameters; a .tgate keeps them");
   for (const auto& [kind, read] : files.checkpoint->fitted())
     tell(fmt::format("the file will not hold the fitted {}", printable(kind)));
+  if (const std::string obstacle = head_obstacle(*files.checkpoint, files.info); !obstacle.empty())
+    tell("the model's multi-token head is left out: " + obstacle);
   if (!files.preset.image_obstacle.empty() && flags.model.projector != hub::kNoProjector)
     tell("the file will not read images: " + files.preset.image_obstacle);
 }

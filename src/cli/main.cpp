@@ -114,6 +114,12 @@ void add_limits(CLI::App& command, RuntimeOptions& runtime) {
   add_device_flags(command, runtime);
 }
 
+CLI::Option* add_draft(CLI::App& command, RuntimeOptions& runtime, const std::string& help) {
+  return command.add_option("--draft", runtime.draft, help)->type_name("NAME");
+}
+
+constexpr const char* kDraftHelp = "An EAGLE-3 head or a small model that guesses tokens ahead";
+
 void add_run(CLI::App& app, RunFlags& flags) {
   CLI::App& command = *app.add_subcommand("run", "Answer a prompt or piped input, or chat");
   add_model(command, flags.model);
@@ -128,6 +134,7 @@ void add_run(CLI::App& app, RunFlags& flags) {
   command.add_flag("--stats", flags.has_stats,
                    "After each reply, tell its tokens, speed and accepted drafts");
   add_speculate(command, flags.model.runtime);
+  add_draft(command, flags.model.runtime, kDraftHelp);
   add_limits(command, flags.model.runtime);
   add_device(command, flags.model.runtime);
   command.callback([&flags] { run(flags); });
@@ -173,6 +180,7 @@ void add_plan(CLI::App& app, PlanFlags& flags) {
       command.add_flag("--serve", flags.serves, "As `turing serve` would, not `turing run`");
   add_limits(command, runtime);
   add_speculate(command, runtime);
+  add_draft(command, runtime, kDraftHelp);
   runtime.sequences = kServedSequences;
   add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
             "Sequences that it computes at once (default: 16)");
@@ -225,6 +233,7 @@ void add_serve(CLI::App& app, server::ServerOptions& options) {
   command.add_option("--mmproj", options.projector, "The first MODEL's image encoder, or none")
       ->type_name("FILE")
       ->needs("MODEL");
+  add_draft(command, runtime, "An EAGLE-3 head or a small model for the first MODEL")->needs("MODEL");
   command.add_option("--quant", options.pool.quant, "Quantise on load, such as Q4_K_M or Q8_0");
   add_device(command, runtime);
 

@@ -1,9 +1,12 @@
+#include <fmt/ranges.h>
+
 #include <cmath>
 
 #include "base/platform.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "compute/cpu/cpu_backend.hpp"
+#include "runtime/drafters.hpp"
 #include "runtime/estimate.hpp"
 #include "server/model_pool.hpp"
 
@@ -21,21 +24,21 @@ RuntimeOptions options_of(const PlanFlags& flags, const ModelInfo& info) {
 }
 
 // As `place` chooses, on a machine that is only described.
-Placement place_elsewhere(const PlanFlags& flags, const ModelInfo& info, RuntimeOptions options) {
+Placement place_elsewhere(const PlanFlags& flags, DrafterFiles& drafters, RuntimeOptions options) {
   validate(options);
   const Device wanted = options.device;
   if (wanted == Device::kCuda && flags.vram == 0) fail("--device cuda needs --vram beside --ram");
   if (wanted != Device::kCpu && flags.vram > 0) {
     try {
       options.device = Device::kCuda;
-      return {plan_memory(info, options, std::max<int64_t>(flags.vram - kDriverBytes, 0), flags.ram)};
+      return {drafters.plan(options, std::max<int64_t>(flags.vram - kDriverBytes, 0), flags.ram)};
     } catch (const Error& error) {
       if (wanted == Device::kCuda) throw;
       tell(fmt::format("using the CPU, not the GPU: {}", error.what()));
     }
   }
   options.device = Device::kCpu;
-  return {plan_memory(info, options, flags.ram, flags.ram)};
+  return {drafters.plan(options, flags.ram, flags.ram)};
 }
 
 void print_speed(const PlanFlags& flags, const Checkpoint& checkpoint, const ModelInfo& info,
@@ -101,14 +104,23 @@ void plan(const PlanFlags& flags) {
       hub::preview(flags.model.name, flags.model.quant, flags.model.projector);
   const ModelInfo info = describe_model(*checkpoint);
   const RuntimeOptions options = options_of(flags, info);
-  const Placement placement = flags.ram > 0 ? place_elsewhere(flags, info, options) : place(info, options);
+  DrafterFiles drafters(*checkpoint, info, nullptr, options);
+  const ModelInfo least = drafters.info();
+  const Placement placement =
+      flags.ram > 0 ? place_elsewhere(flags, drafters, options) : place(drafters, options);
+  const DraftingBytes& drafting = drafters.info().drafting;
   const MemoryDemand& demand = placement.demand;
 
   print_field("format", checkpoint->describe());
   print_field("device", placement.device == Device::kCuda ? "cuda" : "cpu");
   if (const int hosted = placement.host_share.layers; placement.device == Device::kCuda)
     print_field("layers", fmt::format("{} on the GPU, {} on the CPU", info.layers - hosted, hosted));
-  print_field("weights", format_bytes(demand.weight_bytes));
+  print_field("weights", format_bytes(demand.weight_bytes - drafting.weights));
+  if (drafting.weights > 0) {
+    print_field("drafter", fmt::format("{}: {}, and {} of the cache", fmt::join(drafters.names(), " and "),
+                                       format_bytes(drafting.weights),
+                                       format_bytes(drafting.page * placement.cache.pages.full)));
+  }
   if (info.experts.count > 0) print_field("experts", describe_experts(info, placement));
   print_field("scratch", format_bytes(bytes_with(demand, 0) - demand.weight_bytes - demand.expert_bytes));
   print_field("cache", fmt::format("{} when full, for {} tokens",
@@ -123,7 +135,7 @@ void plan(const PlanFlags& flags) {
   }
   print_field("context", fmt::format("{} tokens", placement.cache.context));
   print_field("longest", fmt::format("{} tokens fit, of the model's {}",
-                                     longest_context(info, options, placement), info.context));
+                                     longest_context(least, options, placement), info.context));
   if (info.task == Task::kGenerate) print_speed(flags, *checkpoint, info, placement, options);
 }
 

@@ -270,6 +270,7 @@ void run(const RunFlags& flags) {
   if (lacks_template && flags.system) fail("--system needs a chat template, and the model has none");
 
   RuntimeOptions options = flags.model.runtime;
+  if (options.speculation.is_on && !options.draft.empty()) hub::locate(options.draft, download_progress());
   options.defers_loading = prompt.has_value();
   Runtime runtime(std::move(files), options);
   if (lacks_template) tell("the model has no chat template, so it continues the text as with --raw");

@@ -11,7 +11,7 @@
 #include "formats/gguf_writer.hpp"
 #include "formats/packing.hpp"
 #include "formats/tgate.hpp"
-#include "models/model.hpp"
+#include "models/heads/head.hpp"
 
 namespace turing {
 namespace {
@@ -65,30 +65,53 @@ void add_text_files(const Conversion& conversion, std::vector<Entry>& entries) {
   for (const auto& [name, file] : files) add(name, read_file(*file, kMaxTextBytes));
 }
 
+// The tensors of a model, or of its head.
+struct Section {
+  std::string name;
+  const Checkpoint& checkpoint;
+  std::vector<MatrixUse> matrices;
+};
+
+void add_vectors(const Section& section, std::vector<Entry>& entries) {
+  for (const auto& [name, tensor] : section.checkpoint.tensors()) {
+    if (tensor.shape().size() == 1)
+      entries.push_back({section.name + name, std::string(tgate::kPlainLayout), tensor.floats()});
+  }
+}
+
+void add_matrices(const Section& section, std::vector<Entry>& entries) {
+  std::set<std::string_view> listed;
+  for (const MatrixUse& use : section.matrices) {
+    if (!listed.insert(use.tensor).second) continue;  // another part of a fused matrix
+    const Tensor& tensor = section.checkpoint.tensors().at(use.tensor);
+    MatrixSource matrix =
+        convert(tensor.matrix(), use.type, printable(tensor.stored.name), tensor.importance);
+    entries.push_back({section.name + use.tensor, layout_of(matrix), std::move(matrix)});
+  }
+}
+
 // What is read at once comes first, and then the matrices in the order of their use.
 std::vector<Entry> list_entries(const Conversion& conversion, const ModelInfo& info) {
   const Checkpoint& checkpoint = conversion.checkpoint;
-  const std::string section(tgate::kWeights), plain(tgate::kPlainLayout);
-  std::vector<Entry> entries;
-  for (const auto& [name, tensor] : checkpoint.tensors()) {
-    if (tensor.shape().size() == 1) entries.push_back({section + name, plain, tensor.floats()});
+  std::vector<Section> sections{{std::string(tgate::kWeights), checkpoint, info.matrices}};
+  std::optional<Checkpoint> head;
+  if (checkpoint.has_multi_token_head() && head_obstacle(checkpoint, info).empty()) {
+    head = checkpoint.multi_token_head();
+    sections.push_back({std::string(tgate::kHead), *head, describe_head(*head, info).matrices});
   }
+
+  std::vector<Entry> entries;
+  for (const Section& section : sections) add_vectors(section, entries);
   add_fitted(conversion, false, entries);
   add_text_files(conversion, entries);
 
   uint64_t bytes = 0;
   for (const Entry& entry : entries) bytes += entry.bytes();
   if (const uint64_t gap = round_up(bytes, tgate::kPanelAlignment) - bytes; gap > 0)
-    entries.push_back({std::string(tgate::kPadding) + "0", plain, std::string(gap, '\0')});
+    entries.push_back(
+        {std::string(tgate::kPadding) + "0", std::string(tgate::kPlainLayout), std::string(gap, '\0')});
 
-  std::set<std::string_view> listed;
-  for (const MatrixUse& use : info.matrices) {
-    if (!listed.insert(use.tensor).second) continue;  // another part of a fused matrix
-    const Tensor& tensor = checkpoint.tensors().at(use.tensor);
-    MatrixSource matrix =
-        convert(tensor.matrix(), use.type, printable(tensor.stored.name), tensor.importance);
-    entries.push_back({section + use.tensor, layout_of(matrix), std::move(matrix)});
-  }
+  for (const Section& section : sections) add_matrices(section, entries);
   add_fitted(conversion, true, entries);
   return entries;
 }

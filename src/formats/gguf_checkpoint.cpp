@@ -6,6 +6,7 @@
 #include "formats/gguf_ollama.hpp"
 #include "formats/gguf_projector.hpp"
 #include "formats/gguf_rope.hpp"
+#include "formats/multi_token_head.hpp"
 #include "formats/readers.hpp"
 #include "formats/stacked_experts.hpp"
 
@@ -224,6 +225,10 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
     const std::string common = gguf_names::to_common(architecture.tensors, name).value_or(name);
     add_tensor(contents, common, std::move(tensor));
   }
+  find_multi_token_head(contents, [adapt = architecture.adapt](CheckpointContents& head) {
+    adapt(head);
+    unstack_experts(head);
+  });
   if (architecture.adapt != nullptr) architecture.adapt(contents);
   check_other_fields(contents.settings);
   unstack_experts(contents);

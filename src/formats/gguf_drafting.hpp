@@ -4,7 +4,8 @@
 
 namespace turing::gguf_names {
 
-// Drops the layers that predict further tokens, which are not run, and returns how many are left.
+// Drops the layers that predict further tokens, which are no part of the model, and returns how many are
+// left.
 int drop_drafting_layers(CheckpointContents& contents);
 
 }  // namespace turing::gguf_names

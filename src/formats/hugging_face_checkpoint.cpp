@@ -1,7 +1,9 @@
 #include <algorithm>
 
+#include "formats/eagle3.hpp"
 #include "formats/hugging_face_vision.hpp"
 #include "formats/latent_tensors.hpp"
+#include "formats/multi_token_head.hpp"
 #include "formats/quantised_modules.hpp"
 #include "formats/qwen_hybrids.hpp"
 #include "formats/readers.hpp"
@@ -71,6 +73,7 @@ Settings read_config(const std::filesystem::path& folder) {
   if (!is_present(folder / "config.json"))
     fail("{} has no config.json; for a GGUF model, name the file", folder.string());
   Settings config = read_json_settings(folder, "config.json");
+  if (eagle3::is_head(config)) eagle3::adapt_settings(config);
   read_vision_settings(config, folder);
   gather_rope_parameters(config);
   if (config.text("model_type") == "gpt2") {
@@ -133,8 +136,8 @@ void add_model_tensors(CheckpointContents& contents, const std::filesystem::path
     contents.settings.set("vision_family", std::nullopt);
 }
 
-// Modules that predict further tokens, which transformers ignores. Some are stored as layers after the last,
-// known by their norm of the next token's embedding.
+// Modules that predict further tokens, which are no part of the model. Some are stored as layers after the
+// last, known by their norm of the next token's embedding.
 void drop_further_predictions(CheckpointContents& contents) {
   constexpr std::string_view kMark = ".enorm.weight";
   std::vector<std::string> modules{"model.mtp."};
@@ -149,6 +152,14 @@ StackLayout stack_layout(const std::string& model_type) {
   if (model_type == "gpt_oss") return {StackLayout::Order::kInputsFirst, true};
   return {model_type == "qwen3_vl_moe_text" ? StackLayout::Order::kEither
                                             : StackLayout::Order::kOutputsFirst};
+}
+
+void adapt_tensors(CheckpointContents& contents, const std::optional<QuantizationConfig>& quantization) {
+  if (quantization) join_quantised_modules(*quantization, contents);
+  reshape_latent_tensors(contents);
+  unstack_experts(contents, stack_layout(contents.settings.text("model_type")));
+  flatten_filters(contents);
+  separate_qwen_hybrid_maps(contents);
 }
 
 void add_module_tensors(CheckpointContents& contents, const std::filesystem::path& folder) {
@@ -166,13 +177,12 @@ CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder)
   contents.readout = sentence_transformers::read_readout(folder, contents.settings);
   if (contents.readout) contents.settings.set("tie_word_embeddings", true);  // so that no head is asked for
   add_model_tensors(contents, folder);
-  drop_further_predictions(contents);
   respell_latent_folder(contents);
-  if (quantization) join_quantised_modules(*quantization, contents);
-  reshape_latent_tensors(contents);
-  unstack_experts(contents, stack_layout(contents.settings.text("model_type")));
-  flatten_filters(contents);
-  separate_qwen_hybrid_maps(contents);
+  if (contents.settings.text("model_type") == eagle3::kModelType) eagle3::adapt_tensors(contents);
+  find_multi_token_head(contents,
+                        [quantization](CheckpointContents& head) { adapt_tensors(head, quantization); });
+  drop_further_predictions(contents);
+  adapt_tensors(contents, quantization);
   add_module_tensors(contents, folder);
 
   if (is_present(folder / "generation_config.json")) {

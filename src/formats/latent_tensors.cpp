@@ -162,6 +162,11 @@ void respell_tensors(CheckpointContents& contents, std::span<const Spelling> par
   }
 }
 
+void read_integers_as_floats(Tensor& tensor) {
+  if (tensor.stored.type_name == "I32") read_as_floats<int32_t>(tensor);
+  if (tensor.stored.type_name == "I64") read_as_floats<int64_t>(tensor);
+}
+
 void reshape_latent_tensors(CheckpointContents& contents) {
   split_maps(contents);
   for (auto& [name, tensor] : contents.tensors) {
@@ -170,8 +175,7 @@ void reshape_latent_tensors(CheckpointContents& contents) {
     if (tensor.stored.type && is_quantised(*tensor.stored.type) && tensor.stored.shape.size() == 2)
       tensor.gather = [rows = tensor] { return rows.matrix(); };  // llama.cpp quantises V4's biases too
     tensor.stored.shape = {tensor.stored.elements()};
-    if (is_table && tensor.stored.type_name == "I32") read_as_floats<int32_t>(tensor);
-    if (is_table && tensor.stored.type_name == "I64") read_as_floats<int64_t>(tensor);
+    if (is_table) read_integers_as_floats(tensor);
   }
 }
 

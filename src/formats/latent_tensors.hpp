@@ -15,6 +15,9 @@ void respell_tensors(CheckpointContents& contents, std::span<const Spelling> par
 // Biases by position, and tables of experts, become vectors of floats.
 void reshape_latent_tensors(CheckpointContents& contents);
 
+// For a vector of 32- or 64-bit integers; any other tensor stays as it is.
+void read_integers_as_floats(Tensor& tensor);
+
 // Gives the folder of one of these families the common names. Before quantised modules are joined.
 void respell_latent_folder(CheckpointContents& contents);
 

@@ -58,6 +58,8 @@ class Reader : public std::enable_shared_from_this<Reader> {
 
     mapping_ = std::make_shared<const MappedFile>(file_);
     for (const auto& [name, entry] : container_.tensors) {
+      if (name.starts_with(kHead) && !contents.read_head)
+        contents.read_head = [self = shared_from_this()] { return self->head(); };
       if (name.starts_with(kFitted)) continue;
       if (entry.type_name == "U8") check_bytes(entry);
       if (name.starts_with(kWeights)) {
@@ -154,6 +156,16 @@ class Reader : public std::enable_shared_from_this<Reader> {
     tensor.stored.type = type->type;
     tensor.stored.type_name = type->name;
     return tensor;
+  }
+
+  Tensors head() const {
+    Tensors tensors;
+    for (const auto& [name, entry] : container_.tensors) {
+      if (!name.starts_with(kHead)) continue;
+      if (entry.type_name == "U8") check_bytes(entry);
+      tensors.emplace(name.substr(kHead.size()), weights(entry));
+    }
+    return tensors;
   }
 
   Fitted fitted(const std::string& kind) const {

@@ -20,6 +20,8 @@ inline constexpr uint64_t kPanelAlignment = 64;
 inline constexpr std::string_view kWeights = "weights/";
 inline constexpr std::string_view kText = "text/";
 inline constexpr std::string_view kFitted = "fitted/";
+// A multi-token head is optional, as fitted data is, so it lies where the first release passes over it.
+inline constexpr std::string_view kHead = "fitted/multi-token-head/";
 inline constexpr std::string_view kPadding = "padding/";
 
 // Entries that are what safetensors says they are: vectors and files.

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "formats/eagle3.hpp"
 #include "formats/gguf.hpp"
 #include "hub/gguf_files.hpp"
 #include "hub/hub.hpp"
@@ -166,7 +167,7 @@ std::unique_ptr<Checkpoint> read_headers(Remote& remote, const Listing& listing,
     const Selection selection =
         select_files(copy.snapshot(), name, [&](const Paths& paths) { copy.add(paths); });
     std::unique_ptr<Checkpoint> checkpoint = open(selection.entry, quant, projector);
-    describe_model(*checkpoint);
+    if (checkpoint->settings().text("model_type") != eagle3::kModelType) describe_model(*checkpoint);
     return checkpoint;
   } catch (const NoAccess&) {
     throw;

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "formats/eagle3.hpp"
 #include "formats/hugging_face_vision.hpp"
 #include "formats/quantization_config.hpp"
 #include "formats/sentence_transformers.hpp"
@@ -33,10 +34,21 @@ Selection select_safetensors(const Snapshot& snapshot, const ModelName& name, Re
     selection.files.insert(selection.files.end(), paths.begin(), paths.end());
   };
   take({kConfig});
-  if (const std::string obstacle = read_obstacle(snapshot.folder / kConfig); !obstacle.empty())
-    fail("{} cannot run: {}", name.text(), obstacle);
+  const auto take_weights = [&] {
+    if (snapshot.listing.contains(kWeights)) return take({kWeights});
+    take({kIndex});
+    const std::set<std::string> shards = read_shard_names(snapshot.folder / kIndex);
+    take({shards.begin(), shards.end()});
+  };
+  const std::string obstacle = read_obstacle(snapshot.folder / kConfig);
   const Settings config = read_json_settings(snapshot.folder, kConfig);
+  const bool is_head = eagle3::is_head(config);
+  if (!obstacle.empty() && !is_head) fail("{} cannot run: {}", name.text(), obstacle);
   read_quantization_config(config);  // may refuse
+  if (is_head) {
+    take_weights();
+    return selection;
+  }
 
   Paths text(kUsualFiles.begin(), kUsualFiles.end());
   text.insert(text.end(), kRareFiles.begin(), kRareFiles.end());
@@ -52,14 +64,7 @@ Selection select_safetensors(const Snapshot& snapshot, const ModelName& name, Re
   take(modules.settings);
   sentence_transformers::read_readout(snapshot.folder, config);  // may refuse
   take(modules.weights);
-
-  if (snapshot.listing.contains(kWeights)) {
-    take({kWeights});
-  } else {
-    take({kIndex});
-    const std::set<std::string> shards = read_shard_names(snapshot.folder / kIndex);
-    take({shards.begin(), shards.end()});
-  }
+  take_weights();
   return selection;
 }
 

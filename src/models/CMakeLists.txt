@@ -1,1 +1,1 @@
-turing_library(models FOLDERS blocks families vision PUBLIC turing_compute)
+turing_library(models FOLDERS blocks families heads vision PUBLIC turing_compute)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/eagle3.hpp"
 #include "formats/hugging_face_vision.hpp"
 #include "models/families/families.hpp"
 
@@ -10,6 +11,7 @@ namespace {
 
 const Family& find_family(const Settings& settings) {
   const std::string model_type = settings.text("model_type");
+  if (model_type == eagle3::kModelType) fail("this is an EAGLE-3 head; give it to its model with --draft");
   std::string known;
   for (const Family& family : kFamilies) {
     if (family.model_type == model_type) return family;

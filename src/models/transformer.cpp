@@ -23,7 +23,8 @@ class TransformerModel final : public Model {
   const Transformer* transformer() const override { return &transformer_; }
 
   void tap(int layer) override {
-    invariant(info_.takes_taps && layer >= 0 && layer <= info_.layers, "a tap is on a plain residual");
+    invariant(layer == info_.layers || (info_.takes_taps && layer >= 0 && layer < info_.layers),
+              "a tap is on a plain residual, or on merged streams");
     taps_.try_emplace(layer);
   }
 
@@ -174,11 +175,7 @@ class TransformerModel final : public Model {
 
     const Rows wanted{hidden_->data(), output.count, info_.width};
     if (output.count > 0) finish_outputs(wanted, x, batch, scratch);
-    if (taps_.contains(info_.layers)) {
-      // The outputs went ahead by themselves, since a GPU's low bits depend on how many rows a product has.
-      if (output.count < x.count) finish(x, batch, scratch);
-      keep(info_.layers, output.count < x.count ? x : wanted);
-    }
+    if (taps_.contains(info_.layers)) keep_last(wanted, x, batch, scratch);
     if (output.count == 0) return;
 
     const Projection head[] = {{{transformer_.vocabulary.head}, output}};
@@ -193,6 +190,14 @@ class TransformerModel final : public Model {
   void keep(int layer, Rows x) {
     if (taps_.contains(layer))
       backend_.scale({taps_.at(layer)->data(), x.count, x.width}, x, {}, Write::kReplace);
+  }
+
+  // The outputs have gone ahead by themselves, since a GPU's low bits depend on how many rows a product has.
+  void keep_last(Rows wanted, Rows x, const Batch& batch, Scratch scratch) {
+    if (wanted.count == x.count) return keep(info_.layers, wanted);
+    finish(x, batch, scratch);
+    if (!transformer_.streams) return keep(info_.layers, x);
+    transformer_.streams->merge({taps_.at(info_.layers)->data(), x.count, info_.width}, x, backend_, scratch);
   }
 
   // Takes rows through the blocks after the last that looks across tokens.

@@ -79,8 +79,8 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
   const int more_rows = step_rows(info, options.context > 0 ? options.context : info.context) - kStepRows;
   // Logits lie on the device and on the host, and once more for each sequence whose mask is late.
   const int64_t logit_rows = 2 * output_rows(options.sequences) + options.sequences;
-  return {.weight_bytes = weight_bytes_on(options.device, info),
-          .page_bytes = info.page_bytes,
+  return {.weight_bytes = weight_bytes_on(options.device, info) + info.drafting.weights,
+          .page_bytes = info.page_bytes + info.drafting.page,
           .model_context = info.context,
           .context = options.context,
           .sequences = options.sequences,
@@ -88,7 +88,8 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
           .scratch_bytes = int64_t{more_rows} * info.width * kScratchBytesPerFeature +
                            logit_rows * info.output_width * int{sizeof(float)} + vision.fixed_bytes +
                            (options.device == Device::kCuda ? vision.long_piece_bytes : 0) +
-                           tile_cache_bytes(info) + mixing_bytes(info, options.device, kStepRows + more_rows),
+                           info.drafting.scratch + tile_cache_bytes(info) +
+                           mixing_bytes(info, options.device, kStepRows + more_rows),
           .window_page_bytes = info.window_page_bytes,
           .window_reach =
               info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0,
@@ -189,7 +190,7 @@ void lengthen_steps(MemoryPlan& plan, const ModelInfo& info) {
   for (const MatrixUse& use : info.matrices) {
     if (use.rows != info.vocabulary) widest = std::max<int64_t>(widest, use.rows);
   }
-  const int64_t row_bytes = activation_bytes(info, widest);
+  const int64_t row_bytes = activation_bytes(info, widest) + info.drafting.scratch / kStepRows;
   const MemoryDemand usual = plan.demand;
   const int64_t least = least_bytes(usual);
   const int context = usual.context > 0 ? usual.context : info.context;
@@ -226,7 +227,7 @@ SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const Runti
       count = static_cast<int>(
           std::min<int64_t>(count, std::max(kLeastCachedBytes, info.weight_bytes) / bytes_each));
     };
-    limit(scheduling.cached_pages, info.page_bytes);
+    limit(scheduling.cached_pages, info.page_bytes + info.drafting.page);
     limit(scheduling.cached_states, info.state_bytes);
   }
   return scheduling;
@@ -244,9 +245,10 @@ void plan_expert_cache(MemoryPlan& plan, const ModelInfo& info, const RuntimeOpt
   const int64_t both = std::min(demand.expert_bytes + std::max(room, cache), all_slots + cache);
   plan.bytes = fixed - demand.expert_bytes + both;
 
-  // An image encoder's scratch is never lent, nor a GPU's recurrent state.
+  // An image encoder's scratch is never lent, nor a drafter's pages, nor a GPU's recurrent state.
   MemoryDemand lent = demand;
   lent.tile_pages = 0;
+  lent.page_bytes -= info.drafting.page;
   if (plan.device == Device::kCuda) lent.state_bytes = 0;
   const int64_t pages = cache_bytes(lent, plan.cache.pages);
   plan.shared = {both - cache + pages, pages, lent.state_bytes};

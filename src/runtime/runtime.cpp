@@ -7,6 +7,7 @@
 #include "compute/cpu/cpu_backend.hpp"
 #include "compute/cuda/cuda_backend.hpp"
 #include "image/processor.hpp"
+#include "runtime/drafters.hpp"
 #include "runtime/early_device.hpp"
 #include "runtime/early_reading.hpp"
 #include "runtime/estimate.hpp"
@@ -61,7 +62,11 @@ void tell_of_split(const ModelInfo& info, const MemoryPlan& plan, const RuntimeO
 void require_cuda() { make_cuda_backend(); }
 
 Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
-    : placement_(place(files.info, options)),
+    : Runtime(files, options,
+              DrafterFiles(*files.checkpoint, files.info, files.text.tokenizer.get(), options)) {}
+
+Runtime::Runtime(ModelFiles& files, const RuntimeOptions& options, DrafterFiles drafters)
+    : placement_(place(drafters, options)),
       expert_files_(expert_files(files, placement_)),
       read_ahead_(start_reading(files, placement_)),
       prompter_(std::move(files.text), std::move(files.defaults), placement_.cache.context,
@@ -71,7 +76,8 @@ Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
                 files.info.state_bytes > 0),
       model_(load_split_model(*files.checkpoint, backend(), placement_.host_share)),
       engine_(*model_, backend(), prompter_.tokenizer(), step_limits(info(), options.sequences, placement_),
-              placement_.cache.pages, placement_.scheduling, steady_seconds, {options.speculation}) {
+              placement_.cache.pages, placement_.scheduling, steady_seconds,
+              drafters.load(*model_, backend(), options.speculation)) {
   if (placement_.host_share.layers > 0) tell_of_split(info(), placement_, options);
   if (placement_.shared) {
     engine_.share_memory(*placement_.shared);
@@ -104,11 +110,16 @@ std::vector<float> Runtime::encode(const std::shared_ptr<const Tile>& tile) {
 }
 
 Placement place(const ModelInfo& info, const RuntimeOptions& options) {
+  DrafterFiles none(info);
+  return place(none, options);
+}
+
+Placement place(DrafterFiles& drafters, const RuntimeOptions& options) {
   validate(options);
   const auto place_on = [&](Device device, std::unique_ptr<Backend> backend) {
     RuntimeOptions there = options;
     there.device = device;
-    const MemoryPlan plan = plan_memory(info, there, backend->free_memory(), available_memory());
+    const MemoryPlan plan = drafters.plan(there, backend->free_memory(), available_memory());
     // A GPU's expert cache times the link as it loads, and must have it to itself.
     if (options.defers_loading && !(device == Device::kCuda && plan.shared)) backend->defer_loading();
     if (plan.shared) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/platform.hpp"
+#include "runtime/drafters.hpp"
 #include "server/disclosure.hpp"
 #include "server/problem.hpp"
 
@@ -207,12 +208,18 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   const auto start = Clock::now();
   ModelFiles files = open_model(slot.name.path.string(), options_.quant, {}, slot.name.projector);
   RuntimeOptions options = options_for(files.info, options_.runtime, slot.preloads_left);
-  const int64_t least = least_bytes(files.info, options);
+  if (const Lock lock(mutex_); preloaded_.empty() || preloaded_.front() != slot.name.path)
+    options.draft.clear();
+  // The model's own drafters make do with what is left, so only one that is named counts.
+  const ModelInfo info = options.draft.empty()
+                             ? files.info
+                             : DrafterFiles(*files.checkpoint, files.info, nullptr, options).info();
+  const int64_t least = least_bytes(info, options);
   // The models of the command line would rather be together than have their whole contexts, or all their
   // experts.
   RuntimeOptions roomy = options;
   if (options.context == 0) roomy.context = std::min(kRoomyContext, files.info.context);
-  const int64_t useful = slot.preloads_left > 0 ? least : least_resident_bytes(files.info, roomy);
+  const int64_t useful = slot.preloads_left > 0 ? least : least_resident_bytes(info, roomy);
 
   // The system counts a cache as free until it fills, so what is promised is counted here.
   const auto [on_gpu, on_host, beside_gpu] = promises();
@@ -223,7 +230,7 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   RuntimeOptions alone_on_gpu = options;
   alone_on_gpu.device = Device::kCuda;
   alone_on_gpu.host_memory = 0;
-  const bool joins_gpu = on_gpu > 0 && fits(files.info, alone_on_gpu, gpu_bytes_, host_bytes_);
+  const bool joins_gpu = on_gpu > 0 && fits(info, alone_on_gpu, gpu_bytes_, host_bytes_);
   if (joins_gpu) options.device = Device::kCuda;
   const int64_t when_alone = std::min(limit, joins_gpu ? gpu_bytes_ : host_bytes_);
   const int64_t left = std::min(unpromised, joins_gpu ? gpu_bytes_ - on_gpu : host_left);

@@ -53,7 +53,7 @@ using Lease = std::shared_ptr<ServedModel>;
 using KeepAlive = Seconds;
 
 struct PoolOptions {
-  RuntimeOptions runtime;  // its `memory` is for all models together
+  RuntimeOptions runtime;  // its `memory` is for all models together, and its `draft` for the first preloaded
   std::string quant;
   KeepAlive keep_alive{300};
 };

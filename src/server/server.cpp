@@ -38,6 +38,8 @@ void load_models(const ServerOptions& options, Services& services, const hub::On
     if (!catalog.find_exactly(model)) catalog.add(model, hub::locate(model, on_download));
     catalog.add_alias(alias, model);
   }
+  const RuntimeOptions& runtime = options.pool.runtime;
+  if (runtime.speculation.is_on && !runtime.draft.empty()) hub::locate(runtime.draft, on_download);
   int left = static_cast<int>(catalog.added().size());
   for (const ModelName& model : catalog.added()) services.models.preload(model, left--);
   if (services.models.loaded().size() < catalog.added().size()) {

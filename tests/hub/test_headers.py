@@ -88,3 +88,13 @@ def test_a_plan_needs_no_download(build, hub, client, scratch, kind):
     assert plan("org/repo") == plan(local)
     assert bytes_asked(hub) <= 1 << 20
     assert not client.cache.exists()
+
+
+@pytest.mark.parametrize(
+    "config", [{"draft_vocab_size": 9, "model_type": "llama"}, {"speculators_model_type": "eagle3"}]
+)
+def test_an_eagle3_head_needs_no_tokenizer(hub, client, scratch, config):
+    files = {"model.safetensors": scripted_files(client.home / "m")["model.safetensors"]}
+    files["config.json"] = json.dumps(config).encode()
+    hub.publish("org/head", files)
+    assert client.contents(client.locate("org/head")) == files

@@ -54,6 +54,10 @@ class Indexer {
   int64_t row_weights() const;
   void reserve_rows(Backend& backend, int rows);
 
+  // Stores the rows' keys, as `choose` does.
+  void remember(const NormedRows& input, Backend& backend, const Batch& batch, Scratch scratch) const {
+    keys_.add(input, backend, batch, scratch);
+  }
   void choose(const NormedRows& input, Rows query_input, Backend& backend, const Batch& batch,
               Scratch scratch) const;
   // What it chose for the rows of this step.

@@ -44,9 +44,9 @@ void LatentAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch& ba
 }
 
 void LatentAttention::remember(Rows x, Backend& backend, const Batch& batch, Scratch scratch) {
-  invariant(indexer() == nullptr, "a head has no indexer");
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
   store({}, input, backend, batch, scratch);
+  if (indexer_) indexer_->remember(input, backend, batch, scratch);
 }
 
 void LatentAttention::store(Rows query_latents, const NormedRows& input, Backend& backend, const Batch& batch,

@@ -15,6 +15,7 @@ BuildFamily build_deepseek_v4;
 BuildFamily build_gemma2;
 BuildFamily build_gemma3;
 BuildFamily build_glm5_next;
+BuildFamily build_glm5_next_without_streams;  // as its multi-token head's layer is
 BuildFamily build_gpt2;
 BuildFamily build_gpt_oss;
 BuildFamily build_granite;

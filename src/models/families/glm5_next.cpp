@@ -125,11 +125,8 @@ class MixerBinder {
   const Indexer* latest_indexer_ = nullptr;
 };
 
-}  // namespace
-
-// Mostly recurrent layers, between which latent attention sees chosen chunks, with no positions. All lie on
-// several residual streams.
-Transformer build_glm5_next(const Settings& stated, Weights& weights) {
+// Mostly recurrent layers, between which latent attention sees chosen chunks, with no positions.
+Transformer build(const Settings& stated, Weights& weights, bool has_streams) {
   Settings settings = with_linear_attention_settings(stated);
   settings.assume("qk_rope_head_dim", int64_t{0});
   settings.require("qk_rope_head_dim", int64_t{0});
@@ -149,6 +146,9 @@ Transformer build_glm5_next(const Settings& stated, Weights& weights) {
   MixtureSpec mixture = read_grouped_mixture(settings, 1, 1);
   mixture.gating.limit = read_limit(settings);
   const StreamBinder streams(settings, weights, geometry.width, epsilon);
+  const auto around = [&](int layer, const char* module, FunctionRef<std::unique_ptr<Block>()> bind) {
+    return has_streams ? streams.around(layer, module, bind) : bind();
+  };
   MixerBinder mixers(settings, weights, latent, geometry.width);
   const FeedForwardBinder feed_forward(settings, weights, geometry, epsilon);
 
@@ -156,18 +156,28 @@ Transformer build_glm5_next(const Settings& stated, Weights& weights) {
   transformer.vocabulary = weights.vocabulary("model.embed_tokens", "lm_head", geometry.vocabulary,
                                               geometry.width, settings.flag("tie_word_embeddings", false));
   for (int layer = 0; layer < layers; ++layer) {
-    transformer.blocks.push_back(streams.around(layer, "attn_hc", [&] {
+    transformer.blocks.push_back(around(layer, "attn_hc", [&] {
       const bool recurs = attends.empty() ? layer % 4 != 3 : attends[layer] == 0;
       return recurs ? mixers.recurrent(layer) : mixers.indexed(layer, shares_indexer[layer] == 1);
     }));
-    transformer.blocks.push_back(streams.around(layer, "ffn_hc", [&] {
+    transformer.blocks.push_back(around(layer, "ffn_hc", [&] {
       const bool is_dense = routes.empty() ? layer < dense_layers : routes[layer] == 0;
       return is_dense ? feed_forward.dense(layer, mixture.gating) : feed_forward.routed(layer, mixture);
     }));
   }
-  transformer.streams = {streams.count()};
+  if (has_streams) transformer.streams = {streams.count()};
   transformer.final_norm = weights.rms_norm("model.norm", geometry.width, epsilon);
   return transformer;
+}
+
+}  // namespace
+
+Transformer build_glm5_next(const Settings& settings, Weights& weights) {
+  return build(settings, weights, true);
+}
+
+Transformer build_glm5_next_without_streams(const Settings& settings, Weights& weights) {
+  return build(settings, weights, false);
 }
 
 }  // namespace turing
