@@ -58,6 +58,17 @@ struct QueryTile {
     }
   }
 
+  // Keeps the queries, and forgets the pages that they have seen.
+  __device__ void restart() {
+#pragma unroll
+    for (int side = 0; side < Sides; ++side) {
+      peaks[side] = kNoPeak;
+      totals[side] = 0;
+#pragma unroll
+      for (int i = 0; i < Summed / 4; ++i) sum(side, i) = 0;
+    }
+  }
+
   // Lone rows read `page` from the device's memory, and the others from shared memory.
   __device__ void visit(const Attention& attention, const uint4* page, int first_position,
                         int first_summed = 0) {

@@ -47,18 +47,22 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
     for (int i = 0; i < kPageWords<Width>; i += kWarps * kLanes) start_copy(to + i, from + i);
     end_copy_batch();
   };
+  fetch(first_page);
 
   constexpr int kFeatures = Width < kMostPassFeatures ? Width : kMostPassFeatures;
   static_assert(Width % kFeatures == 0);
+  QueryTile<Width, 2, kFeatures> tile;
+#pragma unroll
+  for (int side = 0; side < 2; ++side)
+    tile.set_query(side, attention, min(own_row + 8 * side, final_row), head);
+
   int first_feature = 0;
   do {
-    if (first_feature > 0) __syncthreads();  // until no warp reads the stages
-    fetch(first_page);
-
-    QueryTile<Width, 2, kFeatures> tile;
-#pragma unroll
-    for (int side = 0; side < 2; ++side)
-      tile.set_query(side, attention, min(own_row + 8 * side, final_row), head);
+    if (first_feature > 0) {
+      __syncthreads();  // until no warp reads the stages
+      fetch(first_page);
+      tile.restart();
+    }
     for (int index = first_page; index <= last_page; ++index) {
       await_copies<0>();
       __syncthreads();
