@@ -117,9 +117,10 @@ void plan(const PlanFlags& flags) {
     print_field("layers", fmt::format("{} on the GPU, {} on the CPU", info.layers - hosted, hosted));
   print_field("weights", format_bytes(demand.weight_bytes - drafting.weights));
   if (drafting.weights > 0) {
-    print_field("drafter", fmt::format("{}: {}, and {} of the cache", fmt::join(drafters.names(), " and "),
-                                       format_bytes(drafting.weights),
-                                       format_bytes(drafting.page * placement.cache.pages.full)));
+    const int64_t cached = drafting.page * placement.cache.pages.full;
+    print_field("drafter",
+                fmt::format("{}: {}{}", fmt::join(drafters.names(), " and "), format_bytes(drafting.weights),
+                            cached > 0 ? fmt::format(", and {} of the cache", format_bytes(cached)) : ""));
   }
   if (info.experts.count > 0) print_field("experts", describe_experts(info, placement));
   print_field("scratch", format_bytes(bytes_with(demand, 0) - demand.weight_bytes - demand.expert_bytes));

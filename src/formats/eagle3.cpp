@@ -14,8 +14,12 @@ constexpr Spelling kParts[] = {{".midlayer.", ".layers.0."}, {".d2t$", ".d2t.wei
 }  // namespace
 
 bool is_head(const Settings& config) {
-  if (config.has("speculators_model_type") || config.has("draft_vocab_size")) return true;
-  return config.has("eagle_config.use_aux_hidden_state") || config.is_null("draft_vocab_size");
+  if (config.has("speculators_model_type")) return true;
+  // A whole model that was trained with a head may keep that head's settings.
+  if (config.integers("num_hidden_layers") != std::vector<int64_t>{1}) return false;
+  const auto names_it = [](const std::string& name) { return name.find("Eagle3") != std::string::npos; };
+  return config.has("draft_vocab_size") || config.is_null("draft_vocab_size") ||
+         std::ranges::any_of(config.texts("architectures"), names_it);
 }
 
 void adapt_settings(Settings& config) {

@@ -66,12 +66,13 @@ int main(int /*count*/, char** arguments) try {
   const Speculation speculation = files.load(*model, backend, {});
   auto& drafter = dynamic_cast<ChainDrafter&>(*speculation.drafters.at(0));
   const StepLimits limits{2 * options.context, 2, 2, options.context};
-  const PageCounts pages(2 * kPages, 0, 2);
+  const PageCounts pages(2 * kPages + 1, 0, 2);
   drafter.reserve(limits, pages);
   model->reserve(limits, pages);
 
   const std::vector<Token> tokens = given["tokens"], others(tokens.rbegin(), tokens.rend());
-  const int32_t own_pages[kPages] = {5, 2, 7, 0}, other_pages[kPages] = {1, 6, 3, 4};
+  int32_t own_pages[kPages] = {5, 2, 7, 0}, spare_page = 8;
+  const int32_t other_pages[kPages] = {1, 6, 3, 4};
   for (int first = 0; const int end : given["ends"]) {
     const ChainDrafter::Text texts[] = {{1, std::span(others).first(end + 1), other_pages},
                                         {2, std::span(tokens).first(end + 1), own_pages}};
@@ -80,6 +81,10 @@ int main(int /*count*/, char** arguments) try {
     write(drafter, drafter.after(texts[1]), info.vocabulary);
     for (int position = end; const Token token : given["drafts"])
       write(drafter, drafter.after(texts[1], token, ++position), info.vocabulary);
+    // As where the prefix cache shares part of a page.
+    model->copy_page(PageKind::kFull, own_pages[0], spare_page);
+    drafter.copy_page(own_pages[0], spare_page);
+    std::swap(own_pages[0], spare_page);
   }
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -33,8 +33,8 @@ def emulated(build, tmp_path):
     """A build whose GPU is the emulator."""
     folder = tmp_path / "emulated"
     folder.mkdir()
-    for probe in ("draft_probe", "speculation_probe"):
-        shutil.copy(build / probe, folder)
+    for program in ("turing", "draft_probe", "speculation_probe"):
+        shutil.copy(build / program, folder)
     shutil.copy(build / "libturing_emulated_module.so", folder / "libturing_cuda.so")
     return folder
 
@@ -72,8 +72,8 @@ def turing(build, *arguments, status=0):
     return done.stdout.decode(errors="replace"), done.stderr.decode()
 
 
-def run(build, model, *flags, status=0):
-    usual = ["--raw", "Hi", "--max-tokens", "8", "--seed", "1", "--device", "cpu", "--threads", "1"]
+def run(build, model, *flags, status=0, device="cpu"):
+    usual = ["--raw", "Hi", "--max-tokens", "8", "--seed", "1", "--device", device, "--threads", "1"]
     return turing(build, "run", model, *usual, *flags, status=status)
 
 
@@ -124,7 +124,7 @@ def test_a_small_model_agrees_with_pytorch(build, tmp_path):
 def favour(lm_head, rows):
     """Leaves a random model three likely tokens, so that a random drafter is often right."""
     lm_head.weight.data *= 0.1
-    lm_head.weight.data[rows] *= 25
+    lm_head.weight.data[rows] *= 60
     lm_head.weight.data[rows[-1]] = -lm_head.weight.data[rows[:-1]].sum(0)
 
 
@@ -161,10 +161,17 @@ def test_a_drafter_changes_no_token(build, tmp_path, kind, family):
 @pytest.mark.parametrize(("kind", "family"), [("mtp", "qwen3_next"), ("eagle3", "llama"), ("model", "llama")])
 def test_on_the_emulated_gpu(emulated, tmp_path, kind, family):
     options = with_drafter(kind, family, tmp_path) | ALONE | {"device": "cuda", "context": 64}
-    batches = [
-        [{"prompt": [7, 6, 5], "max_tokens": 8, "temperature": 1, "logprobs": True, "draft_tokens": 2}]
-    ]
+    greedy = {"prompt": [7, 6, 5], "max_tokens": 10, "logprobs": True, "draft_tokens": 3}
+    batches = [[greedy, greedy | {"prompt": [9, 4], "temperature": 1}]]
     assert accepted_with_the_same_replies(emulated, tmp_path, batches, **options)[kind] > 0
+
+
+@pytest.mark.parametrize("kind", ["mtp", "model"])
+def test_a_gpu_loads_a_drafter_during_its_first_steps(emulated, tmp_path, kind):
+    draft = with_drafter(kind, "qwen3_next", tmp_path).get("draft")
+    flags = ["--context", "64", "--temperature", "0", *(["--draft", draft] if draft else [])]
+    reply, notices = run(emulated, tmp_path, *flags, device="cuda")
+    assert reply == run(emulated, tmp_path, *flags)[0] and "left out" not in notices
 
 
 def test_a_head_shares_an_embedding_that_a_gpu_leaves_to_the_host(emulated, tmp_path):
@@ -187,9 +194,18 @@ def test_a_model_that_drafts_for_itself_is_right_once_it_has_caught_up(build, tm
     assert first["steps"] >= second["steps"] + 2  # it read the first prompt in three steps, and keeps it
 
 
+@pytest.mark.parametrize("family", ["qwen3_next", "glm5_next"])
+def test_a_head_that_computes_nan_costs_only_its_drafts(build, tmp_path, family):
+    head = MultiTokenHead(family)
+    head.entry.enorm.weight.data[0] = torch.nan
+    save_byte_tokenizer(head.save(tmp_path))
+    batches = [[{"prompt": random_tokens(60), "max_tokens": 8, "logprobs": True}]]
+    assert accepted_with_the_same_replies(build, tmp_path, batches, quant="Q8_0", **ALONE)["mtp"] == 0
+
+
 def test_a_drafter_for_another_model_is_refused(build, tmp_path):
     model = build_model("llama", num_hidden_layers=8)
-    save(model, tmp_path)
+    edit_json(save(model, tmp_path) / "config.json", draft_vocab_size=100)  # which makes no head of a model
 
     def refusal(draft):
         message = run(build, tmp_path, "--draft", draft, status=1)[1]

@@ -91,7 +91,11 @@ def test_a_plan_needs_no_download(build, hub, client, scratch, kind):
 
 
 @pytest.mark.parametrize(
-    "config", [{"draft_vocab_size": 9, "model_type": "llama"}, {"speculators_model_type": "eagle3"}]
+    "config",
+    [
+        {"architectures": ["LlamaForCausalLMEagle3"], "num_hidden_layers": 1},
+        {"speculators_model_type": "eagle3"},
+    ],
 )
 def test_an_eagle3_head_needs_no_tokenizer(hub, client, scratch, config):
     files = {"model.safetensors": scripted_files(client.home / "m")["model.safetensors"]}
