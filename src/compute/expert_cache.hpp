@@ -5,9 +5,17 @@
 #include <vector>
 
 #include "base/function_ref.hpp"
+#include "compute/batch.hpp"
 #include "compute/expert_usage.hpp"
 
 namespace turing {
+
+// Whether a step has only the rows of replies: one each, or a few with drafts, whose logits are all wanted.
+inline bool decodes(const Batch& batch) {
+  constexpr int kMostRows = 32;
+  return batch.rows() == std::ssize(batch.sequences) ||
+         (batch.rows() == std::ssize(batch.outputs) && batch.rows() <= kMostRows);
+}
 
 // Which expert lies in which slot, and which makes way next. It handles only integers: a back end owns the
 // slots' memory, and fills it.

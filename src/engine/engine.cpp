@@ -49,7 +49,8 @@ Engine::Engine(Model& model, Backend& backend, const Tokenizer& tokenizer, const
       clock_(std::move(clock)),
       scheduler_(limits, pages, rules_, options),
       pacer_(options.inter_token_seconds, rules_.row),
-      speculator_(std::move(speculation), tokenizer, info_, limits, pages, clock_),
+      speculator_(std::move(speculation), tokenizer, info_, limits, pages, clock_,
+                  backend.chooser() != nullptr),
       runner_(model, backend, limits, pages),
       tiles_(model) {
   check_cached_pages(scheduler_, model, backend, options.on_damage);

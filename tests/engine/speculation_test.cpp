@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <future>
 #include <random>
 
 #include "engine/bound_requests.hpp"
@@ -46,6 +47,7 @@ Request random_request(FakeEngine& fake, std::mt19937& random) {
   return below(3) == 0 ? matching_request(fake, "([a-d]{2,9} is \\d, )+done", request) : request;
 }
 
+// Where pages are short there is one lane, or the timing would decide who is shed.
 void serve_at_random(FakeEngine& fake, int seed) {
   fake.model.predict = [](auto history, auto logits) {
     FakeModel::babble(history, logits);
@@ -53,14 +55,16 @@ void serve_at_random(FakeEngine& fake, int seed) {
   };
   std::mt19937 random(seed);
   for (int count = 0; count < 8; ++count) {
-    fake.engine.submit(random_request(fake, random));
+    Request request = random_request(fake, random);
+    if (fake.engine.load().pages < 80) request.lane = Lane::kInteractive;
+    fake.engine.submit(std::move(request));
     for (auto steps = random() % 25; steps > 0; --steps) fake.step();
   }
   fake.drain();
 }
 
 void expect_same_replies(PageCounts pages, bool draws_on_device) {
-  int64_t accepted = 0, grafts = 0;
+  int64_t accepted = 0, grafts = 0, preemptions = 0;
   for (int seed = 0; seed < 12; ++seed) {
     Speculating plain({}, pages);
     serve_at_random(plain, seed);
@@ -86,14 +90,18 @@ void expect_same_replies(PageCounts pages, bool draws_on_device) {
     EXPECT_EQ(drafted.engine.scheduler().states().held_slots(), 0);
     for (const int64_t count : drafted.engine.load().speculation.accepted) accepted += count;
     grafts += drafted.model.grafts;
+    preemptions += drafted.engine.load().preemptions;
   }
   EXPECT_GT(accepted, 1000);
   EXPECT_EQ(grafts > 0, pages.states == 0);
+  EXPECT_EQ(preemptions > 0, pages.full < 80);
 }
 
 TEST(Speculation, ChangesNoReply) { expect_same_replies(80, false); }
 TEST(Speculation, ChangesNoReplyThatADeviceDraws) { expect_same_replies(80, true); }
 TEST(Speculation, ChangesNoReplyOfRecurrentState) { expect_same_replies({80, 0, 12}, false); }
+
+TEST(Speculation, ChangesNoReplyWherePagesAreShort) { expect_same_replies(13, false); }
 
 TEST(Speculation, NeedsNoSpareMemory) {
   const Request request{.prompt = {1}, .sampling = {.seed = 1}};
@@ -104,6 +112,47 @@ TEST(Speculation, NeedsNoSpareMemory) {
     EXPECT_EQ(drafted.finished->reason, FinishReason::kContextFull);
     EXPECT_EQ(drafted.finished->usage.accepted_tokens > 0, pages.states != 1);
   }
+}
+
+TEST(Speculation, TakesNoSnapshotThatAChatNeeds) {
+  Request request{.prompt = std::vector<Token>(40, 1), .sampling = {.seed = 1}, .max_tokens = 30};
+  Speculating fake({{.row_cost = 0}}, {13, 0, 2});
+  fake.run(request);
+  request.prompt.resize(60, 1);
+  EXPECT_GE(fake.run(request).finished->usage.cached_tokens, 39);
+}
+
+TEST(Speculation, FollowsAnImage) {
+  const auto tile = std::make_shared<Tile>(Tile{{5, 4, std::vector<uint8_t>(60)}, {1}});
+  const Request request{
+      .prompt = std::vector<Token>(24, 7), .tiles = {{3, tile}}, .sampling = {.seed = 1}, .max_tokens = 60};
+  const auto run = [&](Speculation speculation) {
+    const VisionInfo vision{.token_pixels = 1, .most_tokens = 24, .sees_both_ways = true};
+    return FakeEngine(kLimits, 80, {}, Task::kGenerate, vision, make_reference_backend(),
+                      std::move(speculation))
+        .run(request);
+  };
+  const Outcome plain = run({}), drafted = run(guessing({plain.tokens}, 0));
+  EXPECT_EQ(drafted.tokens, plain.tokens);
+  EXPECT_GT(drafted.finished->usage.accepted_tokens, 20);
+}
+
+TEST(Speculation, ParksARowWhoseMaskIsLate) {
+  Speculating fake({SpeculationOptions()});
+  fake.model.predict = [](auto /*history*/, auto logits) { logits['a'] = 100; };
+  std::promise<void> go;
+  const auto make = [&](grammar::Grammar& grammar) {
+    const auto rest = [&grammar, until = go.get_future().share()] {
+      return until.wait(), grammar.literal("aaab");
+    };
+    return grammar.sequence({grammar.literal("aaaaaaaa"), grammar.deferred(rest)});
+  };
+  const RequestId id = fake.engine.submit(bound(fake, make, {.prompt = std::vector<Token>(30, 'a')}));
+  for (int count = 0; count < 20; ++count) fake.step();
+  EXPECT_FALSE(fake.outcomes[id].over());
+  go.set_value();
+  fake.drain();
+  EXPECT_EQ(fake.outcomes[id].text, "aaaaaaaaaaab");
 }
 
 TEST(Speculation, BringsNoLogitsFromADevice) {
@@ -174,15 +223,18 @@ TEST(Speculation, StopsAtFourStreamsAndStartsAgainAtTwo) {
   EXPECT_TRUE(drafts_now());
 }
 
-// In the fake model's seconds, against plain steps. The reply has two tokens in a random order.
+// Its reply has them in a random order.
+Request of_two_tokens(int seed) {
+  return {.prompt = {1}, .sampling = {.logit_bias = {{5, 100}, {6, 100}}, .seed = seed}, .max_tokens = 300};
+}
+
+// In the fake model's seconds, against plain steps.
 double speed_with_rows_at(double row_cost) {
   double seconds[2];
   for (const bool is_on : {false, true}) {
     Speculating fake({{.is_on = is_on}});
     fake.model.seconds = [&](const Batch& batch) { return 1 + row_cost * (batch.rows() - 1); };
-    for (int seed = 0; seed < 4; ++seed)
-      fake.run(
-          {.prompt = {1}, .sampling = {.logit_bias = {{5, 100}, {6, 100}}, .seed = seed}, .max_tokens = 300});
+    for (int seed = 0; seed < 4; ++seed) fake.run(of_two_tokens(seed));
     seconds[is_on] = fake.model.now;
   }
   return seconds[0] / seconds[1];
@@ -192,6 +244,19 @@ TEST(Speculation, LearnsWhatARowCosts) {
   EXPECT_GT(speed_with_rows_at(0.02), 1.6);
   EXPECT_GT(speed_with_rows_at(0.5), 0.97);
   EXPECT_GT(speed_with_rows_at(1), 0.97);
+}
+
+TEST(Speculation, TriesRowsAgainThatWereOnceTooDear) {
+  Speculating fake({SpeculationOptions()});
+  const auto accepted_at = [&](double row_cost) {
+    fake.model.seconds = [=](const Batch& batch) { return 1 + row_cost * (batch.rows() - 1); };
+    int accepted = 0;
+    for (int seed = 0; seed < 6; ++seed)
+      accepted = fake.run(of_two_tokens(seed)).finished->usage.accepted_tokens;
+    return accepted;
+  };
+  EXPECT_LT(accepted_at(2), 5);
+  EXPECT_GT(accepted_at(0.02), 100);
 }
 
 // Takes half a step to guess wrong.

@@ -83,7 +83,7 @@ void CpuExperts::mix(Rows sum, Rows x, const ExpertLayer& any_layer, const Batch
 
 void CpuExperts::mix_cached(Rows sum, Rows x, const PackedExperts& layer, const Batch& batch) {
   const std::span groups = products_.route(x, layer, batch);
-  const bool is_decoding = batch.rows() == std::ssize(batch.sequences);
+  const bool is_decoding = decodes(batch);
   cache_.look_up(layer.number, products_.counts(), x.count, is_decoding);
   cancel_wrong_guesses(groups, layer);
 

@@ -115,7 +115,7 @@ void CachedExperts::mix(Rows sum, Rows x, const ExpertLayer& any_layer, const Ba
   const int chosen = layer.parts.routing.chosen;
   const Routed routed = route(x, layer, batch);
   const int allowed = allowance_.next(static_cast<int>(link_->sent() - link_->arrived()));
-  find_needs(layer, routed.choices, x.count, batch.rows() == std::ssize(batch.sequences));
+  find_needs(layer, routed.choices, x.count, decodes(batch));
 
   // A prompt needs nearly every expert once, so it takes only slots that are empty.
   const bool may_evict = batch.rows() <= kNarrowTokens;

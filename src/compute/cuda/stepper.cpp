@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace turing::cuda {
 namespace {
@@ -9,7 +10,7 @@ namespace {
 constexpr size_t kMaxGraphs = 256;
 // Beside a prompt, a sequence with more rows than this is worth a pass of its own over its pages.
 constexpr int kMaxLoneRows = 4;
-// Empty grafts fill up a multiple of this many, so that trees of one size share their graph.
+// Empty grafts fill up a multiple of this many, so that their number seldom needs a graph of its own.
 constexpr size_t kGraftMultiple = 16;
 
 }  // namespace
@@ -19,11 +20,13 @@ void Stepper::step(const Batch& batch, FunctionRef<void(const Batch&)> forward) 
   if (!plan_.runs.empty() || !batch.is_routine) return forward(staged);
 
   const Shape shape = shape_of(staged);
-  if (graphs_.size() == kMaxGraphs && !graphs_.contains(shape)) graphs_.clear();
-  const auto [entry, is_new] = graphs_.try_emplace(shape);
-  if (is_new) return forward(staged);
-  if (entry->second == nullptr) entry->second = capture([&] { forward(staged); });
-  check(cudaGraphLaunch(entry->second.get(), device_.stream));
+  if (graphs_.size() == kMaxGraphs && !graphs_.contains(shape))
+    graphs_.erase(
+        std::ranges::min_element(graphs_, {}, [](const auto& entry) { return entry.second.last_step; }));
+  Recording& recording = graphs_[shape];
+  if (std::exchange(recording.last_step, ++steps_) == 0) return forward(staged);
+  if (recording.graph == nullptr) recording.graph = capture([&] { forward(staged); });
+  check(cudaGraphLaunch(recording.graph.get(), device_.stream));
 }
 
 void Stepper::step_and_capture_next(const Batch& batch, FunctionRef<void(const Batch&)> forward,
@@ -48,7 +51,7 @@ void Stepper::step_and_capture_next(const Batch& batch, FunctionRef<void(const B
   capture([&] { rehearse(next); });  // the back end learns the order of its weights from a first pass
   Graph graph = capture([&] { rehearse(next); });
   step(batch, forward);
-  graphs_[shape] = std::move(graph);
+  graphs_[shape] = {std::move(graph), ++steps_};
 }
 
 Stepper::Shape Stepper::shape_of(const Batch& staged) const {

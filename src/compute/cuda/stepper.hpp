@@ -35,6 +35,11 @@ class Stepper {
   // Rows, sequences, outputs, splits, grafts, whether it is tentative, and its program.
   using Shape = std::array<size_t, 7>;
 
+  struct Recording {
+    Graph graph;  // null after a shape's first step
+    int64_t last_step = 0;
+  };
+
   Batch stage(const Batch& batch);
   Shape shape_of(const Batch& staged) const;
   Graph capture(FunctionRef<void()> enqueue) const;
@@ -46,7 +51,8 @@ class Stepper {
   DeviceMemory staged_;
   size_t table_room_ = 1 << 12;  // bytes
   AttentionPlan plan_;
-  std::map<Shape, Graph> graphs_;  // null after a shape's first step
+  std::map<Shape, Recording> graphs_;
+  int64_t steps_ = 0;
 };
 
 }  // namespace turing::cuda

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <vector>
 
 #include "engine/event.hpp"
@@ -14,13 +15,15 @@ inline constexpr int kMostDraftedRows = 32;
 // machine's mood, so it compares only neighbours that served the same requests.
 class RowCosts {
  public:
-  RowCosts();
+  // `first_guess` is a row's cost until one is measured. The first `warming_steps` of each shape are not.
+  RowCosts(float first_guess, int warming_steps);
 
   // In steps of one row.
   float cost(int rows) const;
   // Of such a step; 0 until one is seen.
   double seconds() const { return seconds_; }
 
+  // `requests` has one for each of the step's sequences, and so for each branch.
   void observe(int rows, std::vector<RequestId> requests, double seconds);
   // The next step has no neighbour.
   void interrupt() { requests_.clear(); }
@@ -32,7 +35,13 @@ class RowCosts {
     float variance = 0;
   };
 
+  Increment prior(int before) const;
+  void compare(int rows, double seconds);
+
+  float first_guess_;
+  int warming_steps_;
   std::array<Increment, kMostDraftedRows> increments_;  // by the number of rows before it
+  std::map<std::pair<int, size_t>, int> sightings_;     // by rows and sequences
   double seconds_ = 0;
   std::vector<RequestId> requests_;  // these three are of the latest step
   int rows_ = 0;

@@ -14,22 +14,32 @@ namespace {
 
 // A drafter that does not pay is asked once in this many times its own cost, to see whether it does by now.
 constexpr double kTrialOneIn = 100;
-// Of a step, the most that drafting waits for a grammar.
-constexpr double kMaskShare = 0.1;
+// Masks are usually found while the model runs, so to wait for them first is a loss unless it gives drafts.
+// These are in steps: what each step and each accepted token allow, the most that is saved up, and the
+// longest wait.
+constexpr double kPatienceOfStep = 0.01, kPatienceOfToken = 0.25, kMostPatience = 0.5, kLongestWait = 0.1;
 constexpr double kUntimedMaskSeconds = 10;
 // A child is checked only if it turns out likely, so on average its row costs less than a whole one.
 constexpr float kShareOfRow = 0.7F;
 constexpr int kTypicalTokens = 3;
+// Until they are measured. Each row of a mixture reads experts of its own.
+constexpr float kDenseRowCost = 0.1F, kRoutedRowCost = 0.25F;
+// A GPU runs a new shape of step operation by operation, and then captures it.
+constexpr int kStepsBeforeReplay = 2;
+// Each reads the keys and values again.
+constexpr int kMostBranches = 7;
 
 }  // namespace
 
 Speculator::Speculator(Speculation speculation, const Tokenizer& tokenizer, const ModelInfo& info,
-                       const StepLimits& limits, PageCounts pages, const std::function<double()>& clock)
+                       const StepLimits& limits, PageCounts pages, const std::function<double()>& clock,
+                       bool is_on_gpu)
     : options_(speculation.options),
       vocabulary_(info.vocabulary),
       most_rows_(
           std::min({limits.rows, limits.outputs, pages.states > 0 ? kMostTentativeRows : kMostDraftedRows})),
-      clock_(clock) {
+      clock_(clock),
+      costs_(info.experts.count > 0 ? kRoutedRowCost : kDenseRowCost, is_on_gpu ? kStepsBeforeReplay : 0) {
   if (!options_.is_on || info.task != Task::kGenerate) return;
   if (options_.looks_up) sources_.push_back({make_lookup_drafter(), true, Acceptance()});
   if (options_.follows_grammar) sources_.push_back({make_grammar_drafter(tokenizer), true, Acceptance()});
@@ -53,36 +63,43 @@ float Speculator::cost(int rows, int tokens) const {
 
 void Speculator::draft(std::span<const Stream> streams, int rows, int branches) {
   const double step_seconds = costs_.seconds() * costs_.cost(rows), start = clock_();
-  const std::chrono::duration<double> patience(options_.row_cost ? kUntimedMaskSeconds
-                                                                 : kMaskShare * step_seconds);
-  const Deadline deadline = Deadline::clock::now() + duration_cast<Deadline::duration>(patience);
+  const bool is_timed = !options_.row_cost && step_seconds > 0;
+  patience_ = std::min(patience_ + kPatienceOfStep, kMostPatience);
+  const std::chrono::duration<double> wait(
+      options_.row_cost ? kUntimedMaskSeconds : std::clamp(patience_, 0.0, kLongestWait) * step_seconds);
+  const auto deadline = [&] { return Deadline::clock::now() + duration_cast<Deadline::duration>(wait); };
   const int most_tokens = most_rows_ - rows, few = std::min(most_tokens, kTypicalTokens);
   const int children = branches > 0 ? options_.most_children : 1;
 
   std::vector<Candidates> all;
+  double paid_seconds = 0;
   for (const auto& [sequence, reply, depth] : streams) {
     all.emplace_back(
         Candidates::Limits{reply.draft_tokens(), children, DraftPlanner::branch_depth(sequence)});
-    ask({sequence.id, sequence.tokens, sequence.lease.table, std::min(depth, most_tokens), reply, deadline,
-         vocabulary_, options_.most_children, options_.gates_by_entropy, scratch_},
-        static_cast<float>(rows) * (cost(rows, few) - 1) / static_cast<float>(few), all.back());
+    paid_seconds +=
+        ask({sequence.id, sequence.tokens, sequence.lease.table, std::min(depth, most_tokens), reply,
+             deadline(), vocabulary_, options_.most_children, options_.gates_by_entropy, scratch_},
+            static_cast<float>(rows) * (cost(rows, few) - 1) / static_cast<float>(few), all.back());
   }
-  const auto spent =
-      static_cast<float>(options_.row_cost || step_seconds == 0 ? 0 : (clock_() - start) / step_seconds);
+  const auto spent = static_cast<float>(is_timed ? (clock_() - start) / step_seconds : 0);
   const auto sure_tokens = static_cast<float>(rows);
   const float rate = Candidates::choose(
-      all, {most_tokens, branches, [&](int tokens) { return std::min(spent, 4.0F) + cost(rows, tokens); },
-            sure_tokens});
+      all, {most_tokens, std::min(branches, kMostBranches),
+            [&](int tokens) { return std::min(spent, 4.0F) + cost(rows, tokens); }, sure_tokens});
   gain_ += (std::max(rate / sure_tokens, 1.0F) - gain_) / 8;
 
   for (size_t index = 0; index < all.size(); ++index) {
-    Draft draft = all[index].draft(streams[index].reply, deadline);
+    Draft draft = all[index].draft(streams[index].reply, deadline());
     if (draft.tree.size() > 1) checked_[streams[index].sequence.id] = {std::move(draft)};
   }
+  if (is_timed)
+    patience_ = std::max(patience_ - (clock_() - start - paid_seconds) / step_seconds, -kLongestWait);
 }
 
-// Costs are in the tokens that a plain step gives in that time.
-void Speculator::ask(const Inquiry& inquiry, float row_cost, Candidates& candidates) {
+// Costs are in the tokens that a plain step gives in that time. Returns the seconds of the drafters that are
+// not free.
+double Speculator::ask(const Inquiry& inquiry, float row_cost, Candidates& candidates) {
+  double paid_seconds = 0;
   std::vector<Record>& records = records_[inquiry.request];
   for (size_t index = 0; index < sources_.size(); ++index) {
     Source& source = sources_[index];
@@ -100,9 +117,11 @@ void Speculator::ask(const Inquiry& inquiry, float row_cost, Candidates& candida
     source.steps_unasked = 0;
     const double start = clock_();
     source.drafter->propose(proposal);
+    const double taken = clock_() - start;
+    if (!source.is_free) paid_seconds += taken;
     if (proposal.extensions() > 0) {
       // Now and then a drafter has a prompt to catch up with.
-      const double seconds = (clock_() - start) / proposal.extensions();
+      const double seconds = taken / proposal.extensions();
       source.seconds += (std::min(seconds, 2 * source.seconds + costs_.seconds()) - source.seconds) / 4;
     }
     candidates.add(proposal.tree(), source.drafter->kind());
@@ -110,6 +129,7 @@ void Speculator::ask(const Inquiry& inquiry, float row_cost, Candidates& candida
     record.estimates = proposal.estimates();
     record.position = inquiry.tokens.size();
   }
+  return paid_seconds;
 }
 
 void Speculator::learn(Record& record, std::span<const Token> tokens) {
@@ -143,6 +163,7 @@ void Speculator::settle(RequestId request, int node) {
   checked.node = node;
   const auto& [tree, sources, masks] = checked.draft;
   ++counts_.passes;
+  patience_ += kPatienceOfToken * tree[node].depth;
   for (int other = 1; other < tree.size(); ++other) ++counts_.drafted[static_cast<int>(sources[other])];
   for (; node != DraftTree::kRoot; node = tree[node].parent)
     ++counts_.accepted[static_cast<int>(sources[node])];
@@ -177,9 +198,7 @@ double Speculator::observe(const StepPlan& plan, int plain_rows, double seconds)
     return 1;
   }
   const auto rows = static_cast<int>(plan.tokens.size());
-  std::vector<RequestId> requests = plan.requests;
-  requests.erase(std::unique(requests.begin(), requests.end()), requests.end());
-  costs_.observe(rows, std::move(requests), seconds);
+  costs_.observe(rows, plan.requests, seconds);
   return costs_.cost(rows) / costs_.cost(plain_rows);
 }
 

@@ -32,7 +32,8 @@ class Speculator {
 
   // Has the drafters reserve.
   Speculator(Speculation speculation, const Tokenizer& tokenizer, const ModelInfo& info,
-             const StepLimits& limits, PageCounts pages, const std::function<double()>& clock);
+             const StepLimits& limits, PageCounts pages, const std::function<double()>& clock,
+             bool is_on_gpu);
 
   // In the order of a step.
 
@@ -77,7 +78,7 @@ class Speculator {
   };
 
   float cost(int rows, int tokens) const;
-  void ask(const Inquiry& inquiry, float row_cost, Candidates& candidates);
+  double ask(const Inquiry& inquiry, float row_cost, Candidates& candidates);
   static void learn(Record& record, std::span<const Token> tokens);
 
   SpeculationOptions options_;
@@ -87,7 +88,8 @@ class Speculator {
   std::vector<Source> sources_;
   bool is_active_ = true;
   RowCosts costs_;
-  float gain_ = 1;  // the speed that drafts have lately promised, against plain steps
+  float gain_ = 1;       // the speed that drafts have lately promised, against plain steps
+  double patience_ = 0;  // in steps, for masks
   Logits scratch_;
   std::map<RequestId, std::vector<Record>> records_;  // by source
   std::map<RequestId, Checked> checked_;              // in this step

@@ -16,7 +16,7 @@ void CompressedAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch
   const int head_width = latest_.shape.width;
   const NormedRows input{x, parts_.norm, scratch.take(x.count, x.width)};
   const Rows query_input = scratch.take(x.count, parts_.query_down.matrix->rows);
-  remember(query_input, input, backend, batch, scratch);
+  store(query_input, input, backend, batch, scratch);
   backend.normalize(query_input, query_input, parts_.query_norm);
 
   SeenEntries summaries;
@@ -46,8 +46,8 @@ void CompressedAttention::add_to(Rows sum, Rows x, Backend& backend, const Batch
   backend.multiply(sum, narrowed, parts_.output, Write::kAdd);
 }
 
-void CompressedAttention::remember(Rows query_latents, const NormedRows& input, Backend& backend,
-                                   const Batch& batch, Scratch scratch) const {
+void CompressedAttention::store(Rows query_latents, const NormedRows& input, Backend& backend,
+                                const Batch& batch, Scratch scratch) const {
   const Rows entries = scratch.take(input.rows.count, latest_.shape.width);
   const Projection both[] = {{parts_.query_down, query_latents}, {parts_.entry, entries}};
   backend.project(input, both);

@@ -35,8 +35,8 @@ class CompressedAttention final : public EntryBlock {
 
  private:
   // The queries' latents come from the same product.
-  void remember(Rows query_latents, const NormedRows& input, Backend& backend, const Batch& batch,
-                Scratch scratch) const;
+  void store(Rows query_latents, const NormedRows& input, Backend& backend, const Batch& batch,
+             Scratch scratch) const;
 
   Parts parts_;
   EntryCache& latest_;
