@@ -29,6 +29,8 @@ class Watched final : public Model {
   Watched(Model& inner, std::function<void()> after) : inner_(inner), after_(std::move(after)) {}
 
   const ModelInfo& info() const override { return inner_.info(); }
+  Rows hidden() const override { return inner_.hidden(); }
+  void settle(const Batch& batch, int first_row) override { inner_.settle(batch, first_row); }
   void reserve(const StepLimits& limits, PageCounts pages) override { inner_.reserve(limits, pages); }
   ImageEncoder* image_encoder() override { return nullptr; }
   void copy_page(PageKind, int, int) override {}
