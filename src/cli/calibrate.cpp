@@ -10,6 +10,7 @@
 #include "fit/drafter/corpus.hpp"
 #include "fit/drafter/fit.hpp"
 #include "formats/tgate.hpp"
+#include "models/heads/head.hpp"
 #include "models/transformer.hpp"
 
 namespace turing::cli {
@@ -71,14 +72,24 @@ Placement place_author(const ModelInfo& info, RuntimeOptions options, int64_t ot
   return place(info, options);
 }
 
-Request prompt(const Prompter& prompter, std::span<const std::string> turns, bool may_think) {
-  if (prompter.chat_template().empty()) return prompter.complete(turns.front());
+Request chat(const Prompter& prompter, std::span<const std::string> turns, bool may_think) {
   Json messages = Json::array();
   for (const std::string& turn : turns)
     messages.push_back({{"role", messages.size() % 2 == 0 ? "user" : "assistant"}, {"content", turn}});
   Demands demands;
   if (!may_think && prompter.reasons()) demands.thinking.enabled = false;
   return prompter.chat({messages}, demands);
+}
+
+bool can_chat(const Prompter& prompter) {
+  if (prompter.chat_template().empty()) return false;
+  try {
+    chat(prompter, std::vector<std::string>(3, "Hello."), false);
+    return true;
+  } catch (const Error& error) {
+    tell(fmt::format("the model will continue texts, since it cannot chat: {}", error.what()));
+    return false;
+  }
 }
 
 // Takes `files.text`, since a .tgate keeps only the files that it was built from.
@@ -101,12 +112,13 @@ BlockWeights fit_block_drafter(ModelFiles& files, const CalibrateFlags& flags, i
     const std::unique_ptr<Model> model =
         load_split_model(*files.checkpoint, *placement.backend, placement.host_share);
     placement.backend->download(tokens.gain, model->transformer()->final_norm.weight);
+    const bool chats = can_chat(prompter);
     Stage stage(fmt::format("the model writes {} tokens", size.tokens()));
     corpus = drafter::write_corpus(
         {*model, *placement.backend, prompter.tokenizer(), step_limits(info, kSequences, placement),
-         placement.cache.pages, placement.scheduling, placement.shared, !prompter.chat_template().empty(),
+         placement.cache.pages, placement.scheduling, placement.shared, chats,
          [&](std::span<const std::string> turns, bool may_think) {
-           return prompt(prompter, turns, may_think);
+           return chats ? chat(prompter, turns, may_think) : prompter.complete(turns.front());
          }},
         size, [&](double share) { stage.show(share); });
   }
@@ -129,7 +141,8 @@ void calibrate(const CalibrateFlags& flags) {
   // A .tgate may be replaced by one that holds all of it.
   const bool keeps_all = !is_directory(files.path) && tgate::is_tgate(files.path) &&
                          flags.model.quant.empty() && flags.model.projector.empty() &&
-                         files.preset.image_obstacle.empty();
+                         files.preset.image_obstacle.empty() &&
+                         head_obstacle(*files.checkpoint, files.info).empty();
   AtomicFile file(flags.output,
                   keeps_all ? std::vector<fs::path>() : inputs_of(*files.checkpoint, {files.path}));
   const drafter::Recipe recipe = drafter::recipe_for(files.info);

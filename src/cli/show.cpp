@@ -47,7 +47,7 @@ void show_fitted(const ModelFiles& files) {
   }
   if (!has_block_drafter(checkpoint)) return;
   try {
-    print_field("drafter", read_block_drafter(checkpoint, checkpoint, files.info).describe());
+    print_field("drafter", read_block_drafter(checkpoint, &checkpoint, files.info).describe());
   } catch (const Error& error) {
     print_field("drafter", fmt::format("no: {}", error.what()));
   }

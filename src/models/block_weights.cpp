@@ -103,13 +103,13 @@ const MatrixUse& head_of(const ModelInfo& info) {
 
 bool has_block_drafter(const Checkpoint& holder) { return holder.fitted().contains(kBlockDrafterKind); }
 
-BlockWeights read_block_drafter(const Checkpoint& holder, const Checkpoint& model, const ModelInfo& info) {
+BlockWeights read_block_drafter(const Checkpoint& holder, const Checkpoint* model, const ModelInfo& info) {
   const Fitted fitted = holder.fitted().at(kBlockDrafterKind)();
   const Settings& record = fitted.record;
   if (const int version = record.integer("version", 1, INT32_MAX); version > kVersion)
     fail("{} has version {}, but this Turing reads only up to {}; update Turing", fitted.origin, version,
          kVersion);
-  fitted.require_made_for(model);
+  if (model != nullptr) fitted.require_made_for(*model);
 
   BlockWeights weights{.shape = {.rank = record.integer("rank", 1, kMaxWidth),
                                  .state = record.integer("state", 1, kMaxWidth),

@@ -63,9 +63,9 @@ const MatrixUse& embedding_of(const ModelInfo& info);
 const MatrixUse& head_of(const ModelInfo& info);
 
 bool has_block_drafter(const Checkpoint& holder);
-// Fails if that is damaged, or was made for another model. The drafter's matrices are read when they are
-// loaded.
-BlockWeights read_block_drafter(const Checkpoint& holder, const Checkpoint& model, const ModelInfo& info);
+// Fails if that is damaged, or was made for another model; without a `model`, only shapes are compared. The
+// drafter's matrices are read when they are loaded.
+BlockWeights read_block_drafter(const Checkpoint& holder, const Checkpoint* model, const ModelInfo& info);
 
 Fitted store_block_drafter(const BlockWeights& weights, const Checkpoint& model, const ModelInfo& info,
                            std::string model_name);

@@ -70,7 +70,7 @@ DrafterFiles::DrafterFiles(const Checkpoint& checkpoint, const ModelInfo& info, 
     try_own(kOwnHead, [&] { return find_head(checkpoint.multi_token_head(), DrafterKind::kMultiToken); });
   if (has_block_drafter(checkpoint))
     try_own(kBlockDrafter,
-            [&] { return find_block_drafter(checkpoint, checkpoint, options.speculation.head_width); });
+            [&] { return find_block_drafter(checkpoint, &checkpoint, options.speculation.head_width); });
 }
 
 DrafterFiles::Found DrafterFiles::find_named(const Checkpoint& checkpoint, const Tokenizer* tokenizer,
@@ -84,7 +84,8 @@ DrafterFiles::Found DrafterFiles::find_named(const Checkpoint& checkpoint, const
     return find_head(*named, DrafterKind::kEagle);
   // A smaller model drafts by itself, whatever was fitted to it.
   if (has_block_drafter(*named) && describe_model(*named).parameters > info_.parameters / 2)
-    return find_block_drafter(*named, checkpoint, options.speculation.head_width);
+    return find_block_drafter(*named, tokenizer != nullptr ? &checkpoint : nullptr,
+                              options.speculation.head_width);
   Found small = find_small_model(named);
   if (tokenizer != nullptr)
     require_same_tokens(*open_model(options.draft, "", {}, hub::kNoProjector).text.tokenizer, *tokenizer);
@@ -99,7 +100,7 @@ DrafterFiles::Found DrafterFiles::find_head(Checkpoint head, DrafterKind kind) c
           }};
 }
 
-DrafterFiles::Found DrafterFiles::find_block_drafter(const Checkpoint& holder, const Checkpoint& checkpoint,
+DrafterFiles::Found DrafterFiles::find_block_drafter(const Checkpoint& holder, const Checkpoint* checkpoint,
                                                      int head_width) const {
   const auto weights = std::make_shared<const BlockWeights>(read_block_drafter(holder, checkpoint, info_));
   return {kBlockDrafter, {weights->bytes()}, false, [weights, head_width](Model& model, Backend& backend) {

@@ -43,7 +43,7 @@ class DrafterFiles {
   Found find_named(const Checkpoint& checkpoint, const Tokenizer* tokenizer,
                    const RuntimeOptions& options) const;
   Found find_head(Checkpoint head, DrafterKind kind) const;
-  Found find_block_drafter(const Checkpoint& holder, const Checkpoint& checkpoint, int head_width) const;
+  Found find_block_drafter(const Checkpoint& holder, const Checkpoint* checkpoint, int head_width) const;
   Found find_small_model(std::shared_ptr<const Checkpoint> small) const;
 
   ModelInfo info_;

@@ -135,7 +135,7 @@ TEST_F(Drafting, GradientsAreTheSlopesOfTheLoss) {
 }
 
 TEST_F(Drafting, TheBackEndsNetworkHasTheStudentsLossAtEachWidth) {
-  recipe.dropout = recipe.regression = 0;
+  recipe.hidden_dropout = recipe.token_dropout = recipe.unit_dropout = recipe.regression = 0;
   const Groundwork ground = lay_groundwork(passages, model, recipe.shape, algebra);
   Lessons lessons(passages, ground, recipe, algebra);
   Student student(ground, recipe, algebra);

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "engine/fake_engine.hpp"
+#include "fit/drafter/corpus.hpp"
 #include "fit/perplexity.hpp"
 #include "fit/speed.hpp"
 #include "support/errors.hpp"
@@ -73,6 +74,58 @@ TEST(Speed, ShortSequencesDecodeTogetherInACacheOfOneContext) {
 TEST(Speed, RefusesSequencesThatCannotRunTogether) {
   FakeEngine fake;
   EXPECT_FAILS(time_decode(fake.engine, FakeTokenizer::kSize, {4, 120, 5}), "memory holds 16");
+}
+
+// Counts from its prompt's length up to `period`, and again. Its hidden states are its logits.
+class Counter final : public Model {
+ public:
+  explicit Counter(int period) {
+    info_.width = info_.vocabulary;
+    inner_.predict = [period](auto history, auto logits) { logits[history.size() % period] = 30; };
+  }
+
+  drafter::Corpus write(int sequences, Token end = 99) {
+    const auto prompt = [&](std::span<const std::string> turns, bool) {
+      return Request{.prompt = tokenizer_.encode_prompt(turns.back()), .end_tokens = {end}};
+    };
+    const drafter::Author author{*this, *backend_, tokenizer_, {64, sequences, 8, 512}, {64}, {},
+                                 {},    true,      prompt};
+    return drafter::write_corpus(author, {2, 1}, [](double) {});
+  }
+
+  const ModelInfo& info() const override { return info_; }
+  void reserve(const StepLimits& limits, PageCounts pages) override { inner_.reserve(limits, pages); }
+  Rows forward(const Batch& batch, std::span<const ImageRows> images) override {
+    return logits_ = inner_.forward(batch, images);
+  }
+  Rows hidden() const override { return logits_; }
+  void settle(const Batch& /*batch*/, int /*first_row*/) override {}
+  ImageEncoder* image_encoder() override { return nullptr; }
+  void copy_page(PageKind kind, int from, int to) override { inner_.copy_page(kind, from, to); }
+  void for_each_paged(PageKind /*kind*/, FunctionRef<void(Paged&)> /*visit*/) override {}
+
+ private:
+  FakeModel inner_;
+  ModelInfo info_ = inner_.info();
+  FakeTokenizer tokenizer_;
+  std::unique_ptr<Backend> backend_ = make_reference_backend();
+  Rows logits_;
+};
+
+TEST(Corpus, KeepsEachTokenWithTheStateThatPredictedItAndCutsLoops) {
+  const drafter::Corpus corpus = Counter(30).write(3), alone = Counter(30).write(1);
+  EXPECT_TRUE(std::ranges::equal(corpus.training, alone.training, {}, &drafter::Passage::tokens,
+                                 &drafter::Passage::tokens));
+  EXPECT_EQ(corpus.held_out.front().reply_size(), 30);
+  std::vector<float> hidden(FakeTokenizer::kSize);
+  for (const drafter::Passage& passage : corpus.training) {
+    for (int index = 0; index + 1 < passage.reply_size(); ++index) {
+      passage.read_hidden(index, hidden);
+      ASSERT_NEAR(hidden[passage.reply(index)], std::sqrt(hidden.size()), 0.01);
+      ASSERT_EQ(passage.predictions[index][0].token, passage.reply(index));
+    }
+  }
+  EXPECT_FAILS(Counter(1).write(3, 0), "no text to fit");
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace {
 
 void run_drafter(const Checkpoint& checkpoint) {
   const ModelInfo info = describe_model(checkpoint);
-  const BlockWeights weights = read_block_drafter(checkpoint, checkpoint, info);
+  const BlockWeights weights = read_block_drafter(checkpoint, &checkpoint, info);
   weights.describe();
   const auto backend = make_reference_backend();
   BlockNetwork network(weights, *backend, weights.trials.front().width);

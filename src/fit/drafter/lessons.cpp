@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compute/sampling/race.hpp"
+#include "fit/drafter/dropout.hpp"
 
 namespace turing::drafter {
 namespace {
 
+constexpr float kLeastTarget = 0.002F;
 constexpr int kCommonTokens = 512;  // are in every sample of the head
 constexpr int kNarrowOneIn = 10;    // rows, for each narrower width
 
@@ -49,15 +50,9 @@ void Lessons::add_row(int root, Place place) {
   // The model's state at a reply's last token is not recorded.
   Lesson::Row row{root, widths_[width], {}, index + 2 < size};
   if (index + 1 < size) {
-    float before = 0, after = 1e-20F;
     for (const auto [token, probability] : passage->predictions[index + 1]) {
-      before += probability;
-      after += std::pow(probability, recipe_.sharpness);
-    }
-    for (const auto [token, probability] : passage->predictions[index + 1]) {
-      if (head_rows_[token] >= 0 && probability > 0.002F)
-        row.targets.push_back(
-            {column_of(head_rows_[token], 0), std::pow(probability, recipe_.sharpness) * before / after});
+      if (head_rows_[token] >= 0 && probability > kLeastTarget)
+        row.targets.push_back({column_of(head_rows_[token], 0), probability});
     }
   }
   lesson_.rows.push_back(std::move(row));
@@ -110,16 +105,13 @@ const Lesson& Lessons::next() {
   sample_head();
 
   const int rows = static_cast<int>(places_.size()), width = ground_.encoder.width();
-  const uint64_t key = dice_.bits();
-  const auto least_lot = static_cast<uint32_t>(recipe_.dropout * 0x1p31F);
-  const float kept_scale = 1 / (1 - recipe_.dropout);
+  lesson_.key = dice_.bits();
   lesson_.hidden.resize(roots, width);
   lesson_.recalled.resize(roots);
   algebra_.for_each(roots, [&](int root) {
     lesson_.recalled[root] = recalled_at(places_[root]);
     read_hidden(places_[root], lesson_.hidden[root]);
-    for (uint32_t at = root * width; float& value : lesson_.hidden[root])
-      value *= race::lot(at++, key) >= least_lot ? kept_scale : 0;
+    Dropout{recipe_.hidden_dropout, lesson_.key}.apply(lesson_.hidden[root], root);
   });
 
   next_hidden_.resize(rows, width);

@@ -23,6 +23,7 @@ struct Lesson {
     bool has_next_hidden;
   };
 
+  uint64_t key = 0;         // of its dropouts
   std::vector<int> depths;  // their numbers of rows
   std::vector<Row> rows;
   Array hidden;               // [roots, the model's width], standardised

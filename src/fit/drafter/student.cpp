@@ -13,7 +13,10 @@ namespace turing::drafter {
 namespace {
 
 constexpr int kRecallClasses = 32;
-constexpr float kBiasDamping = 1;
+constexpr float kRate = 2e-3F, kDecay = 0.3F, kRecallRate = 0.03F;
+constexpr float kTableRate = 0.05F, kHeadRate = 0.01F, kBiasRate = 0.1F;
+// About what a token's first several occurrences add to its sum of squares.
+constexpr float kTableDamping = 3e-3F, kHeadDamping = 1;
 
 int recall_class(int head_row) { return static_cast<int>(std::bit_width(static_cast<unsigned>(head_row))); }
 
@@ -49,9 +52,9 @@ Student::Student(const Groundwork& ground, const Recipe& recipe, Algebra& algebr
       to_next_hidden_(shape_.rank, shape_.state),
       recall_(1, kRecallClasses),
       layers_(shape_.layers, {{2 * shape_.hidden, shape_.state}, {shape_.state, shape_.hidden}}),
-      table_(ground.table, recipe.table_damping),
-      head_(ground.head, recipe.head_damping),
-      head_bias_(ground.head_bias, kBiasDamping) {
+      table_(ground.table, kTableDamping),
+      head_(ground.head, kHeadDamping),
+      head_bias_(ground.head_bias, kHeadDamping) {
   Dice dice(2);
   randomise(from_hidden_, 0.5F, dice);
   randomise(from_token_, 0.7F, dice);
@@ -114,6 +117,11 @@ void Student::add_norm_gradient(const Normed& normed, Span span, const Array& d_
   });
 }
 
+void Student::drop_features(Array& tokens, const Lesson& lesson) {
+  const Dropout dropout{recipe_.token_dropout, ~lesson.key};
+  algebra_.for_each(tokens.count(), [&](int row) { dropout.apply(tokens[row], row); });
+}
+
 void Student::forward(const Lesson& lesson) {
   spans_.clear();
   for (int first = 0; const int count : lesson.depths)
@@ -121,6 +129,9 @@ void Student::forward(const Lesson& lesson) {
   const Span roots = spans_.front();
   const int rows = state_.count();
   table_.use(lesson.tokens);
+  drop_features(table_.used, lesson);
+  Dice dice(lesson.key);
+  for (Layer& layer : layers_) layer.dropout = {recipe_.unit_dropout, dice.bits()};
   algebra_.multiply(state_, table_.used.rows(0, rows), transposed(from_token_.values));
   algebra_.multiply(roots.of(state_), table_.used.rows(rows, roots.count), transposed(from_previous_.values),
                     Write::kAdd);
@@ -145,6 +156,7 @@ void Student::forward_layers(Span span) {
       std::copy_n(gate, count, sigmoid);
       algebra_.sigmoid(layer.sigmoids[row]);
       for (int i = 0; i < count; ++i) gated[i] = gate[i] * sigmoid[i] * up[i];
+      layer.dropout.apply(layer.gated[row], row);
     });
     algebra_.multiply(span.of(state_), span.of(layer.gated), transposed(layer.down.values), Write::kAdd);
   }
@@ -244,6 +256,7 @@ void Student::backward(const Lesson& lesson) {
   algebra_.multiply(from_token_.gradient, transposed(d_state_), all.of(table_.used));
   algebra_.multiply(previous.of(table_.gradient), roots.of(d_state_), from_previous_.values);
   algebra_.multiply(all.of(table_.gradient), d_state_, from_token_.values);
+  drop_features(table_.gradient, lesson);
 }
 
 // From `d_output_` to `d_state_`, which is then by the first layer's input.
@@ -255,6 +268,7 @@ void Student::backward_layers(Span span) {
     algebra_.multiply(span.of(d_gated_), d_state, layer->down.values);
     algebra_.for_each(span.count, [&](int index) {
       const int row = span.first + index, count = shape_.hidden;
+      layer->dropout.apply(d_gated_[row], row);
       const float *gate = layer->units[row].data(), *up = gate + count;
       const float *sigmoid = layer->sigmoids[row].data(), *d_gated = d_gated_[row].data();
       float *d_gate = layer->d_units[row].data(), *d_up = d_gate + count;
@@ -270,12 +284,11 @@ void Student::backward_layers(Span span) {
 void Student::update(float share) {
   for (Dense* matrix : dense()) {
     const bool is_recall = matrix == &recall_;
-    matrix->update(share * (is_recall ? recipe_.recall_rate : recipe_.rate), is_recall ? 0 : recipe_.decay,
-                   algebra_);
+    matrix->update(share * (is_recall ? kRecallRate : kRate), is_recall ? 0 : kDecay, algebra_);
   }
-  table_.update(share * recipe_.table_rate);
-  head_.update(share * recipe_.head_rate);
-  head_bias_.update(share * recipe_.bias_rate);
+  table_.update(share * kTableRate);
+  head_.update(share * kHeadRate);
+  head_bias_.update(share * kBiasRate);
 }
 
 BlockWeights Student::weights(ElementType type) const {

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "fit/drafter/dropout.hpp"
 #include "fit/drafter/lessons.hpp"
 #include "fit/drafter/parameters.hpp"
 
@@ -15,7 +16,7 @@ class Student {
 
   // Returns the loss, summed over the rows, and leaves each parameter its gradient.
   double study(const Lesson& lesson);
-  // By that share of the recipe's rates.
+  // By that share of the full rates.
   void update(float share);
 
   // With matrices of `type`, where their shapes allow it. Its trials are yet to be made.
@@ -34,6 +35,7 @@ class Student {
   // Activations are [the lesson's rows, features], and `d_` marks the loss's gradient by them.
   struct Layer {
     Dense gate_up, down;  // the gate's rows, and then the others
+    Dropout dropout;      // of the gated units
     Normed input;
     Array units, sigmoids, gated;
     Array d_units, d_output;
@@ -46,6 +48,7 @@ class Student {
   };
 
   void resize(int rows);
+  void drop_features(Array& tokens, const Lesson& lesson);
   void forward(const Lesson& lesson);
   void forward_layers(Span span);
   double read_out(const Lesson& lesson);
