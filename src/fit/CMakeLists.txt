@@ -1,4 +1,4 @@
 turing_library(fit FOLDERS drafter PUBLIC turing_engine PRIVATE turing_cpu)
 # Their loops over rows must be vectorised.
 set_source_files_properties(drafter/algebra.cpp drafter/lessons.cpp drafter/parameters.cpp drafter/student.cpp
-                            PROPERTIES COMPILE_OPTIONS "-ftree-vectorize;-fvect-cost-model=dynamic;-fno-math-errno;-fno-trapping-math")
+                            PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno;-fno-trapping-math")

@@ -44,14 +44,10 @@ constexpr std::string_view kChats[] = {
     "Write a paragraph of facts about {topic}.|Give the names and numbers in it as JSON.|Now as a table.",
     "Write a word problem about {things} and money, without solving it.|{reply}|Check that answer.",
     "Write an arithmetic problem about {person}, without its solution.|{reply} Think step by step.",
-    "{name} has {large} {things}, gives away {small} and sells the rest for ${small} each. What does that "
-    "earn?",
-    "A box holds {small} {things}. {name} buys {small} boxes a week for {small} weeks. How many is that in "
-    "all?",
-    "{name} works {small} hours a day at ${large} an hour, and saves {large}% of it. How much in {small} "
-    "days?",
-    "{name} has {small} more {things} than {name}, who has twice as many as {name}'s {large}. Find the "
-    "total.",
+    "{name} has {large} {things}, gives away {small} and sells the rest for ${small} each. For how much?",
+    "A box holds {small} {things}. {name} buys {small} boxes a week for {small} weeks. How many in all?",
+    "{name} works {small} hours a day at ${large} an hour, and saves {large}% of it. How much in a week?",
+    "{name} has {small} more {things} than {name}, who has twice as many as {name}'s {large}. The total?",
     "A train covers {large} miles in {small} hours. How long do {large} miles take? Show the steps.",
     "Solve {small}x + {large} = {large}, step by step.|Now find the area of a {small} by {large} rectangle.",
     "Pose a logic puzzle about {name} and {name}.|Solve it, and explain your reasoning.",
