@@ -60,7 +60,7 @@ FittedKinds kinds_to_keep(const Checkpoint& checkpoint) {
 Placement place_author(const ModelInfo& info, RuntimeOptions options, int64_t other_bytes) {
   options.context = std::min(kContext, info.context);
   options.sequences = kSequences;
-  options.deterministic = true;
+  options.deterministic = !(info.vision && info.vision->sees_both_ways);  // which would keep that off a GPU
   const int64_t free = available_memory();
   if (other_bytes >= free)
     fail("this --effort needs {} beside the model, but {} is free", format_bytes(other_bytes),

@@ -82,6 +82,8 @@ void tell_of_losses(const ModelFiles& files, const ConvertFlags& flags, bool is_
     tell(fmt::format("the file will not hold the fitted {}", printable(kind)));
   if (const std::string obstacle = head_obstacle(*files.checkpoint, files.info); !obstacle.empty())
     tell("the model's multi-token head is left out: " + obstacle);
+  else if (is_gguf && files.checkpoint->has_multi_token_head())
+    tell("the GGUF file will not hold the model's multi-token head; a .tgate keeps it");
   if (!files.preset.image_obstacle.empty() && flags.model.projector != hub::kNoProjector)
     tell("the file will not read images: " + files.preset.image_obstacle);
 }

@@ -5,11 +5,11 @@
 
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "models/programs.hpp"
 
 namespace turing {
 namespace {
 
-constexpr int kProgram = 100;
 constexpr int kAlignedFloats = 64;
 
 MatrixSource first_columns(const MatrixSource& source, int columns) {
@@ -99,7 +99,8 @@ std::span<const float> BlockNetwork::read_child(int node, int parent, Token toke
 }
 
 std::span<const float> BlockNetwork::read(int node, std::span<const Token> tokens) {
-  backend_.step({.tokens = tokens, .program = kProgram}, [&](const Batch& batch) { enqueue(batch.tokens); });
+  backend_.step({.tokens = tokens, .program = programs::kBlockDrafter},
+                [&](const Batch& batch) { enqueue(batch.tokens); });
   backend_.download(fetched_, logits_.data);
   if (node >= std::ssize(states_)) states_.resize(node + 1);
   states_[node].assign(fetched_.end() - state_.width, fetched_.end());

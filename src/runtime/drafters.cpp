@@ -37,10 +37,16 @@ void require_same_tokens(const Tokenizer& small, const Tokenizer& model) {
   }
 }
 
-bool costs_little(const MemoryPlan& with, const MemoryPlan& without) {
+// Nobody asked for a model's own drafter, so it takes no context and no place of a request. One with no pages
+// is too small to matter.
+bool costs_little(const MemoryPlan& with, const MemoryPlan& without, const DraftingBytes& bytes,
+                  int sequences) {
+  const int context = without.cache.context, states = without.cache.pages.states;
+  // A hybrid drafts in a slot beside those of its requests and their snapshots.
   return with.shared.has_value() == without.shared.has_value() &&
          with.host_share.bytes == without.host_share.bytes &&
-         with.cache.context >= std::min(without.cache.context, kRoomyContext);
+         with.cache.context >= (bytes.page > 0 ? context : std::min(context, kRoomyContext)) &&
+         (states == 0 || with.cache.pages.states >= std::clamp(states, 3, 2 * sequences + 2));
 }
 
 }  // namespace
@@ -142,9 +148,10 @@ MemoryPlan DrafterFiles::plan(const RuntimeOptions& options, int64_t free_bytes,
     std::optional<MemoryPlan> with;
     if (!(least.shared && found.has_experts) && fits(info, options, free_bytes, host_bytes))
       with = plan_memory(info, options, free_bytes, host_bytes);
-    if (!with || !costs_little(*with, least)) {
-      options.on_notice(fmt::format("the model's {} is left out: memory has no room for its {}", found.name,
-                                    format_bytes(found.bytes.weights)));
+    if (!with || !costs_little(*with, least, found.bytes, options.sequences)) {
+      options.on_notice(
+          fmt::format("the model's {} is left out: memory has no room for its {} beside this context",
+                      found.name, format_bytes(found.bytes.weights)));
       continue;
     }
     plan = *with;

@@ -174,6 +174,11 @@ def test_a_gpu_loads_a_drafter_during_its_first_steps(emulated, tmp_path, kind):
     assert reply == run(emulated, tmp_path, *flags)[0] and "left out" not in notices
 
 
+def test_a_gpu_replays_a_head_as_pytorch_computes_it(emulated, tmp_path):
+    head = MultiTokenHead("qwen3_5_text")
+    assert_agrees(emulated, head.save(tmp_path / "model"), drafts_of(head), ends=[4, 5], device="cuda")
+
+
 def test_a_head_shares_an_embedding_that_a_gpu_leaves_to_the_host(emulated, tmp_path):
     head = MultiTokenHead("deepseek_v3")
     assert_agrees(

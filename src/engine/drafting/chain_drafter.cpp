@@ -5,7 +5,7 @@
 namespace turing {
 
 void ChainDrafter::propose(Proposal& proposal) {
-  const Text text{proposal.request, proposal.tokens, proposal.pages};
+  const Text text{proposal.request, proposal.tokens, proposal.pages, proposal.scope};
   const int root = static_cast<int>(text.tokens.size()) - 1;
   int node = DraftTree::kRoot;
   for (std::span<const float> logits = after(text); !logits.empty();) {

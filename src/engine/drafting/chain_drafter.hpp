@@ -14,6 +14,7 @@ class ChainDrafter : public Drafter {
     RequestId request;
     std::span<const Token> tokens;
     std::span<const int32_t> pages;
+    std::string_view scope;
   };
 
   void propose(Proposal& proposal) final;

@@ -5,10 +5,10 @@
 
 #include "models/heads/head.hpp"
 
+#include "models/programs.hpp"
+
 namespace turing {
 namespace {
-
-constexpr int kRememberProgram = 200, kAdvanceProgram = 201;
 
 class HeadDrafter final : public ChainDrafter {
  public:
@@ -36,7 +36,7 @@ class HeadDrafter final : public ChainDrafter {
       pass.segments.insert(pass.segments.end(), progress.rows.begin(), progress.rows.end());
       latest_[progress.request] = {pass.positions.back(), static_cast<int>(pass.tokens.size()) - 1};
     }
-    if (!pass.tokens.empty()) head_->remember(batch_of(pass, kRememberProgram));
+    if (!pass.tokens.empty()) head_->remember(batch_of(pass, programs::kHeadRemembers));
   }
 
   std::span<const float> after(const Text& text) override {
@@ -64,7 +64,7 @@ class HeadDrafter final : public ChainDrafter {
   std::span<const float> advance(State state, Token next, std::span<const int32_t> pages) {
     StepPlan pass{.segments = {state.row}};
     add_rows(pass, {&next, 1}, state.position, pages);
-    const Rows logits = head_->advance(batch_of(pass, kAdvanceProgram));
+    const Rows logits = head_->advance(batch_of(pass, programs::kHeadAdvances));
     return download(logits.data, logits.width);
   }
 

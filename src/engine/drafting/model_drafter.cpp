@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
+#include "models/programs.hpp"
+
 namespace turing {
 namespace {
-
-constexpr int kProgram = 202;
 
 // Two prefixes that collide cost only drafts.
 uint64_t fold(uint64_t fingerprint, Token token) {
@@ -39,7 +39,7 @@ class ModelDrafter final : public ChainDrafter {
     const int root = static_cast<int>(text.tokens.size()) - 1;
     if (root >= small_->info().context) return {};
     int first = 0;
-    for (fingerprint_ = 1; first < root; ++first) {
+    for (fingerprint_ = std::hash<std::string_view>()(text.scope); first < root; ++first) {
       const uint64_t next = fold(fingerprint_, text.tokens[first]);
       if (held_at(text, first) != next) break;
       fingerprint_ = next;
@@ -71,7 +71,7 @@ class ModelDrafter final : public ChainDrafter {
     add_rows(pass, tokens, first, text.pages);
     if (predicts) pass.outputs = {static_cast<int32_t>(tokens.size()) - 1};
     Batch batch = pass.batch();
-    batch.program = kProgram;
+    batch.program = programs::kSmallModel;
     const Rows logits = small_->forward(batch, {});
     for (int position = first; const Token token : tokens)
       held_at(text, position++) = fingerprint_ = fold(fingerprint_, token);

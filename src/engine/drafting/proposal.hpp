@@ -21,6 +21,7 @@ struct Inquiry {
   int most_children;
   bool gates_by_entropy;
   Logits& scratch;
+  std::string_view scope;  // of the prefix cache; nothing that was read in one may show in another
 };
 
 // One drafter's tree for one step, and the rules by which it grows. A drafter with logits does

@@ -12,8 +12,8 @@
 namespace turing {
 namespace {
 
-// A drafter that does not pay is asked once in this many times its own cost, to see whether it does by now.
-constexpr double kTrialOneIn = 100;
+// Of the time, what goes to trying a drafter that does not pay, to see whether it does by now.
+constexpr double kTrialShare = 0.01;
 // Masks are usually found while the model runs, so to wait for them first is a loss unless it gives drafts.
 // These are in steps: what each step and each accepted token allow, the most that is saved up, and the
 // longest wait.
@@ -76,10 +76,10 @@ void Speculator::draft(std::span<const Stream> streams, int rows, int branches) 
   for (const auto& [sequence, reply, depth] : streams) {
     all.emplace_back(
         Candidates::Limits{reply.draft_tokens(), children, DraftPlanner::branch_depth(sequence)});
-    paid_seconds +=
-        ask({sequence.id, sequence.tokens, sequence.lease.table, std::min(depth, most_tokens), reply,
-             deadline(), vocabulary_, options_.most_children, options_.gates_by_entropy, scratch_},
-            static_cast<float>(rows) * (cost(rows, few) - 1) / static_cast<float>(few), all.back());
+    paid_seconds += ask(
+        {sequence.id, sequence.tokens, sequence.lease.table, std::min(depth, most_tokens), reply, deadline(),
+         vocabulary_, options_.most_children, options_.gates_by_entropy, scratch_, sequence.lease.scope},
+        static_cast<float>(rows) * (cost(rows, few) - 1) / static_cast<float>(few), all.back());
   }
   const auto spent = static_cast<float>(is_timed ? (clock_() - start) / step_seconds : 0);
   const auto sure_tokens = static_cast<float>(rows);
@@ -111,18 +111,15 @@ double Speculator::ask(const Inquiry& inquiry, float row_cost, Candidates& candi
         options_.row_cost || costs_.seconds() == 0 ? 0 : source.seconds / costs_.seconds();
     Proposal proposal(inquiry, record.acceptance,
                       gain_ * (static_cast<float>(own_cost) + kShareOfRow * row_cost));
-    if (!source.is_free && !proposal.is_worth_extending(DraftTree::kRoot) &&
-        ++source.steps_unasked < kTrialOneIn * own_cost)
-      continue;
-    source.steps_unasked = 0;
+    const bool is_trial = !proposal.is_worth_extending(DraftTree::kRoot);
+    source.credit = std::min(source.credit + kTrialShare, 0.0);
+    if (!source.is_free && source.credit < 0 && is_trial) continue;
     const double start = clock_();
     source.drafter->propose(proposal);
-    const double taken = clock_() - start;
-    if (!source.is_free) paid_seconds += taken;
-    if (proposal.extensions() > 0) {
-      // Now and then a drafter has a prompt to catch up with.
-      const double seconds = taken / proposal.extensions();
-      source.seconds += (std::min(seconds, 2 * source.seconds + costs_.seconds()) - source.seconds) / 4;
+    if (!source.is_free) {
+      const double taken = clock_() - start;
+      paid_seconds += taken;
+      charge(source, taken, proposal.extensions(), is_trial);
     }
     candidates.add(proposal.tree(), source.drafter->kind());
     record.tree = proposal.tree();
@@ -130,6 +127,15 @@ double Speculator::ask(const Inquiry& inquiry, float row_cost, Candidates& candi
     record.position = inquiry.tokens.size();
   }
   return paid_seconds;
+}
+
+void Speculator::charge(Source& source, double seconds, int extensions, bool is_trial) const {
+  if (options_.row_cost || costs_.seconds() == 0) return;
+  if (is_trial) source.credit -= seconds / costs_.seconds();
+  // The last of a prompt is read along with the first draft.
+  if (extensions > 0)
+    source.seconds +=
+        (std::min(seconds / extensions, 2 * source.seconds + costs_.seconds()) - source.seconds) / 4;
 }
 
 void Speculator::learn(Record& record, std::span<const Token> tokens) {

@@ -61,7 +61,7 @@ class Speculator {
     bool is_free;  // so it is always asked
     Acceptance acceptance;
     double seconds = 0;  // for each node that it extends
-    int steps_unasked = 0;
+    double credit = 0;   // in steps; a trial waits until it has made up for the last
   };
 
   // What one drafter last offered a request.
@@ -79,6 +79,7 @@ class Speculator {
 
   float cost(int rows, int tokens) const;
   double ask(const Inquiry& inquiry, float row_cost, Candidates& candidates);
+  void charge(Source& source, double seconds, int extensions, bool is_trial) const;
   static void learn(Record& record, std::span<const Token> tokens);
 
   SpeculationOptions options_;
