@@ -16,6 +16,7 @@ from typing import Any
 
 BENCH = Path(__file__).resolve().parent
 CHAT = {"writing", "roleplay", "reasoning", "math", "coding", "extraction", "stem", "humanities"}
+WHOLE = "all Spec-Bench"
 EDITING = "editing"
 EDITING_TOKENS = 256
 
@@ -72,7 +73,9 @@ def print_table(totals: dict[str, dict[str, Total]], streams: int) -> None:
     """Each cell has tokens a pass, and the speed against plain decoding."""
     names = list(next(iter(totals.values())))[1:]
     print("| Category | Tokens | Plain, tokens/s | " + " | ".join(names) + " |")
-    for category, by_mode in totals.items():
+    for category, by_mode in sorted(
+        totals.items(), key=lambda entry: (entry[0] == EDITING, entry[0] == WHOLE)
+    ):
         plain = by_mode["plain"]
         cells = [
             f"{total.tokens / total.steps:.2f}, " * (streams == 1)
@@ -111,7 +114,7 @@ def measure(engines: dict[str, Engine], arguments: argparse.Namespace) -> None:
             for name, answer in answers.items():
                 totals[category][name].add(answer)
                 if category != EDITING:
-                    totals["all Spec-Bench"][name].add(answer)
+                    totals[WHOLE][name].add(answer)
     print_table(totals, arguments.streams)
     print(f"{looping} left out for a reply that loops")
 
