@@ -27,7 +27,7 @@ struct SpeculationOptions {
   bool looks_up = true;  // drafts from the prompt and the reply so far
   bool follows_grammar = true;
   int most_children = 4;  // of a node; 1 leaves chains
-  bool gates_by_entropy = true;
+  bool gates_by_entropy = false;
   int head_width = 0;   // of the block drafter's nested widths; 0 for the one that its file names
   int off_streams = 4;  // running requests at which it stops
   int on_streams = 2;   // and starts again

@@ -306,6 +306,34 @@ TEST(Speculation, SharesTheDrawsLuckWithADrafter) {
   EXPECT_EQ(usage.accepted_tokens, usage.drafted_tokens);
 }
 
+// The depth of the first tree that grows from these logits at every node, and the number of its nodes.
+std::pair<int, int> gated_tree(const std::vector<float>& logits) {
+  struct Steady final : Drafter {
+    DrafterKind kind() const override { return DrafterKind::kModel; }
+    void propose(Proposal& proposal) override {
+      for (int node = DraftTree::kRoot; node != DraftTree::kNone; node = proposal.next_to_extend())
+        proposal.add_likeliest(node, logits);
+      trees.push_back(proposal.tree());
+    }
+
+    std::vector<float> logits;
+    std::vector<DraftTree> trees;
+  };
+  Speculation speculation{{.gates_by_entropy = true, .row_cost = 0}};
+  auto& drafter = static_cast<Steady&>(*speculation.drafters.emplace_back(std::make_unique<Steady>()));
+  drafter.logits = logits;
+  Speculating fake(std::move(speculation));
+  fake.run({.prompt = {1}, .sampling = {.temperature = 0}, .max_tokens = 30});
+  const DraftTree& tree = drafter.trees.front();
+  return {tree[tree.size() - 1].depth, tree.size() - 1};
+}
+
+TEST(Speculation, CanGoDeepOrWideByEntropy) {
+  EXPECT_EQ(gated_tree({0, 9}), std::pair(8, 8));
+  EXPECT_EQ(gated_tree({0, 0}), std::pair(4, 30));
+  EXPECT_EQ(gated_tree(std::vector<float>(20)), std::pair(1, 4));
+}
+
 TEST(Logits, GiveTheirEntropy) {
   Logits logits;
   logits.assign(std::vector{std::log(4.0F), std::log(2.0F), 0.0F, 0.0F, -INFINITY});
