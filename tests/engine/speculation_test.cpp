@@ -246,6 +246,15 @@ TEST(Speculation, LearnsWhatARowCosts) {
   EXPECT_GT(speed_with_rows_at(1), 0.97);
 }
 
+TEST(Speculation, BranchesOnlyWhereRowsAreCheap) {
+  for (const double row_cost : {0.02, 0.08}) {
+    Speculating fake({SpeculationOptions()});
+    fake.model.seconds = [=](const Batch& batch) { return 1 + row_cost * (batch.rows() - 1); };
+    for (int seed = 0; seed < 3; ++seed) fake.run(of_two_tokens(seed));
+    EXPECT_EQ(fake.model.grafts > 0, row_cost < 0.05);
+  }
+}
+
 TEST(Speculation, TriesRowsAgainThatWereOnceTooDear) {
   Speculating fake({SpeculationOptions()});
   const auto accepted_at = [&](double row_cost) {

@@ -26,8 +26,9 @@ constexpr int kTypicalTokens = 3;
 constexpr float kDenseRowCost = 0.1F, kRoutedRowCost = 0.25F;
 // A GPU runs a new shape of step operation by operation, and then captures it.
 constexpr int kStepsBeforeReplay = 2;
-// Each reads the keys and values again.
+// Each branch reads the keys and values again, so they pay only where that many more rows cost this little.
 constexpr int kMostBranches = 7;
+constexpr float kMostCostWithBranches = 1.3F;
 
 }  // namespace
 
@@ -69,7 +70,8 @@ void Speculator::draft(std::span<const Stream> streams, int rows, int branches) 
       options_.row_cost ? kUntimedMaskSeconds : std::clamp(patience_, 0.0, kLongestWait) * step_seconds);
   const auto deadline = [&] { return Deadline::clock::now() + duration_cast<Deadline::duration>(wait); };
   const int most_tokens = most_rows_ - rows, few = std::min(most_tokens, kTypicalTokens);
-  const int children = branches > 0 ? options_.most_children : 1;
+  const bool has_cheap_rows = cost(rows, std::min(most_tokens, kMostBranches)) <= kMostCostWithBranches;
+  const int children = branches > 0 && has_cheap_rows ? options_.most_children : 1;
 
   std::vector<Candidates> all;
   double paid_seconds = 0;
