@@ -93,6 +93,9 @@ DrafterFiles::Found DrafterFiles::find_named(const Checkpoint& checkpoint, const
     return find_block_drafter(*named, tokenizer != nullptr ? &checkpoint : nullptr,
                               options.speculation.head_width);
   Found small = find_small_model(named);
+  if (small.bytes.weights >= info_.weight_bytes)
+    options.on_notice(fmt::format("{} is no smaller than the model, so its drafts are unlikely to pay",
+                                  printable(options.draft)));
   if (tokenizer != nullptr)
     require_same_tokens(*open_model(options.draft, "", {}, hub::kNoProjector).text.tokenizer, *tokenizer);
   return small;

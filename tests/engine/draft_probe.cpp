@@ -28,7 +28,7 @@ void write(const ChainDrafter& drafter, std::span<const float> logits, int vocab
 std::vector<Progress> step(Model& model, std::span<const ChainDrafter::Text> texts, int first, int end) {
   StepPlan plan;
   std::vector<Progress> progress;
-  for (int index = 0; const auto& [request, tokens, pages] : texts) {
+  for (int index = 0; const auto& [request, tokens, pages, scope] : texts) {
     std::vector<int32_t> rows(end - first);
     std::iota(rows.begin(), rows.end(), plan.tokens.size());
     plan.sequences.push_back({rows.front(), end - first, index * kPages});

@@ -90,7 +90,7 @@ int main(int /*count*/, char** arguments) try {
   const Json given = Json::parse(arguments[2]);
   Runtime runtime(open_model(arguments[1], given.value("quant", "")), options_of(given));
   for (std::string line; std::getline(std::cin, line);)
-    std::cout << serve(runtime, Json::parse(line)) << std::endl;
+    std::cout << serve(runtime, Json::parse(line)) << '\n' << std::flush;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
