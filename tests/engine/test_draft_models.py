@@ -110,7 +110,7 @@ def test_an_eagle3_head_agrees_with_pytorch(build, tmp_path, layout):
 
 
 def test_a_small_model_agrees_with_pytorch(build, tmp_path):
-    build_model("llama").save_pretrained(tmp_path)
+    build_model("llama", num_hidden_layers=5).save_pretrained(tmp_path)
     small = build_model("mistral-window", vocab_size=VOCABULARY + 19)
     small.save_pretrained(tmp_path / "small")
 
@@ -231,6 +231,7 @@ def test_a_drafter_for_another_model_is_refused(build, tmp_path):
     assert "speculators_model_type" in refusal(head(is_speculator=True, speculators_model_type="mlp"))
     assert "--draft" in run(build, head(), status=1)[1]
 
+    assert "is no smaller than the model" in run(build, tmp_path, "--draft", tmp_path)[1]
     assert "recurrent layers" in refusal(save(build_hybrid("qwen3_5_text"), tmp_path / "hybrid"))
     assert "a vocabulary of 2000" in refusal(save(build_model("llama", vocab_size=2000), tmp_path / "small"))
     tokenizer = save(build_model("llama"), tmp_path / "small") / "tokenizer.json"
