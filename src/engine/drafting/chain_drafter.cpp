@@ -1,6 +1,7 @@
 #include "engine/drafting/chain_drafter.hpp"
 
 #include "engine/drafting/proposal.hpp"
+#include "engine/scheduling/plan_rows.hpp"
 
 namespace turing {
 
@@ -24,7 +25,7 @@ void ChainDrafter::add_rows(StepPlan& pass, std::span<const Token> tokens, int f
   for (int position = first_position; const Token token : tokens) {
     pass.tokens.push_back(token >= 0 && token < vocabulary_ ? token : 0);
     pass.positions.push_back(position);
-    pass.slots.push_back(pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
+    pass.slots.push_back(slot_of(pages, position));
     ++position;
   }
 }
