@@ -12,8 +12,10 @@
 namespace turing {
 
 class Chooser;
+class Compaction;
 class Experts;
 class Latent;
+class Pruning;
 class Recurrence;
 
 // What a device can do at best, measured on the spot.
@@ -94,9 +96,11 @@ class Backend {
   virtual void graft(KvPages& cache, std::span<const Graft> grafts) = 0;
   virtual void attend(const AttendArgs& args, const Batch& batch) = 0;
 
-  // The operations that only some families need, each set in a header of its name.
+  // The operations that only some families or modes need, each set in a header of its name.
+  virtual Compaction& compaction() = 0;
   virtual Experts& experts() = 0;
   virtual Latent& latent() = 0;
+  virtual Pruning& pruning() = 0;
   virtual Recurrence& recurrence() = 0;
   // Null where logits are in the host's memory anyway.
   virtual Chooser* chooser() { return nullptr; }

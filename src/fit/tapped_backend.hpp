@@ -32,6 +32,8 @@ class TappedBackend : public Backend {
   void graft(KvPages& cache, std::span<const Graft> grafts) override { inner_->graft(cache, grafts); }
   void copy_page(KvPages& cache, int from, int to) override { inner_->copy_page(cache, from, to); }
   void copy(float* to, const float* from, size_t floats) override { inner_->copy(to, from, floats); }
+  Compaction& compaction() override { return inner_->compaction(); }
+  Pruning& pruning() override { return inner_->pruning(); }
   Experts& experts() override { return inner_->experts(); }
   Latent& latent() override { return inner_->latent(); }
   Recurrence& recurrence() override { return inner_->recurrence(); }

@@ -11,6 +11,7 @@
 
 #include "base/token.hpp"
 #include "formats/metadata.hpp"
+#include "formats/modes.hpp"
 #include "formats/quant_mix.hpp"
 #include "formats/readout.hpp"
 #include "formats/settings.hpp"
@@ -69,6 +70,12 @@ class Checkpoint {
   const NamedFiles& text_files() const { return contents_.text_files; }
   // Likewise, what was fitted to its weights.
   const FittedReaders& fitted() const { return contents_.fitted; }
+  void set_fitted(const std::string& kind, std::function<Fitted()> read) {
+    contents_.fitted[kind] = std::move(read);
+  }
+  // Of the models that are described or loaded from it afterwards, which fail on one that they cannot take.
+  const Modes& modes() const { return modes_; }
+  void set_modes(Modes modes) { modes_ = std::move(modes); }
 
   const Settings& settings() const { return contents_.settings; }
   const Tensors& tensors() const { return contents_.tensors; }
@@ -94,6 +101,7 @@ class Checkpoint {
  private:
   CheckpointContents contents_;
   const QuantMix* mix_;
+  Modes modes_;
 };
 
 // Opens a GGUF file, a .tgate or a Hugging Face folder. With a `quant` such as "Q4_K_M", matrices are

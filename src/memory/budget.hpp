@@ -23,6 +23,7 @@ struct MemoryDemand {
   int64_t scratch_bytes = 0;      // beyond what any model of this size takes
   int64_t window_page_bytes = 0;  // of `page_bytes`, in layers that have a window
   int window_reach = 0;           // the most pages of those layers that a sequence holds at once
+  int window_rest = 0;            // if not 0, what it holds while it decodes, and only prompts get more
   // An image encoder's scratch grows with the context, up to that of the largest tile.
   int64_t tile_page_bytes = 0;
   int tile_pages = 0;

@@ -20,7 +20,8 @@ namespace turing {
 // Whoever holds a page holds those above it. Pages that nobody holds give way, least recently used first.
 //
 // Where layers with a window have pages of their own, a node may have one of those too. A sequence holds only
-// the ones in its window, and can start only where the nodes in its window still have theirs.
+// the ones in its window, and can start only where the nodes in its window still have theirs. With
+// `keeps_first`, the first page is in every window.
 //
 // Where layers have recurrent state, a sequence holds a slot for it, and can start only at a snapshot.
 class PrefixCache {
@@ -30,7 +31,7 @@ class PrefixCache {
     std::string scope;  // each has a tree of its own
     PageTable table;
     int recorded = 0;        // leading tokens that the tree knows; pages beyond them are private
-    PageTable window_table;  // indexed as `table`, and held from `window_first` on
+    PageTable window_table;  // indexed as `table`, and held from `window_first` on, beside any first
     int window_first = 0;
     int32_t state = -1;   // its slot
     std::set<int> forks;  // positions from which later requests are likely to go another way
@@ -49,12 +50,13 @@ class PrefixCache {
   // Keeps `idle_pages` that nobody holds, or as many as were ever held at once if that is more; `snapshots`
   // likewise.
   PrefixCache(PageCounts pages, int idle_pages, int window = 0,
-              int snapshots = std::numeric_limits<int>::max())
+              int snapshots = std::numeric_limits<int>::max(), bool keeps_first = false)
       : pool_(pages.full),
         max_idle_(idle_pages),
         windows_(pages.windowed, idle_pages),
         states_(pages.states, snapshots),
-        behind_(pages.windowed > 0 ? pages_behind(window) : 0) {}
+        behind_(pages.windowed > 0 ? pages_behind(window) : 0),
+        keeps_first_(keeps_first && pages.windowed > 0) {}
   PrefixCache(const PrefixCache&) = delete;
   PrefixCache& operator=(const PrefixCache&) = delete;
 
@@ -140,6 +142,7 @@ class PrefixCache {
   std::pair<int32_t, int> closest(const Edge& edge) const;
   // The first page that is needed to go on from `position`, or from the start of its page.
   int first_in_window(int position) const { return std::max(position / kPageTokens - behind_, 0); }
+  bool has_first(std::span<const int32_t> nodes) const;
   void cut_to_windows(Match& match) const;
   void cut_to_snapshot(Match& match, const std::string& scope, std::span<const Token> tokens) const;
   void drop_damaged_twins(const Lease& lease, std::span<const Token> tokens);
@@ -158,6 +161,7 @@ class PrefixCache {
   WindowCache windows_;
   StateCache states_;
   int behind_;
+  bool keeps_first_;
   std::set<Edge> edges_;
   std::vector<Node> nodes_;  // by page
   std::list<int32_t> idle_;  // least recently used first, which puts every page before its parent

@@ -69,6 +69,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads,
                  .query_heads = geometry.query_heads,
                  .key_heads = geometry.key_heads,
                  .head_width = geometry.head_width};
+  info.modes = checkpoint.modes();
   if (checkpoint.readout()) bind_readout(*checkpoint.readout(), weights, transformer, info);
   if (settings.has("vision_family")) bind_vision(settings, weights, transformer, info);
   info.takes_taps = !transformer.streams;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "compute/backend.hpp"
+#include "formats/modes.hpp"
 #include "models/vision/image_encoder.hpp"
 
 namespace turing {
@@ -67,9 +68,11 @@ struct ModelInfo {
   int64_t page_bytes = 0;         // one page of keys and values, over all layers
   int64_t window_page_bytes = 0;  // of those, in the layers that have a window
   int window = 0;                 // the longest of their windows
+  bool has_exact_ends = false;    // of a coded cache: its first and latest tokens, in windowed pages
   int64_t state_bytes = 0;        // one sequence's recurrent state, over all layers
   bool takes_grafts = false;      // so a step may check a tree of drafts, and not only a chain
   bool takes_taps = false;
+  Modes modes;         // which the sizes here allow for
   ExpertInfo experts;  // whose bytes are among those above
   std::vector<MatrixUse> matrices;
   std::optional<VisionInfo> vision;  // absent for a model of text alone

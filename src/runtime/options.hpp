@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "engine/load.hpp"
+#include "formats/modes.hpp"
 
 namespace turing {
 
@@ -28,6 +29,7 @@ struct RuntimeOptions {
   // For a request that is waiting: its first step loads each layer as it gets there, and throws what loading
   // would.
   bool defers_loading = false;
+  Modes modes;
   SchedulerOptions scheduling;
   SpeculationOptions speculation;
   // The path or hub id of an EAGLE-3 head, a small model, or a .tgate that holds a block drafter; or empty.

@@ -51,6 +51,10 @@ class CpuBackend final : public HostBackend {
     experts_.reserve(limits.rows);
   }
 
+  Compaction& compaction() override { fail("this device has no compact cache"); }
+
+  Pruning& pruning() override { fail("this device cannot skip channels"); }
+
   Experts& experts() override { return experts_; }
 
   void copy_page(KvPages& cache, int from, int to) override { Attention::copy_page(cache, from, to); }

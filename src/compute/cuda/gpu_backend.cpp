@@ -241,6 +241,10 @@ class GpuBackend final : public Backend {
     if (converts) in_fragments_ = args.output;
   }
 
+  Compaction& compaction() override { fail("this device has no compact cache"); }
+
+  Pruning& pruning() override { fail("this device cannot skip channels"); }
+
   Experts& experts() override { return experts_; }
   Latent& latent() override { return *latent_; }
   Recurrence& recurrence() override { return recurrence_; }

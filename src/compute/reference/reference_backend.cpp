@@ -89,6 +89,10 @@ class ReferenceBackend final : public HostBackend {
   std::string describe() const override { return "scalar reference"; }
   Ceilings measure_ceilings() override { fail("the reference back end is not for timing"); }
   void reserve(const StepLimits&) override {}
+  Compaction& compaction() override { fail("this device has no compact cache"); }
+
+  Pruning& pruning() override { fail("this device cannot skip channels"); }
+
   Experts& experts() override { return *experts_; }
   Latent& latent() override { return *latent_; }
   Recurrence& recurrence() override { return *recurrence_; }

@@ -68,8 +68,8 @@ bool ask_for_snapshot(Sequence& leader, std::span<const Token> wanted, int resum
 Scheduler::Scheduler(const StepLimits& limits, PageCounts pages, const RowRules& rules,
                      const SchedulerOptions& options)
     : limits_(within_slots(limits, pages.states, !rules.whole)),
-      whole_(rules.whole),
       expected_reply_tokens_(options.expected_reply_tokens),
+      rules_(rules),
       window_reach_(pages.windowed > 0
                         ? std::min(window_reach(rules.window, limits.rows), pages_for(limits.context))
                         : 0),
@@ -79,23 +79,23 @@ Scheduler::Scheduler(const StepLimits& limits, PageCounts pages, const RowRules&
   invariant(pages.full >= pages_for(limits.context) && pages.windowed >= window_reach_,
             "the cache holds one full context");
   invariant(limits.sequences <= std::min(limits.rows, limits.outputs), "a step has a row for each sequence");
-  invariant(!whole_ || limits.rows >= limits.context, "a step holds a sequence that is read whole");
+  invariant(!rules_.whole || limits.rows >= limits.context, "a step holds a sequence that is read whole");
 }
 
 void Scheduler::add(RequestId id, const Request& request, std::span<const TileSpan> tiles) {
   const auto prompt = static_cast<int>(request.prompt.size());
   // A reply's last token is never computed.
-  const int growth =
-      whole_ ? 0
-             : std::clamp(request.max_tokens.value_or(limits_.context + 1) - 1, 0, limits_.context - prompt);
+  const int growth = rules_.whole ? 0
+                                  : std::clamp(request.max_tokens.value_or(limits_.context + 1) - 1, 0,
+                                               limits_.context - prompt);
   Sequence& sequence = waiting_[index_of(request.lane)][id];
   sequence = {.id = id,
               .lane = request.lane,
-              .use_cache = request.use_cache && !whole_,
+              .use_cache = request.use_cache && !rules_.whole,
               .tokens = request.prompt,
               .second_text = request.second_text,
               .longest = prompt + growth,
-              .next_output = request.score_prompt && !whole_ ? 0 : prompt - 1,
+              .next_output = request.score_prompt && !rules_.whole ? 0 : prompt - 1,
               .lease = {.scope = request.cache_scope, .forks = {prompt - 1}}};
   for (const TileSpan& tile : tiles) sequence.add_tile(tile);
   if (cache_.has_states()) add_boundaries(sequence, request);
@@ -144,7 +144,7 @@ StepPlan Scheduler::plan(Allowance allowance, IsEncoded is_encoded) {
 }
 
 std::vector<Sequence*> Scheduler::streams_of(const StepPlan& plan) {
-  if (whole_ || plan.predictions.size() != plan.tokens.size() ||
+  if (rules_.whole || plan.predictions.size() != plan.tokens.size() ||
       plan.tokens.size() != plan.sequences.size() || !plan.copies.empty() || !plan.tiles.empty() ||
       plan.encoding.rows > 0)
     return {};

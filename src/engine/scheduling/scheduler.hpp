@@ -82,8 +82,8 @@ class Scheduler {
   void start(Sequence& sequence, const PrefixCache::Match& match, StepPlan& plan);
 
   StepLimits limits_;
-  bool whole_;
   int expected_reply_tokens_;
+  RowRules rules_;
   int window_reach_;  // 0 without windowed pages
   PrefixCache cache_;
   Chunker chunker_;

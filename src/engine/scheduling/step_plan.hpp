@@ -20,6 +20,8 @@ struct RowRules {
   int window = 0;            // of the layers that use windowed pages
   bool whole_tiles = false;  // a tile's rows share a step, and see each other
   bool coordinates = false;  // rows have them, beside their positions
+  bool exact_ends = false;   // as in `ModelInfo`
+  int attention_budget = 0;  // as in `Modes`
 };
 
 // What a step holds, as far as its duration goes.
