@@ -30,6 +30,7 @@ struct RuntimeOptions {
   // would.
   bool defers_loading = false;
   Modes modes;
+  bool is_trial = false;  // runs the modes whatever their price, and says nothing of it
   SchedulerOptions scheduling;
   SpeculationOptions speculation;
   // The path or hub id of an EAGLE-3 head, a small model, or a .tgate that holds a block drafter; or empty.
