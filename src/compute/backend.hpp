@@ -17,6 +17,7 @@ class Experts;
 class Latent;
 class Pruning;
 class Recurrence;
+class Transcoding;
 
 // What a device can do at best, measured on the spot.
 struct Ceilings {
@@ -102,6 +103,7 @@ class Backend {
   virtual Latent& latent() = 0;
   virtual Pruning& pruning() = 0;
   virtual Recurrence& recurrence() = 0;
+  virtual Transcoding& transcoding() = 0;
   // Null where logits are in the host's memory anyway.
   virtual Chooser* chooser() { return nullptr; }
 

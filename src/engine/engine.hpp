@@ -18,6 +18,8 @@
 
 namespace turing {
 
+class CachedPages;
+
 double steady_seconds();
 
 // Requests in, events out. One caller at a time submits, cancels and steps.
@@ -43,6 +45,9 @@ class Engine {
   std::vector<Event> step();
   // True when every request's last event has been returned.
   bool idle() const { return replies_.empty() && events_.empty(); }
+
+  // Between steps, for engine/parcels/transfer.hpp.
+  CachedPages cached_pages();
 
   const StepLimits& limits() const { return limits_; }
   const SchedulerOptions& options() const { return options_; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <future>
 #include <numeric>
 #include <utility>
 
@@ -27,6 +28,11 @@ void count_later_tokens(std::vector<Event>& events) {
 }
 
 }  // namespace
+
+struct EngineThread::Errand {
+  FunctionRef<void(Engine&)> use;
+  std::promise<void> done;
+};
 
 struct EngineThread::Submission {
   Submission(std::vector<Request> all, Sink sink, int copies)
@@ -116,6 +122,18 @@ EngineThread::Ticket EngineThread::submit(std::vector<Request> requests, Sink si
   return Ticket(std::move(submission));
 }
 
+void EngineThread::between_steps(FunctionRef<void(Engine&)> use) {
+  const auto errand = std::make_shared<Errand>(Errand{use, {}});
+  std::future<void> done = errand->done.get_future();
+  {
+    const std::lock_guard lock(mutex_);
+    if (failure_) throw Error(*failure_);
+    errands_.push_back(errand);
+    wake_.notify_one();
+  }
+  done.get();
+}
+
 EngineLoad EngineThread::load() const {
   const std::lock_guard lock(mutex_);
   EngineLoad load = load_;
@@ -170,7 +188,7 @@ void EngineThread::run() {
   try {
     while (true) {
       std::unique_lock lock(mutex_);
-      wake_.wait(lock, [&] { return stopping_ || !submissions_.empty(); });
+      wake_.wait(lock, [&] { return stopping_ || !submissions_.empty() || !errands_.empty(); });
       if (stopping_) break;
       lock.unlock();
       serve();
@@ -189,6 +207,7 @@ void EngineThread::run() {
 void EngineThread::serve() {
   DeviceTurn turn(engine_.device());
   while (true) {
+    run_errands();
     std::unique_lock lock(mutex_);
     if (stopping_ || submissions_.empty()) return;
     const Submissions current = submissions_;
@@ -204,6 +223,21 @@ void EngineThread::serve() {
     }
     step();
     turn.pass(kTimePrices[static_cast<int>(highest)]);
+  }
+}
+
+void EngineThread::run_errands() {
+  std::unique_lock lock(mutex_);
+  const auto errands = std::exchange(errands_, {});
+  lock.unlock();
+  for (const auto& errand : errands) {
+    try {
+      errand->use(engine_);
+      publish();
+      errand->done.set_value();
+    } catch (...) {
+      errand->done.set_exception(std::current_exception());
+    }
   }
 }
 
@@ -264,6 +298,8 @@ void EngineThread::publish() {
 void EngineThread::fail_all(const Failed& why) {
   std::unique_lock lock(mutex_);
   const Submissions unfinished = std::exchange(submissions_, {});
+  for (const auto& errand : std::exchange(errands_, {}))
+    errand->done.set_exception(std::make_exception_ptr(Error(why.message)));
   load_.running = load_.waiting = {};  // the counters stand
   load_.held_pages = load_.cached_pages = 0;
   lock.unlock();

@@ -26,8 +26,9 @@ class Overloaded : public Error {
 inline constexpr int kMaxSubmission = 2048;
 
 // Steps an engine on a thread of its own, behind a bounded queue. Any thread may call any method, and none
-// but the destructor waits for a step.
+// but `between_steps` and the destructor waits for a step.
 class EngineThread {
+  struct Errand;
   struct Submission;
 
  public:
@@ -61,6 +62,9 @@ class EngineThread {
   // Each runs `copies` times, with successive seeds; its events have the index request * copies + copy.
   Ticket submit(std::vector<Request> requests, Sink sink, int copies = 1);
 
+  // Has the engine's thread call `use`, waits for that, and throws what it threw. Not for a sink to call.
+  void between_steps(FunctionRef<void(Engine&)> use);
+
   // As of the last step, but counting every submission so far.
   EngineLoad load() const;
   // When a request that was shed or refused may hope for a place: how long requests have lately waited.
@@ -84,6 +88,7 @@ class EngineThread {
 
   void run();
   void serve();
+  void run_errands();
   void feed(Submission& submission);
   void withdraw(Submission& submission, const Failed& why);
   void step();
@@ -95,6 +100,7 @@ class EngineThread {
   mutable std::mutex mutex_;
   std::condition_variable wake_;
   Submissions submissions_;  // unfinished, oldest first
+  std::vector<std::shared_ptr<Errand>> errands_;
   EngineLoad load_;
   double recent_wait_seconds_ = 0;
   std::optional<std::string> failure_;

@@ -62,6 +62,10 @@ void check_tile(const Bitmap& tile, const VisionInfo& vision) {
 
 }  // namespace
 
+std::string tree_name(std::string_view cache_scope, bool takes_cold_pages) {
+  return fmt::format("{} {}", takes_cold_pages ? "cold" : "warm", cache_scope);
+}
+
 void check_token(std::string_view field, int64_t token, int vocabulary) {
   if (token < 0 || token >= vocabulary) {
     fail("{} holds token {}, but the vocabulary runs from 0 to {}", field, token, vocabulary - 1);
@@ -79,6 +83,9 @@ void validate_prompt(const Request& request, int vocabulary, int context) {
   check("second_text", request.second_text,
         request.second_text >= 0 && request.second_text <= std::ssize(request.prompt),
         "a position in the prompt");
+  check("first_scored", request.first_scored,
+        request.first_scored >= 1 && request.first_scored <= std::ssize(request.prompt),
+        "from 1 to the prompt's length");
 }
 
 void validate_tiles(const Request& request, const VisionInfo* vision) {

@@ -68,9 +68,12 @@ struct Request {
   std::optional<ThoughtBudget> thought_budget;
   bool new_text = false;  // the reply is a message of its own, so it drops SentencePiece's opening space
   std::optional<int> logprobs;  // scores each token, with this many of the likeliest beside it
-  bool score_prompt = false;    // asks for a `Scored` event for every token of the prompt but the first
+  bool score_prompt = false;    // asks for a `Scored` event for every token of the prompt,
+  int first_scored = 1;         // from this position on
   bool use_cache = true;        // may resume from an earlier request's pages, and leaves its own
   std::string cache_scope;      // only requests of one scope share pages
+  // Shares pages only with requests that say so too. Theirs may have been through the lossy cold code.
+  bool takes_cold_pages = false;
   Lane lane = Lane::kInteractive;
   int draft_tokens = kMostDraftTokens;  // the most that one step checks; it changes no token of the reply
   // Positions in the prompt from which later ones are likely to go another way. Recurrent state is saved
@@ -94,6 +97,9 @@ inline constexpr int kMaxStopBytes = 1024;
 inline constexpr int kMaxBytesOfAllStops = 16384;
 inline constexpr int kMaxEndTokens = 256;
 inline constexpr int kMaxScopeBytes = 4096;
+
+// The name under which the prefix cache keeps a scope's pages, which differs for any two pairs of arguments.
+std::string tree_name(std::string_view cache_scope, bool takes_cold_pages);
 
 // All fail, naming the field, on what a model with this vocabulary and context cannot serve.
 void check_token(std::string_view field, int64_t token, int vocabulary);

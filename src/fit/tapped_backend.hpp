@@ -37,6 +37,7 @@ class TappedBackend : public Backend {
   Experts& experts() override { return inner_->experts(); }
   Latent& latent() override { return inner_->latent(); }
   Recurrence& recurrence() override { return inner_->recurrence(); }
+  Transcoding& transcoding() override { return inner_->transcoding(); }
   void step(const Batch& batch, FunctionRef<void(const Batch&)> forward) override {
     inner_->step(batch, forward);
   }

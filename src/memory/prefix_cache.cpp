@@ -97,7 +97,7 @@ void PrefixCache::record(Lease& lease, std::span<const Token> tokens) {
     } else {
       insert(std::move(edge), page);
     }
-    if (has_windows()) windows_.attach(lease.window_table[index], page);
+    if (has_windows() && lease.window_table[index] != kNone) windows_.attach(lease.window_table[index], page);
   }
 }
 

@@ -53,6 +53,8 @@ class CpuBackend final : public HostBackend {
 
   Compaction& compaction() override { fail("this device has no compact cache"); }
 
+  Transcoding& transcoding() override { fail("this device cannot hand its pages over"); }
+
   Pruning& pruning() override { fail("this device cannot skip channels"); }
 
   Experts& experts() override { return experts_; }

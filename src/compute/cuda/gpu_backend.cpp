@@ -243,6 +243,8 @@ class GpuBackend final : public Backend {
 
   Compaction& compaction() override { fail("this device has no compact cache"); }
 
+  Transcoding& transcoding() override { fail("this device cannot hand its pages over"); }
+
   Pruning& pruning() override { fail("this device cannot skip channels"); }
 
   Experts& experts() override { return experts_; }

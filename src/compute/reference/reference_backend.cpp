@@ -91,6 +91,8 @@ class ReferenceBackend final : public HostBackend {
   void reserve(const StepLimits&) override {}
   Compaction& compaction() override { fail("this device has no compact cache"); }
 
+  Transcoding& transcoding() override { fail("this device cannot hand its pages over"); }
+
   Pruning& pruning() override { fail("this device cannot skip channels"); }
 
   Experts& experts() override { return *experts_; }

@@ -37,6 +37,8 @@ class Drafter {
   virtual void reserve(const StepLimits& /*limits*/, PageCounts /*pages*/) {}
   // The prefix cache has had a full page copied.
   virtual void copy_page(int /*from*/, int /*to*/) {}
+  // The model's full page has been filled from outside, by no step.
+  virtual void import_page(int /*page*/) {}
 
   // After every step of the model, while its hidden states are there to be read.
   virtual void follow(std::span<const Progress> /*step*/) {}

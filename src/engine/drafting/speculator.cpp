@@ -166,6 +166,10 @@ void Speculator::copy_pages(const StepPlan& plan) {
   }
 }
 
+void Speculator::import_page(int page) {
+  for (const Source& source : sources_) source.drafter->import_page(page);
+}
+
 void Speculator::settle(RequestId request, int node) {
   Checked& checked = checked_.at(request);
   checked.node = node;

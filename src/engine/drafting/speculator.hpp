@@ -53,6 +53,7 @@ class Speculator {
   double observe(const StepPlan& plan, int plain_rows, double seconds);
 
   void forget(RequestId request);
+  void import_page(int page);
   const SpeculationCounts& counts() const { return counts_; }
 
  private:

@@ -95,7 +95,7 @@ void Scheduler::add(RequestId id, const Request& request, std::span<const TileSp
               .tokens = request.prompt,
               .second_text = request.second_text,
               .longest = prompt + growth,
-              .next_output = request.score_prompt && !rules_.whole ? 0 : prompt - 1,
+              .next_output = (request.score_prompt && !rules_.whole ? request.first_scored : prompt) - 1,
               .lease = {.scope = request.cache_scope, .forks = {prompt - 1}}};
   for (const TileSpan& tile : tiles) sequence.add_tile(tile);
   if (cache_.has_states()) add_boundaries(sequence, request);

@@ -29,6 +29,8 @@ class Scheduler {
   void trim_cache(int kept_pages, int most) { cache_.trim(kept_pages, most); }
   PageSeals& seals(PageKind kind) { return cache_.seals(kind); }
   void seal_pages() { cache_.seal(); }
+  // Between steps. Whoever takes a lease releases it before the next plan.
+  PrefixCache& cache() { return cache_; }
 
   // The youngest running sequence of the lowest lane, if a higher lane runs too.
   std::optional<RequestId> first_to_shed() const;
