@@ -52,6 +52,9 @@ struct Batch {
   std::span<const Graft> window_grafts;
   // Some rows may be taken back, so recurrent layers keep their inputs for `Model::settle`.
   bool is_tentative = false;
+  // Under `Modes::sparsity`, the ascending rows that skip channels, and which of the outputs are among them.
+  std::span<const int32_t> pruned_rows;
+  std::span<const int32_t> pruned_outputs;
   // The step's operations depend only on `program`, `is_tentative` and the sizes of the arrays above, less
   // the page tables.
   bool is_routine = true;
@@ -61,6 +64,9 @@ struct Batch {
   std::span<const int32_t> last_seen() const { return horizons.empty() ? positions : horizons; }
   // Which of the batch's rows is at `index` in an array of `count`: all the rows, or else the outputs.
   int row_among(int count, int index) const { return count == rows() ? index : outputs[index]; }
+  std::span<const int32_t> pruned_among(int count) const {
+    return count == rows() ? pruned_rows : pruned_outputs;
+  }
 };
 
 // A number of pages of each kind. Where the cache has no windowed pages, every layer uses the full ones.

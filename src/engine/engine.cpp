@@ -26,7 +26,8 @@ RowRules row_rules(const ModelInfo& info) {
           .output = int64_t{info.output_width} * info.width / position,
           .window = info.window,
           .whole_tiles = info.vision && info.vision->sees_both_ways,
-          .coordinates = info.vision && info.vision->spatial_positions};
+          .coordinates = info.vision && info.vision->spatial_positions,
+          .prunes = info.modes.sparsity > 0};
 }
 
 }  // namespace

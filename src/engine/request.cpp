@@ -86,6 +86,9 @@ void validate_prompt(const Request& request, int vocabulary, int context) {
   check("first_scored", request.first_scored,
         request.first_scored >= 1 && request.first_scored <= std::ssize(request.prompt),
         "from 1 to the prompt's length");
+  if (const std::optional<int> first = request.first_decoded)
+    check("first_decoded", *first, *first >= 0 && *first <= std::ssize(request.prompt),
+          "a position in the prompt");
 }
 
 void validate_tiles(const Request& request, const VisionInfo* vision) {

@@ -70,8 +70,10 @@ struct Request {
   std::optional<int> logprobs;  // scores each token, with this many of the likeliest beside it
   bool score_prompt = false;    // asks for a `Scored` event for every token of the prompt,
   int first_scored = 1;         // from this position on
-  bool use_cache = true;        // may resume from an earlier request's pages, and leaves its own
-  std::string cache_scope;      // only requests of one scope share pages
+  // Under `Modes::sparsity`, the prompt is computed from this position on as a reply is.
+  std::optional<int> first_decoded;
+  bool use_cache = true;    // may resume from an earlier request's pages, and leaves its own
+  std::string cache_scope;  // only requests of one scope share pages
   // Shares pages only with requests that say so too. Theirs may have been through the lossy cold code.
   bool takes_cold_pages = false;
   Lane lane = Lane::kInteractive;

@@ -64,6 +64,7 @@ struct ModelInfo {
   int64_t parameters = 0;
   int64_t weight_bytes = 0;       // as loaded
   int64_t step_bytes = 0;         // of those, what every decoding step reads
+  int64_t column_bytes = 0;       // and the second copy of the feed-forward weights, which pruned rows read
   int64_t prefill_weights = 0;    // those that every token of a prompt is multiplied by
   int64_t page_bytes = 0;         // one page of keys and values, over all layers
   int64_t window_page_bytes = 0;  // of those, in the layers that have a window

@@ -2,10 +2,12 @@
 function(turing_cpu_kernels target name isa)
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels)
   turing_kernels(${name} ${isa} ${folder}/kernels.cpp ${ARGN}
-    -DTURING_LATENT_KERNELS=latent_${name}_kernels -DTURING_RECURRENCE_KERNELS=recurrence_${name}_kernels)
+    -DTURING_LATENT_KERNELS=latent_${name}_kernels -DTURING_RECURRENCE_KERNELS=recurrence_${name}_kernels
+    -DTURING_PRUNING_KERNELS=pruning_${name}_kernels)
   turing_kernels(latent_${name} ${isa} ${folder}/latent.cpp ${ARGN})
+  turing_kernels(pruning_${name} ${isa} ${folder}/pruning.cpp ${ARGN})
   turing_kernels(recurrence_${name} ${isa} ${folder}/recurrence.cpp ${ARGN})
-  target_link_libraries(${target} PRIVATE turing_${name} turing_latent_${name} turing_recurrence_${name})
+  target_link_libraries(${target} PRIVATE turing_${name} turing_latent_${name} turing_pruning_${name} turing_recurrence_${name})
 endfunction()
 
 turing_library(cpu PUBLIC turing_compute)

@@ -69,6 +69,7 @@ struct SegmentTask {
 };
 
 struct LatentKernels;
+struct PruningKernels;
 struct RecurrenceKernels;
 
 struct Kernels {
@@ -89,6 +90,7 @@ struct Kernels {
 
   // Compiled apart, for the same instruction set.
   const LatentKernels& latent;
+  const PruningKernels& pruning;
   const RecurrenceKernels& recurrence;
 };
 

@@ -45,6 +45,7 @@ void Stepper::step_and_capture_next(const Batch& batch, FunctionRef<void(const B
   const int32_t output[] = {0};
   next.sequences = sequence;
   next.outputs = output;
+  next.pruned_rows = next.pruned_outputs = {};
   next = stage(next);
   const Shape shape = shape_of(next);
   if (graphs_.contains(shape)) return step(batch, forward);
@@ -61,6 +62,8 @@ Stepper::Shape Stepper::shape_of(const Batch& staged) const {
           static_cast<size_t>(plan_.splits),
           staged.grafts.size(),
           size_t{staged.is_tentative},
+          staged.pruned_rows.size(),
+          staged.pruned_outputs.size(),
           static_cast<size_t>(staged.program)};
 }
 
@@ -79,10 +82,10 @@ Batch Stepper::stage(const Batch& batch) {
   }
   plan_.splits = std::min<int>(std::bit_ceil<unsigned>(furthest / kSpanTokens + 1), kMaxSplits);
 
-  // Each row has nine integers, and at most an output, a state, a sequence and a run. Each table of pages has
-  // `table_room_`.
+  // Each row has ten integers, and at most two for an output, a state, a sequence and a run. Each table of
+  // pages has `table_room_`.
   const auto most = [&] {
-    return batch.rows() * (11 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_ +
+    return batch.rows() * (13 * sizeof(int32_t) + 2 * sizeof(SequenceRows)) + 2 * table_room_ +
            2 * round_up(batch.grafts.size(), kGraftMultiple) * sizeof(Graft);
   };
   if (batch.pages.size_bytes() > table_room_ || most() > staged_.as<std::byte>().size()) {
@@ -118,6 +121,8 @@ Batch Stepper::stage(const Batch& batch) {
                .grafts = append_grafts(batch.grafts),
                .window_grafts = append_grafts(batch.window_grafts),
                .is_tentative = batch.is_tentative,
+               .pruned_rows = append(batch.pruned_rows),
+               .pruned_outputs = append(batch.pruned_outputs),
                .program = batch.program};
   plan_.lone_rows = append(std::span<const SequenceRows>(lone_rows_));
   plan_.runs = append(std::span<const SequenceRows>(runs_));

@@ -32,8 +32,9 @@ class Stepper {
 
  private:
   using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
-  // Rows, sequences, outputs, splits, grafts, whether it is tentative, and its program.
-  using Shape = std::array<size_t, 7>;
+  // Rows, sequences, outputs, splits, grafts, whether it is tentative, pruned rows and outputs, and its
+  // program.
+  using Shape = std::array<size_t, 9>;
 
   struct Recording {
     Graph graph;  // null after a shape's first step

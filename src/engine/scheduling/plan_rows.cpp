@@ -34,7 +34,10 @@ void write_rows(StepPlan& plan, const RowRules& rules, const Sequence& sequence,
   locate(run.pages, plan.pages, plan.slots);
   locate(run.window_pages, plan.window_pages, plan.window_slots);
   for (int position = begin; position < end; ++position) {
+    const bool is_pruned = position >= sequence.first_pruned;
+    if (is_pruned) plan.pruned_rows.push_back(static_cast<int32_t>(plan.tokens.size()));
     if (position >= run.first_output) {
+      if (is_pruned) plan.pruned_outputs.push_back(static_cast<int32_t>(plan.outputs.size()));
       plan.outputs.push_back(static_cast<int32_t>(plan.tokens.size()));
       plan.predictions.push_back({sequence.id, position + 1});
     }

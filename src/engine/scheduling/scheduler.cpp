@@ -51,13 +51,14 @@ void add_boundaries(Sequence& sequence, const Request& request) {
 // Whether `leader` is about to compute tokens that `wanted` opens with, beyond the known ones.
 bool will_record(const Sequence& leader, std::span<const Token> wanted, int known) {
   const size_t worth = std::min<size_t>(known + kWorthWaitingFor, wanted.size());
-  return static_cast<size_t>(known) < worth && leader.tokens.size() >= worth &&
+  return static_cast<size_t>(known) < worth && leader.unpruned_tokens().size() >= worth &&
          std::ranges::equal(wanted.first(worth), std::span(leader.tokens).first(worth));
 }
 
 // Has `leader` make a snapshot where it parts from `wanted`, if it has yet to get there and none is near.
 bool ask_for_snapshot(Sequence& leader, std::span<const Token> wanted, int resumable) {
-  const auto common = static_cast<int>(std::ranges::mismatch(wanted, leader.tokens).in1 - wanted.begin());
+  const auto common =
+      static_cast<int>(std::ranges::mismatch(wanted, leader.unpruned_tokens()).in1 - wanted.begin());
   if (common <= leader.computed || common < std::max(resumable, leader.saved) + kWorthASnapshot) return false;
   leader.lease.forks.insert(common);
   return true;
@@ -97,6 +98,7 @@ void Scheduler::add(RequestId id, const Request& request, std::span<const TileSp
               .longest = prompt + growth,
               .next_output = (request.score_prompt && !rules_.whole ? request.first_scored : prompt) - 1,
               .lease = {.scope = request.cache_scope, .forks = {prompt - 1}}};
+  if (rules_.prunes) sequence.first_pruned = request.first_decoded.value_or(prompt);
   for (const TileSpan& tile : tiles) sequence.add_tile(tile);
   if (cache_.has_states()) add_boundaries(sequence, request);
 }
@@ -215,13 +217,16 @@ bool Scheduler::beyond(int percent, PageCounts pages) const {
 }
 
 void Scheduler::record(Sequence& sequence) {
-  if (sequence.use_cache) cache_.record(sequence.lease, sequence.computed_tokens());
+  if (sequence.use_cache)
+    cache_.record(sequence.lease,
+                  std::span(sequence.tokens).first(std::min(sequence.computed, sequence.first_pruned)));
 }
 
 void Scheduler::save_state(Sequence& sequence, StepPlan& plan) {
+  sequence.saved = sequence.computed;
+  if (sequence.computed > sequence.first_pruned) return;
   const int32_t slot = cache_.save_state(sequence.lease, sequence.computed_tokens());
   if (slot >= 0) plan.copies.push_back({PageKind::kState, sequence.lease.state, slot});
-  sequence.saved = sequence.computed;
 }
 
 // A slot that is not held now is still there at the start of the next plan, when the snapshots are made.
@@ -237,7 +242,8 @@ void Scheduler::set_stops() {
 }
 
 void Scheduler::release(Sequence& sequence) {
-  if (sequence.use_cache) cache_.leave_state(sequence.lease, sequence.computed_tokens());
+  if (sequence.use_cache && sequence.computed <= sequence.first_pruned)
+    cache_.leave_state(sequence.lease, sequence.computed_tokens());
   cache_.release(sequence.lease);
   cache_.release_spare(sequence.spare);
 }

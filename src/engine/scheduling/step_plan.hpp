@@ -22,6 +22,7 @@ struct RowRules {
   bool coordinates = false;  // rows have them, beside their positions
   bool exact_ends = false;   // as in `ModelInfo`
   int attention_budget = 0;  // as in `Modes`
+  bool prunes = false;       // decoding skips channels, and so gives other values than a prompt does
 };
 
 // What a step holds, as far as its duration goes.
@@ -86,6 +87,8 @@ struct StepPlan {
   std::vector<Graft> grafts;
   std::vector<Graft> window_grafts;
   bool is_tentative = false;
+  std::vector<int32_t> pruned_rows;
+  std::vector<int32_t> pruned_outputs;
   std::vector<RequestId> requests;  // [sequences]
   std::vector<TileRows> tiles;
   Encoding encoding;
@@ -94,8 +97,9 @@ struct StepPlan {
 
   bool empty() const { return tokens.empty() && copies.empty() && encoding.rows == 0; }
   Batch batch() const {
-    return {tokens,       positions, slots,       sequences, pages,  outputs,       segments,    window_slots,
-            window_pages, horizons,  coordinates, states,    grafts, window_grafts, is_tentative};
+    return {tokens,   positions,     slots,        sequences,   pages,         outputs,
+            segments, window_slots,  window_pages, horizons,    coordinates,   states,
+            grafts,   window_grafts, is_tentative, pruned_rows, pruned_outputs};
   }
 };
 

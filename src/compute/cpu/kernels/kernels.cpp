@@ -9,6 +9,7 @@
 namespace turing::cpu {
 
 extern const LatentKernels TURING_LATENT_KERNELS;
+extern const PruningKernels TURING_PRUNING_KERNELS;
 extern const RecurrenceKernels TURING_RECURRENCE_KERNELS;
 
 extern const Kernels TURING_KERNELS{
@@ -24,6 +25,7 @@ extern const Kernels TURING_KERNELS{
     .spin_int8 = spin_int8,
     .spin_float = spin_float,
     .latent = TURING_LATENT_KERNELS,
+    .pruning = TURING_PRUNING_KERNELS,
     .recurrence = TURING_RECURRENCE_KERNELS,
 };
 
