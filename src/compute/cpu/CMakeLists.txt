@@ -1,13 +1,15 @@
 # Links `target` with the table NAME_kernels, and the tables that it points to. Other arguments are flags.
 function(turing_cpu_kernels target name isa)
   set(folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernels)
-  turing_kernels(${name} ${isa} ${folder}/kernels.cpp ${ARGN}
-    -DTURING_LATENT_KERNELS=latent_${name}_kernels -DTURING_RECURRENCE_KERNELS=recurrence_${name}_kernels
-    -DTURING_PRUNING_KERNELS=pruning_${name}_kernels)
-  turing_kernels(latent_${name} ${isa} ${folder}/latent.cpp ${ARGN})
-  turing_kernels(pruning_${name} ${isa} ${folder}/pruning.cpp ${ARGN})
-  turing_kernels(recurrence_${name} ${isa} ${folder}/recurrence.cpp ${ARGN})
-  target_link_libraries(${target} PRIVATE turing_${name} turing_latent_${name} turing_pruning_${name} turing_recurrence_${name})
+  set(tables)
+  foreach(set compact latent pruning recurrence)
+    string(TOUPPER ${set} upper)
+    list(APPEND tables -DTURING_${upper}_KERNELS=${set}_${name}_kernels)
+    turing_kernels(${set}_${name} ${isa} ${folder}/${set}.cpp ${ARGN})
+    target_link_libraries(${target} PRIVATE turing_${set}_${name})
+  endforeach()
+  turing_kernels(${name} ${isa} ${folder}/kernels.cpp ${ARGN} ${tables})
+  target_link_libraries(${target} PRIVATE turing_${name})
 endfunction()
 
 turing_library(cpu PUBLIC turing_compute)

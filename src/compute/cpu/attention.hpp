@@ -4,12 +4,10 @@
 #include <vector>
 
 #include "base/platform.hpp"
-#include "compute/batch.hpp"
+#include "compute/cpu/bundle.hpp"
 #include "compute/cpu/workers.hpp"
 
 namespace turing::cpu {
-
-inline constexpr int kMaxHeadWidth = 512;
 
 // The paged cache of keys and values, and flash attention over it.
 class Attention {
@@ -22,14 +20,16 @@ class Attention {
 
   void store(KvPages& cache, Rows keys, Rows values, const Batch& batch);
   static void graft(KvPages& cache, std::span<const Graft> grafts);
-  void attend(const AttendArgs& args, const Batch& batch);
+  void attend(const AttendJob& job);
 
  private:
-  void attend_by_segment(const AttendArgs& args, const Batch& batch, int segments, size_t slot_floats);
+  void cut_runs(const AttendJob& job);
+  Bundle bundle_of(const AttendJob& job, int task) const;
+  bool attend_by_piece(const AttendJob& job, int tasks);
 
   Workers& workers_;
-  std::vector<int> first_bundles_;  // of each sequence, and one past the last
-  VirtualMemory partials_;          // each segment's result, when segments go to different threads
+  std::vector<QueryRun> runs_;
+  VirtualMemory partials_;  // each piece's result, when pieces go to different threads
 };
 
 }  // namespace turing::cpu

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "compute/cpu/attention.hpp"
 #include "compute/cpu/ceilings.hpp"
+#include "compute/cpu/cpu_compaction.hpp"
 #include "compute/cpu/cpu_experts.hpp"
 #include "compute/cpu/cpu_latent.hpp"
 #include "compute/cpu/instruction_sets.hpp"
@@ -51,7 +52,7 @@ class CpuBackend final : public HostBackend {
     experts_.reserve(limits.rows);
   }
 
-  Compaction& compaction() override { fail("this device has no compact cache"); }
+  Compaction& compaction() override { return *compaction_; }
 
   Transcoding& transcoding() override { fail("this device cannot hand its pages over"); }
 
@@ -127,7 +128,7 @@ class CpuBackend final : public HostBackend {
 
   void graft(KvPages& cache, std::span<const Graft> grafts) override { Attention::graft(cache, grafts); }
 
-  void attend(const AttendArgs& args, const Batch& batch) override { attention_.attend(args, batch); }
+  void attend(const AttendArgs& args, const Batch& batch) override { attention_.attend({args, batch}); }
 
   Latent& latent() override {
     if (latent_ == nullptr) latent_ = make_cpu_latent(workers_, weights_);
@@ -151,6 +152,7 @@ class CpuBackend final : public HostBackend {
   Workers workers_;
   Products products_{workers_};
   Attention attention_{workers_};
+  std::unique_ptr<Compaction> compaction_ = make_cpu_compaction(workers_, attention_);
   CpuRecurrence recurrence_{workers_};
   WeightMemory weights_{workers_.pool};
   CpuExperts experts_{workers_, products_, weights_};

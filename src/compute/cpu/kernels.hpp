@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "compute/batch.hpp"
 #include "compute/cpu/input_slice.hpp"
 #include "compute/operands.hpp"
 
@@ -35,6 +36,8 @@ struct ProductTask {
 // Attention goes through the keys in segments that start at fixed positions, so a query's sums have
 // the same order in prefill and in decode, on one thread or many.
 inline constexpr int kSegmentTokens = 256;
+inline constexpr int kSegmentPages = kSegmentTokens / kPageTokens;
+inline constexpr int kMaxHeadWidth = 512;
 inline constexpr int kValueAlignment = 32;  // a head's values are padded to a multiple of this
 
 // The softmax of one query over some keys, before its division.
@@ -51,16 +54,15 @@ struct Visible {
 
 // Some queries of one key head against one segment.
 struct SegmentTask {
-  const Half* keys;    // [page, head width, kPageTokens]
-  const Half* values;  // [page, kPageTokens, value width]
-  const int32_t* pages;
+  const Half* keys;      // [page, head width, kPageTokens]
+  const Half* values;    // [page, kPageTokens, value width]
+  const int32_t* pages;  // the segment's, and then as many to fetch for the next
   int head_width;
   int value_width;
-  int segment;
 
   int count;
   const float* queries;    // [count, head width], scaled
-  const Visible* visible;  // [count], never descending
+  const Visible* visible;  // [count] from the segment's start, never descending
 
   SoftmaxTotals* totals;  // [count]
   float* sums;            // [count, value width] of exp(score - peak) * value
@@ -68,6 +70,7 @@ struct SegmentTask {
   float cap = 0;  // as in AttendArgs
 };
 
+struct CompactKernels;
 struct LatentKernels;
 struct PruningKernels;
 struct RecurrenceKernels;
@@ -89,6 +92,7 @@ struct Kernels {
   double (*spin_float)(int rounds);
 
   // Compiled apart, for the same instruction set.
+  const CompactKernels& compact;
   const LatentKernels& latent;
   const PruningKernels& pruning;
   const RecurrenceKernels& recurrence;

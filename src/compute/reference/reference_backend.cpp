@@ -10,8 +10,10 @@
 #include "base/half.hpp"
 #include "base/platform.hpp"
 #include "compute/host_backend.hpp"
+#include "compute/reference/reference_compaction.hpp"
 #include "compute/reference/reference_experts.hpp"
 #include "compute/reference/reference_latent.hpp"
+#include "compute/reference/reference_pages.hpp"
 #include "compute/reference/reference_recurrence.hpp"
 #include "formats/decode.hpp"
 
@@ -23,14 +25,6 @@ struct FloatMatrix : Matrix {
   std::vector<float> values;
 
   const float* row(size_t index) const { return &values[index * columns]; }
-};
-
-// Keys and values are each [slot, head, head width].
-struct FloatPages : KvPages {
-  using KvPages::KvPages;
-  size_t slot_width = static_cast<size_t>(shape.heads) * shape.head_width;
-  HostBuffer keys{slot_width * shape.pages * kPageTokens};
-  HostBuffer values{slot_width * shape.pages * kPageTokens};
 };
 
 double dot(const float* a, const float* b, int count) {
@@ -59,29 +53,14 @@ float as_cached(float value) { return to_float(to_half(std::clamp(value, -kMaxHa
 
 void attend_head(const AttendArgs& args, const Batch& batch, int row, int head, const int32_t* pages) {
   const auto& cache = static_cast<const FloatPages&>(args.cache);
-  const int width = cache.shape.head_width;
-  const int key_head = head / (args.queries.width / width / cache.shape.heads);
+  const int key_head = head / (args.queries.width / cache.shape.head_width / cache.shape.heads);
   const int first = args.window > 0 ? std::max(0, batch.positions[row] + 1 - args.window) : 0;
-  const auto offset = [&](int at) {
-    return (pages[at / kPageTokens] * kPageTokens + at % kPageTokens) * cache.slot_width + key_head * width;
-  };
-
-  std::vector<double> weights;
+  std::vector<SeenToken> tokens;
   for (int at = first; at <= batch.last_seen()[row]; ++at) {
-    const double score = dot(args.queries.row(row) + head * width, cache.keys.data() + offset(at), width);
-    weights.push_back(apply(Scaling{args.scale, args.cap}, score));
+    const size_t offset = cache.offset_of(pages, at, key_head);
+    tokens.push_back({cache.keys.data() + offset, cache.values.data() + offset});
   }
-  if (args.sinks != nullptr) weights.push_back(args.sinks[head]);
-  const double peak = *std::max_element(weights.begin(), weights.end());
-  for (double& weight : weights) weight = std::exp(weight - peak);
-  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
-
-  for (int i = 0; i < width; ++i) {
-    double sum = 0;
-    for (int at = first; at <= batch.last_seen()[row]; ++at)
-      sum += weights[at - first] * cache.values.data()[offset(at) + i];
-    args.output.row(row)[head * width + i] = sum / total;
-  }
+  attend_to(tokens, args, row, head);
 }
 
 class ReferenceBackend final : public HostBackend {
@@ -89,8 +68,7 @@ class ReferenceBackend final : public HostBackend {
   std::string describe() const override { return "scalar reference"; }
   Ceilings measure_ceilings() override { fail("the reference back end is not for timing"); }
   void reserve(const StepLimits&) override {}
-  Compaction& compaction() override { fail("this device has no compact cache"); }
-
+  Compaction& compaction() override { return *compaction_; }
   Transcoding& transcoding() override { fail("this device cannot hand its pages over"); }
 
   Pruning& pruning() override { fail("this device cannot skip channels"); }
@@ -212,12 +190,32 @@ class ReferenceBackend final : public HostBackend {
   }
 
  private:
+  std::unique_ptr<Compaction> compaction_ = make_reference_compaction();
   std::unique_ptr<Experts> experts_ = make_reference_experts(*this);
   std::unique_ptr<Latent> latent_ = make_reference_latent(*this);
   std::unique_ptr<Recurrence> recurrence_ = make_reference_recurrence(*this);
 };
 
 }  // namespace
+
+void attend_to(std::span<const SeenToken> tokens, const AttendArgs& args, int row, int head) {
+  const int width = args.cache.shape.head_width;
+  std::vector<double> weights;
+  for (const SeenToken& token : tokens) {
+    const double score = dot(args.queries.row(row) + head * width, token.key, width);
+    weights.push_back(apply(Scaling{args.scale, args.cap}, score));
+  }
+  if (args.sinks != nullptr) weights.push_back(args.sinks[head]);
+  const double peak = *std::max_element(weights.begin(), weights.end());
+  for (double& weight : weights) weight = std::exp(weight - peak);
+  const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+
+  for (int i = 0; i < width; ++i) {
+    double sum = 0;
+    for (size_t at = 0; at < tokens.size(); ++at) sum += weights[at] * tokens[at].value[i];
+    args.output.row(row)[head * width + i] = sum / total;
+  }
+}
 
 std::unique_ptr<Backend> make_reference_backend() { return std::make_unique<ReferenceBackend>(); }
 

@@ -8,6 +8,7 @@
 
 namespace turing::cpu {
 
+extern const CompactKernels TURING_COMPACT_KERNELS;
 extern const LatentKernels TURING_LATENT_KERNELS;
 extern const PruningKernels TURING_PRUNING_KERNELS;
 extern const RecurrenceKernels TURING_RECURRENCE_KERNELS;
@@ -24,6 +25,7 @@ extern const Kernels TURING_KERNELS{
     .read_memory = read_memory,
     .spin_int8 = spin_int8,
     .spin_float = spin_float,
+    .compact = TURING_COMPACT_KERNELS,
     .latent = TURING_LATENT_KERNELS,
     .pruning = TURING_PRUNING_KERNELS,
     .recurrence = TURING_RECURRENCE_KERNELS,

@@ -1,0 +1,127 @@
+#include "compute/cpu/cpu_compaction.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "compute/cpu/bundle.hpp"
+
+namespace turing::cpu {
+namespace {
+
+constexpr int kChangedRows = 32;  // that one task takes through a matrix
+
+class CpuCompaction final : public Compaction {
+ public:
+  CpuCompaction(Workers& workers, Attention& attention) : workers_(workers), attention_(attention) {}
+
+  std::unique_ptr<CompactPages> allocate_pages(const CompactShape& shape, int context) override {
+    const int ratings = shape.has_summaries ? (kRatedQueries + 1) * divide_up(context, kPageTokens) : 0;
+    if (const int floats = std::max(ratings, 2 * kPageTokens * shape.kv.head_width); floats > room_floats_) {
+      room_floats_ = round_up(floats, 16);
+      rooms_ = VirtualMemory(sizeof(float) * room_floats_ * workers_.pool.size());
+    }
+    return std::make_unique<HostCompactPages>(shape);
+  }
+
+  void copy_page(CompactPages& pages, int from, int to) override {
+    static_cast<const HostCompactPages&>(pages).copy(from, to);
+  }
+
+  void change_basis(std::span<const BasisChange> changes, int width) override {
+    int most = 0;
+    for (const BasisChange& change : changes) most = std::max(most, change.count);
+    const int rows = changes[0].rows.count, runs = divide_up(rows, kChangedRows);
+    workers_.pool.run(runs * most, [&](int task, int) {
+      const int first = task / most * kChangedRows, count = std::min(kChangedRows, rows - first);
+      const size_t index = task % most;
+      for (const auto& [all, matrices, offsets, shares] : changes) {
+        if (task % most >= shares) continue;
+        const int heads = all.width / width / shares;
+        float* own = all.row(first) + index * heads * width;
+        const auto change = [&, matrix = matrices + index * width * width, offset = offsets + index * width](
+                                float* start, size_t stride, int number) {
+          workers_.kernels.compact.change_basis(start, stride, number, matrix, offset, width);
+        };
+        if (count == 1) change(own, width, heads);
+        for (int head = 0; count > 1 && head < heads; ++head) change(own + head * width, all.width, count);
+      }
+    });
+  }
+
+  void close_pages(CompactPages& pages, const KvPages& exact, const Batch& batch) override {
+    const auto is_last = [](int position) { return position % kPageTokens == kPageTokens - 1; };
+    if (std::ranges::none_of(batch.positions, is_last)) return;
+    const auto& source = static_cast<const HalfPages&>(exact);
+    const int heads = exact.shape.heads, width = exact.shape.head_width, size = kPageTokens * width;
+    workers_.pool.run(batch.rows() * heads, [&](int task, int thread) {
+      const int row = task / heads, head = task % heads;
+      if (!is_last(batch.positions[row])) return;
+      const size_t first_slot = pages.shape.exact_slots(batch)[row] + 1 - kPageTokens;
+      const std::span keys(room(thread), size), values(room(thread) + size, size);
+      for (int token = 0; token < kPageTokens; ++token) {
+        const Half* key = source.key_column(head, first_slot + token);
+        const Half* value = source.values(head) + (first_slot + token) * source.value_width;
+        for (int i = 0; i < width; ++i) {
+          keys[token * width + i] = to_float(key[i * kPageTokens]);
+          values[token * width + i] = to_float(value[i]);
+        }
+      }
+      static_cast<const HostCompactPages&>(pages).close(batch.slots[row] / kPageTokens, head, keys, values);
+    });
+  }
+
+  void choose(const ChooseArgs& args, const Batch& batch) override {
+    const PageChoice& choice = args.choice;
+    if (choice.skipped(std::ranges::max(batch.positions)) == 0) return;
+    const int width = args.pages.shape.kv.head_width, group = args.queries.width / width / choice.heads;
+    // A head's rows are neighbours, so that its summaries stay in the cache.
+    workers_.pool.run(choice.heads * batch.rows(), [&](int task, int thread) {
+      const int head = task / batch.rows(), row = task % batch.rows();
+      const int skipped = choice.skipped(batch.positions[row]), count = choice.count() + skipped;
+      if (skipped == 0) return;
+      const auto sequence = std::ranges::upper_bound(batch.sequences, row, {}, &SequenceRows::first_row) - 1;
+      const std::span ratings(room(thread), count), spare(room(thread) + count, count);
+      workers_.kernels.compact.rate({static_cast<const HostCompactPages&>(args.pages).summary(head, 0),
+                                     &batch.pages[sequence->first_page + 1], count, width,
+                                     args.queries.row(row) + head * group * width, group, args.scale,
+                                     spare.data(), ratings.data()});
+      keep_best({choice.chosen.row(row) + head * choice.count(), static_cast<size_t>(choice.count())},
+                ratings, spare);
+    });
+  }
+
+  void attend(const AttendArgs& args, const CompactPages& pages, const PageChoice& choice,
+              const Batch& batch) override {
+    const auto& own = static_cast<const HostCompactPages&>(pages);
+    attention_.attend({args, batch, own.shape.has_codes() ? &own : nullptr, choice});
+  }
+
+ private:
+  // The ratings are of the pages from the second on.
+  static void keep_best(std::span<float> chosen, std::span<float> ratings, std::span<float> spare) {
+    for (float& rating : ratings) rating = rating > 0 ? rating : 0;  // a NaN has no order
+    std::ranges::copy(ratings, spare.begin());
+    const auto least = spare.begin() + std::ssize(chosen) - 1;
+    std::ranges::nth_element(spare, least, std::greater());
+    auto ties = std::count(spare.begin(), least + 1, *least);
+    for (auto next = chosen.begin(); const float& rating : ratings) {
+      if (rating > *least || (rating == *least && ties-- > 0))
+        *next++ = static_cast<float>(&rating - ratings.data() + 1);
+    }
+  }
+
+  float* room(int thread) const { return rooms_.as<float>() + static_cast<size_t>(thread) * room_floats_; }
+
+  Workers& workers_;
+  Attention& attention_;
+  int room_floats_ = 0;
+  VirtualMemory rooms_;  // one for each thread
+};
+
+}  // namespace
+
+std::unique_ptr<Compaction> make_cpu_compaction(Workers& workers, Attention& attention) {
+  return std::make_unique<CpuCompaction>(workers, attention);
+}
+
+}  // namespace turing::cpu

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "base/platform.hpp"
+#include "compute/compaction.hpp"
+
+namespace turing {
+
+// Compact pages in the host's memory. Each part of each head, and each head's summaries, are a stream of
+// their own.
+class HostCompactPages final : public CompactPages {
+ public:
+  struct Stream {
+    std::byte* at(int page) const { return first + page * stride; }
+
+    std::byte* first;
+    size_t stride;
+  };
+
+  explicit HostCompactPages(const CompactShape& wanted);
+
+  Stream part(int index) const { return streams_[index]; }
+  Half* summary(int head, int page) const {
+    return reinterpret_cast<Half*>(streams_[streams_.size() - shape.kv.heads + head].at(page));
+  }
+
+  // Takes a head's keys and values, each [kPageTokens, head width].
+  void close(int page, int head, std::span<const float> keys, std::span<const float> values) const;
+  void copy(int from, int to) const;
+  void lend(int first, int count) override;
+
+ private:
+  VirtualMemory memory_;
+  std::vector<Stream> streams_;
+};
+
+}  // namespace turing

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/half.hpp"
+#include "compute/batch.hpp"
+
+// How one head's keys, or its values, lie in a coded page. Such a part is a line with each token's scale, and
+// then its bands. A band has 16 components of all 32 tokens: eight lines of 64 codes, packed in as many lines
+// as a code has bits. Four neighbouring codes are what an integer dot product sums: four components of a key,
+// or one component of four values.
+namespace turing::codes {
+
+inline constexpr int kBandWidth = 16;
+inline constexpr int kLineBytes = 64;
+inline constexpr int kBandLines = 8;
+inline constexpr uint8_t kBits[] = {0, 2, 3, 4, 5, 6, 8};  // a band of none is zeros
+
+// A component is scale * kUnit * (code - middle). The unit keeps scales clear of subnormal 16-bit floats.
+inline constexpr float kUnit = 1.0F / 128;
+constexpr float middle(int bits) { return static_cast<float>((1 << bits) - 1) / 2; }
+
+// A page's summary is this many keys, each the mean of a cluster of its own: [head width, kSummaryKeys].
+inline constexpr int kSummaryKeys = 8;
+
+constexpr int part_bytes(std::span<const uint8_t> bits) {
+  int lines = 1;
+  for (const int own : bits) lines += own;
+  return lines * kLineBytes;
+}
+
+// The codes at one byte of a band's eight lines are a little-endian run of bits, down that byte of the packed
+// lines.
+struct Place {
+  int line;
+  int byte;
+};
+
+constexpr Place place_of(bool is_value, int token, int component) {
+  if (is_value) return {token / 4, component * 4 + token % 4};
+  return {token / 16 * 4 + component / 4, token % 16 * 4 + component % 4};
+}
+
+// The rest is for the host. `vectors` are [kPageTokens, width], and parts are aligned for their scales.
+void encode(std::byte* part, std::span<const float> vectors, std::span<const uint8_t> bits, bool is_value);
+void decode(std::span<float> vectors, const std::byte* part, std::span<const uint8_t> bits, bool is_value);
+void summarise(Half* summary, std::span<const float> keys);
+
+// A token's step is tried at this many shares of the least one that clips nothing, and the one that leaves
+// the least error wins.
+inline constexpr int kStepTrials = 8;
+constexpr float step_share(int trial) { return 1 - 0.07F * static_cast<float>(trial); }
+
+}  // namespace turing::codes

@@ -1,0 +1,135 @@
+#include "compute/reference/reference_compaction.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <list>
+#include <numeric>
+
+#include "compute/host_compact_pages.hpp"
+#include "compute/reference/reference_pages.hpp"
+
+namespace turing {
+namespace {
+
+const HostCompactPages& own(const CompactPages& pages) { return static_cast<const HostCompactPages&>(pages); }
+
+void for_each_head(const Batch& batch, int heads, FunctionRef<void(int row, int head, int first_page)> body) {
+  for (const auto [first_row, row_count, first_page] : batch.sequences) {
+    for (int index = 0; index < row_count * heads; ++index)
+      body(first_row + index / heads, index % heads, first_page);
+  }
+}
+
+double best_score(const float* query, const Half* summary, int width) {
+  double scores[codes::kSummaryKeys]{};
+  for (int i = 0; i < width * codes::kSummaryKeys; ++i)
+    scores[i % codes::kSummaryKeys] += double{query[i / codes::kSummaryKeys]} * to_float(summary[i]);
+  return std::ranges::max(scores);
+}
+
+class ReferenceCompaction final : public Compaction {
+ public:
+  std::unique_ptr<CompactPages> allocate_pages(const CompactShape& shape, int) override {
+    return std::make_unique<HostCompactPages>(shape);
+  }
+
+  void copy_page(CompactPages& pages, int from, int to) override { own(pages).copy(from, to); }
+
+  void change_basis(std::span<const BasisChange> changes, int width) override {
+    for (const BasisChange& change : changes) {
+      const Rows heads = change.rows.split(width);
+      const int row_heads = change.rows.width / width;
+      for (int head = 0; head < heads.count; ++head) {
+        const int index = head % row_heads / (row_heads / change.count);
+        const std::vector<double> before(heads.row(head), heads.row(head + 1));
+        for (int j = 0; j < width; ++j) {
+          double sum = change.offsets[index * width + j];
+          for (int i = 0; i < width; ++i) sum += before[i] * change.matrices[(index * width + i) * width + j];
+          heads.row(head)[j] = sum;
+        }
+      }
+    }
+  }
+
+  void close_pages(CompactPages& pages, const KvPages& exact, const Batch& batch) override {
+    const auto& cache = static_cast<const FloatPages&>(exact);
+    for_each_head(batch, cache.shape.heads, [&](int row, int head, int first_page) {
+      const int end = batch.positions[row] + 1;
+      if (end % kPageTokens != 0) return;
+      std::vector<float> keys, values;
+      for (int at = end - kPageTokens; at < end; ++at) {
+        const size_t offset = cache.offset_of(&pages.shape.exact_pages(batch)[first_page], at, head);
+        std::copy_n(cache.keys.data() + offset, cache.shape.head_width, std::back_inserter(keys));
+        std::copy_n(cache.values.data() + offset, cache.shape.head_width, std::back_inserter(values));
+      }
+      own(pages).close(batch.slots[row] / kPageTokens, head, keys, values);
+    });
+  }
+
+  void choose(const ChooseArgs& args, const Batch& batch) override {
+    const PageChoice& choice = args.choice;
+    const int width = args.pages.shape.kv.head_width, group = args.queries.width / width / choice.heads;
+    for_each_head(batch, choice.heads, [&](int row, int head, int first_page) {
+      const int count = choice.count() + choice.skipped(batch.positions[row]);
+      if (count == choice.count()) return;
+      std::vector<double> ratings(count), scores(count);
+      for (int query = head * group; query < (head + 1) * group; ++query) {
+        for (int i = 0; i < count; ++i) {
+          const Half* summary = own(args.pages).summary(head, batch.pages[first_page + 1 + i]);
+          scores[i] = args.scale * best_score(args.queries.row(row) + query * width, summary, width);
+        }
+        const double peak = std::ranges::max(scores);
+        for (double& score : scores) score = std::exp(score - peak);
+        const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+        for (int i = 0; i < count; ++i) ratings[i] += scores[i] / total;
+      }
+      std::vector<int> pages(count);
+      std::iota(pages.begin(), pages.end(), 1);
+      std::ranges::stable_sort(pages, [&](int a, int b) { return ratings[a - 1] > ratings[b - 1]; });
+      pages.resize(choice.count());
+      std::ranges::sort(pages);
+      std::ranges::copy(pages, choice.chosen.row(row) + head * choice.count());
+    });
+  }
+
+  void attend(const AttendArgs& args, const CompactPages& pages, const PageChoice& choice,
+              const Batch& batch) override {
+    const auto& cache = static_cast<const FloatPages&>(args.cache);
+    const int width = cache.shape.head_width, group = args.queries.width / width / cache.shape.heads;
+    for_each_head(batch, cache.shape.heads, [&](int row, int head, int first_page) {
+      const int position = batch.positions[row], last = batch.last_seen()[row];
+      std::list<std::vector<float>> decoded;
+      const auto decode = [&](int page, bool is_value) {
+        const int part = 2 * head + (is_value ? 1 : 0);
+        codes::decode(decoded.emplace_back(kPageTokens * width),
+                      own(pages).part(part).at(batch.pages[first_page + page]), pages.shape.bits_of(part),
+                      is_value);
+        return decoded.back().data();
+      };
+      const auto is_coded = [&](int at) {
+        return pages.shape.has_codes() && at >= kExactTokens && at <= position - kExactTokens;
+      };
+      std::vector<SeenToken> tokens;
+      for (int index = 0; index <= last / kPageTokens - choice.skipped(position); ++index) {
+        const int page = choice.page(row, position, head, index), first = page * kPageTokens;
+        const SeenToken coded =
+            is_coded(first) ? SeenToken{decode(page, false), decode(page, true)} : SeenToken{};
+        for (int at = first; at < first + kPageTokens && at <= last; ++at) {
+          if (is_coded(at)) {
+            tokens.push_back({coded.key + (at - first) * width, coded.value + (at - first) * width});
+          } else {
+            const size_t offset = cache.offset_of(&pages.shape.exact_pages(batch)[first_page], at, head);
+            tokens.push_back({cache.keys.data() + offset, cache.values.data() + offset});
+          }
+        }
+      }
+      for (int query = head * group; query < (head + 1) * group; ++query) attend_to(tokens, args, row, query);
+    });
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Compaction> make_reference_compaction() { return std::make_unique<ReferenceCompaction>(); }
+
+}  // namespace turing
