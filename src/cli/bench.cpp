@@ -6,6 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "fit/speed.hpp"
+#include "runtime/lossy_modes.hpp"
 
 namespace turing::cli {
 namespace {
@@ -89,6 +90,7 @@ void print_json(const Runtime& runtime, const BenchFlags& flags, const Measureme
   const ModelInfo& info = runtime.info();
   Json report{{"model", flags.model.name},
               {"device", runtime.backend().describe()},
+              {"mode", spell(info.modes)},
               {"prefill", nullptr},
               {"decode", Json::array()}};
   if (!result.prefill.runs.empty()) {
@@ -127,6 +129,7 @@ void print_table(const Runtime& runtime, const BenchFlags& flags, const Measurem
   };
   print_field("model", flags.model.name);
   print_field("device", runtime.backend().describe());
+  if (!info.modes.is_exact()) print_field("mode", spell(info.modes));
   if (!result.prefill.runs.empty()) {
     print_speed(fmt::format("prefill {}", flags.prompt_tokens), result.prefill,
                 prefill_share(info, ceilings, result.prefill),
@@ -155,6 +158,7 @@ void print_table(const Runtime& runtime, const BenchFlags& flags, const Measurem
 void bench(const BenchFlags& flags) {
   RuntimeOptions options = flags.model.runtime;
   options.speculation.is_on = false;
+  options.is_trial = true;
   options.context = std::max(flags.prompt_tokens, 1);
   std::vector<DecodeLoad> loads;
   for (const int sequences : flags.tokens > 0 ? flags.sequences : std::vector<int>{}) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -68,12 +69,41 @@ struct BenchFlags {
   bool json = false;
 };
 
-struct PerplexityFlags {
+// One way to run a model, as `--mode` spells it.
+struct Variant {
+  bool operator==(const Variant&) const = default;
+
+  Modes modes;
+  std::string model;  // another in the place of MODEL, run as stored
+  std::string cold;   // the code that the prompt's pages go through
+};
+
+struct EvalFlags {
   ModelFlags model;
-  std::string text;
+  std::vector<Variant> variants;
   std::optional<std::string> baseline;
-  int chunks = std::numeric_limits<int>::max();
+  std::optional<std::string> data;  // its file
+  std::optional<std::string> plot;  // its file
   bool json = false;
+};
+
+struct PerplexityFlags : EvalFlags {
+  bool is_text = false;  // whatever the data's file is called
+  int chunks = 0;        // 0 for all of a text, or a few chats
+  int max_tokens = 256;  // of a reply in a chat
+};
+
+struct NeedleFlags : EvalFlags {
+  std::set<int> contexts;
+  int haystacks = 2;           // at each context
+  int needles = 5;             // in each, unless their depths are given
+  std::vector<double> depths;  // from 0 to 1
+  uint64_t seed = 0;
+};
+
+struct Gsm8kFlags : EvalFlags {
+  int problems = std::numeric_limits<int>::max();
+  int max_tokens = 320;
 };
 
 struct PlanFlags {
@@ -95,9 +125,20 @@ struct ConvertFlags {
   int chunks = 64;
 };
 
+inline constexpr int kLeastCalibrationTokens = 256;  // with fewer, the statistics are mostly chance
+
 struct CalibrateFlags {
   ModelFlags model;
   std::string output;
+  std::optional<std::string> text;  // its file
+  std::vector<Variant> variants;    // none for the usual ones
+  std::optional<double> max_kl;
+  std::optional<double> mask;
+  int context = 0;  // of a chunk; 0 for the default
+  int fit_tokens = 8192;
+  int price_tokens = 4096;
+  bool refits = false;
+  bool fits_drafter = false;
   double effort = 1;
 };
 
@@ -113,5 +154,7 @@ void convert(const ConvertFlags& flags);
 void calibrate(const CalibrateFlags& flags);
 void bench(const BenchFlags& flags);
 void eval_perplexity(const PerplexityFlags& flags);
+void eval_needle(const NeedleFlags& flags);
+void eval_gsm8k(const Gsm8kFlags& flags);
 
 }  // namespace turing::cli

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "base/file.hpp"
 #include "cli/commands.hpp"
+#include "cli/contenders.hpp"
 #include "cli/input.hpp"
 #include "cli/protected_files.hpp"
 #include "cli/short_name.hpp"
@@ -20,17 +21,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kChunkTokens = 512;
-constexpr int kLeastTokens = 256;  // with fewer, the statistics are mostly chance
 
 // At most `flags.chunks`, spread evenly over the text.
 std::vector<Chunk> read_chunks(const ModelFiles& files, const ConvertFlags& flags) {
-  MarkedText text{read_text_file(*flags.calibration)};
-  if (!text.text.empty()) text.quoted = {{0, text.text.size()}};
   const Tokenizer& tokenizer = *files.text.tokenizer;
-  const std::vector<Token> tokens = tokenizer.encode(text);
-  if (std::ssize(tokens) < kLeastTokens)
+  const std::vector<Token> tokens = encode_text(tokenizer, read_text_file(*flags.calibration));
+  if (std::ssize(tokens) < kLeastCalibrationTokens)
     fail("{} has {} tokens, but calibration needs at least {}", *flags.calibration, tokens.size(),
-         kLeastTokens);
+         kLeastCalibrationTokens);
   std::vector<Chunk> all =
       cut_chunks(tokens, tokenizer.encode_prompt(""), std::min(kChunkTokens, files.info.context), INT32_MAX);
   std::vector<Chunk> chunks(std::min<size_t>(all.size(), flags.chunks));

@@ -41,6 +41,12 @@ inline CLI::Option* add_repeated(CLI::App& command, const std::string& flag, con
   return command.add_option(flag, help)->each(take)->take_all();
 }
 
+// A flag whose values are given together, with commas between them.
+inline CLI::Option* add_values(CLI::App& command, const std::string& flag, const std::string& help,
+                               const std::function<void(const std::string&)>& take) {
+  return add_repeated(command, flag, help, take)->delimiter(',')->allow_extra_args(false);
+}
+
 inline CLI::Option* add_text(CLI::App& command, const std::string& flag, std::optional<std::string>& text,
                              const std::string& help) {
   return command.add_option_function<std::string>(

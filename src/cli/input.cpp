@@ -5,6 +5,7 @@
 #include <cstring>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <string_view>
 
 #include "base/error.hpp"
@@ -43,6 +44,20 @@ std::string read_text_file(const std::string& path) {
 }
 
 std::string read_standard_input() { return read_text(stdin, "the piped input"); }
+
+void for_each_json_line(const std::string& path, FunctionRef<void(const Json&, const std::string&)> visit) {
+  std::istringstream lines(read_text_file(path));
+  int number = 0, records = 0;
+  for (std::string line; std::getline(lines, line);) {
+    const std::string origin = fmt::format("line {} of {}", ++number, path);
+    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+    const Json record = parse_json(line, origin);
+    if (!record.is_object()) fail("{} must be a JSON object, not {}", origin, record.type_name());
+    visit(record, origin);
+    ++records;
+  }
+  if (records == 0) fail("{} is empty", path);
+}
 
 Json read_schema_file(const std::string& path) {
   const Json file = parse_json(read_text_file(path), path);

@@ -5,7 +5,9 @@
 #include "base/error.hpp"
 #include "cli/commands.hpp"
 #include "cli/flag_kinds.hpp"
+#include "cli/mode_flags.hpp"
 #include "cli/terminal.hpp"
+#include "fit/needle.hpp"
 #include "server/server.hpp"
 
 namespace turing::cli {
@@ -135,6 +137,7 @@ void add_run(CLI::App& app, RunFlags& flags) {
                    "After each reply, tell its tokens, speed and accepted drafts");
   add_speculate(command, flags.model.runtime);
   add_draft(command, flags.model.runtime, kDraftHelp);
+  add_modes(command, flags.model.runtime.modes);
   add_limits(command, flags.model.runtime);
   add_device(command, flags.model.runtime);
   command.callback([&flags] { run(flags); });
@@ -181,6 +184,7 @@ void add_plan(CLI::App& app, PlanFlags& flags) {
   add_limits(command, runtime);
   add_speculate(command, runtime);
   add_draft(command, runtime, kDraftHelp);
+  add_modes(command, runtime.modes);
   runtime.sequences = kServedSequences;
   add_count(command, "--parallel", runtime.sequences, 1, kMaxSequences,
             "Sequences that it computes at once (default: 16)");
@@ -224,6 +228,7 @@ void add_serve(CLI::App& app, server::ServerOptions& options) {
             "Sequences that a model computes at once (default: 16)");
   add_device_flags(command, runtime);
   add_speculate(command, runtime);
+  add_modes(command, runtime.modes);
   add_count(command, "--max-queue", runtime.scheduling.max_queue, 0, kMaxClients,
             "Requests that may wait for a model");
   add_number<double>(command, "--inter-token", runtime.scheduling.inter_token_seconds,
@@ -315,25 +320,84 @@ void add_bench(CLI::App& app, BenchFlags& flags) {
   add_count(command, "--repeats", flags.repeats, 1, 1000, "Runs to take the median of (default: 3)");
   command.add_flag("--json", flags.json, "Print JSON");
   add_bytes(command, "--memory", flags.model.runtime.memory, "The most to take (default: what is free)");
+  add_modes(command, flags.model.runtime.modes);
   add_device_flags(command, flags.model.runtime);
   add_device(command, flags.model.runtime);
   command.callback([&flags] { bench(flags); });
 }
 
-void add_eval(CLI::App& app, PerplexityFlags& flags) {
-  CLI::App& eval = *app.add_subcommand("eval", "Measure quality")->require_subcommand(1);
-  CLI::App& command =
-      *eval.add_subcommand("perplexity", "Perplexity on a text, and distance from a baseline");
+CLI::App& add_measure(CLI::App& eval, const char* name, const char* help, EvalFlags& flags) {
+  CLI::App& command = *eval.add_subcommand(name, help);
   add_model(command, flags.model);
-  command.add_option("--text", flags.text, "A UTF-8 text")->required()->type_name("FILE");
+  add_modes(command, flags.model.runtime.modes);
+  add_variants(command, flags.variants,
+               "A row, such as kv=latent,sparsity=0.4 or cold=hex, or model=FILE for other weights");
   add_text(command, "--baseline", flags.baseline, "A model to compare with, run as stored")
       ->type_name("MODEL");
-  add_count(command, "--context", flags.model.runtime.context, 2, kMaxTokens,
-            "Tokens in a chunk (default: 512)");
-  add_count(command, "--chunks", flags.chunks, 1, kMaxTokens, "Stop after this many chunks");
+  add_text(command, "--plot", flags.plot, "Draw quality against memory and speed, as an SVG")
+      ->type_name("FILE");
   command.add_flag("--json", flags.json, "Print JSON");
+  add_bytes(command, "--memory", flags.model.runtime.memory,
+            "For a model and its cache (default: what is free)");
   add_device(command, flags.model.runtime);
-  command.callback([&flags] { eval_perplexity(flags); });
+  return command;
+}
+
+void add_perplexity(CLI::App& eval, PerplexityFlags& flags) {
+  CLI::App& command = add_measure(
+      eval, "perplexity", "Perplexity on a text or in chats, and distance from the exact model", flags);
+  CLI::Option* data =
+      add_text(command, "--data", flags.data, "A UTF-8 text, or a .jsonl of prompts")->type_name("FILE");
+  add_text(command, "--text", flags.data, "A UTF-8 text")->type_name("FILE")->excludes(data);
+  add_count(command, "--context", flags.model.runtime.context, 2, kMaxTokens,
+            "Tokens in a chunk or a chat (default: 512)");
+  add_count(command, "--chunks", flags.chunks, 1, kMaxTokens,
+            "Stop after this many (default: all, or 4 chats)");
+  add_count(command, "--max-tokens", flags.max_tokens, 1, kMaxTokens, "Of a reply in a chat (default: 256)");
+  command.callback([&command, &flags] {
+    if (!flags.data) throw CLI::RequiredError("--text or --data");
+    flags.is_text = command.count("--text") > 0;
+    eval_perplexity(flags);
+  });
+}
+
+void add_needle(CLI::App& eval, NeedleFlags& flags) {
+  CLI::App& command = add_measure(eval, "needle", "How many facts the model finds in a long text", flags);
+  add_text(command, "--data", flags.data, "A UTF-8 text to hide them in (default: made-up sentences)")
+      ->type_name("FILE");
+  add_values(command, "--context", "Lengths of the haystacks (default: 2048)",
+             [&flags](const std::string& text) {
+               flags.contexts.insert(parse_count("tokens", text, 1, kMaxTokens));
+             })
+      ->type_name("N,N");
+  add_count(command, "--haystacks", flags.haystacks, 1, 1000, "Of each length (default: 2)");
+  add_count(command, "--needles", flags.needles, 1, kMostNeedles,
+            "In a haystack, evenly spread (default: 5)");
+  add_values(command, "--depths", "Or one at each of these, in percent",
+             [&flags](const std::string& text) {
+               flags.depths.push_back(parse_count("percent", text, 0, 100) / 100.0);
+             })
+      ->type_name("N,N")
+      ->excludes("--needles");
+  add_number<uint64_t>(command, "--seed", flags.seed, "Chooses the needles and the hay (default: 0)");
+  command.callback([&flags] { eval_needle(flags); });
+}
+
+void add_gsm8k(CLI::App& eval, Gsm8kFlags& flags) {
+  CLI::App& command = add_measure(eval, "gsm8k", "How many word problems the model solves", flags);
+  add_text(command, "--data", flags.data, "JSON lines, each with a question and an answer")
+      ->type_name("FILE")
+      ->required();
+  add_count(command, "--problems", flags.problems, 1, kMaxTokens, "Stop after this many");
+  add_count(command, "--max-tokens", flags.max_tokens, 1, kMaxTokens, "Of a reply (default: 320)");
+  command.callback([&flags] { eval_gsm8k(flags); });
+}
+
+void add_show(CLI::App& app, ModelFlags& flags) {
+  CLI::App& command = *app.add_subcommand("show", "Describe a model");
+  add_model(command, flags);
+  add_modes(command, flags.runtime.modes);
+  command.callback([&flags] { show(flags); });
 }
 
 void print_help(const CLI::App& app, const std::vector<std::string>& words) {
@@ -356,6 +420,8 @@ struct Flags {
   CalibrateFlags calibrate;
   BenchFlags bench;
   PerplexityFlags perplexity;
+  NeedleFlags needle;
+  Gsm8kFlags gsm8k;
   ModelFlags show;
   PlanFlags plan;
   std::string pull;
@@ -377,13 +443,15 @@ void add_commands(CLI::App& app, Flags& flags) {
       ->add_option("MODEL", flags.remove, "As `turing list` names it")
       ->take_all()
       ->required();
-  add_model(*app.add_subcommand("show", "Describe a model")->callback([&flags] { show(flags.show); }),
-            flags.show);
+  add_show(app, flags.show);
   add_plan(app, flags.plan);
   add_convert(app, flags.convert);
   add_calibrate(app, flags.calibrate);
   add_bench(app, flags.bench);
-  add_eval(app, flags.perplexity);
+  CLI::App& eval = *app.add_subcommand("eval", "Measure quality")->require_subcommand(1);
+  add_perplexity(eval, flags.perplexity);
+  add_needle(eval, flags.needle);
+  add_gsm8k(eval, flags.gsm8k);
   app.add_subcommand("help", "Describe a command and its flags")
       ->callback([&app, &flags] { print_help(app, flags.help); })
       ->add_option("COMMAND", flags.help)
@@ -404,7 +472,7 @@ std::string describe_extra(const CLI::App& app) {
 std::string describe_misuse(const CLI::App& app, const CLI::ParseError& error) {
   const CLI::App& eval = *app.get_subcommand("eval");
   if (eval.parsed() && eval.get_subcommands().empty())
-    return "eval needs a measure first, as in: turing eval perplexity MODEL --text FILE";
+    return "eval needs perplexity, needle or gsm8k first, as in: turing eval perplexity MODEL --text FILE";
   return dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr ? describe_extra(app) : error.what();
 }
 

@@ -8,6 +8,7 @@
 #include "compute/cpu/cpu_backend.hpp"
 #include "runtime/drafters.hpp"
 #include "runtime/estimate.hpp"
+#include "runtime/lossy_modes.hpp"
 #include "server/model_pool.hpp"
 
 namespace turing::cli {
@@ -102,8 +103,10 @@ std::string describe_experts(const ModelInfo& info, const MemoryPlan& plan) {
 void plan(const PlanFlags& flags) {
   const std::unique_ptr<Checkpoint> checkpoint =
       hub::preview(flags.model.name, flags.model.quant, flags.model.projector);
-  const ModelInfo info = describe_model(*checkpoint);
+  ModelInfo info = describe_model(*checkpoint);
   const RuntimeOptions options = options_of(flags, info);
+  apply_modes(*checkpoint, info, options.modes);
+  refuse_broken_modes(*checkpoint);
   DrafterFiles drafters(*checkpoint, info, nullptr, options);
   const ModelInfo least = drafters.info();
   const Placement placement =
@@ -112,6 +115,7 @@ void plan(const PlanFlags& flags) {
   const MemoryDemand& demand = placement.demand;
 
   print_field("format", checkpoint->describe());
+  for (const std::string& line : quote_prices(*checkpoint)) print_field("mode", line);
   print_field("device", placement.device == Device::kCuda ? "cuda" : "cpu");
   if (const int hosted = placement.host_share.layers; placement.device == Device::kCuda)
     print_field("layers", fmt::format("{} on the GPU, {} on the CPU", info.layers - hosted, hosted));

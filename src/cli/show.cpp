@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "models/block_weights.hpp"
+#include "runtime/lossy_modes.hpp"
 
 namespace turing::cli {
 namespace {
@@ -39,10 +40,27 @@ void show_experts(const ExpertInfo& experts) {
                                      format_bytes(experts.bytes), format_bytes(experts.largest_bytes)));
 }
 
+void show_prices(const Checkpoint& checkpoint) {
+  try {
+    for (const Price& price : read_prices(checkpoint)) print_field("price", list_entry(price));
+  } catch (const Error& error) {
+    print_field("price", fmt::format("none: {}", error.what()));
+  }
+}
+
+void show_modes(const Checkpoint& checkpoint) {
+  try {
+    refuse_broken_modes(checkpoint);
+    for (const std::string& line : quote_prices(checkpoint)) print_field("mode", line);
+  } catch (const Error& error) {
+    print_field("mode", fmt::format("refused: {}", error.what()));
+  }
+}
+
 void show_fitted(const ModelFiles& files) {
   const Checkpoint& checkpoint = *files.checkpoint;
   for (const auto& [kind, read] : checkpoint.fitted()) {
-    if (kind != kBlockDrafterKind)
+    if (kind != kBlockDrafterKind && kind != kPricesKind)
       print_field("fitted", printable(kind) + ", which this Turing does not know");
   }
   if (!has_block_drafter(checkpoint)) return;
@@ -65,7 +83,8 @@ void show_preset(const ModelFiles& files) {
 }  // namespace
 
 void show(const ModelFlags& flags) {
-  const ModelFiles files = open_model(flags.name, flags.quant, download_progress(), flags.projector);
+  ModelFiles files = open_model(flags.name, flags.quant, download_progress(), flags.projector);
+  apply_modes(*files.checkpoint, files.info, flags.runtime.modes);
   const ModelInfo& info = files.info;
   print_field("path", files.path.string());
   print_field("format", files.checkpoint->describe());
@@ -86,6 +105,8 @@ void show(const ModelFlags& flags) {
   if (info.task == Task::kGenerate) show_generation(files);
   show_preset(files);
   show_fitted(files);
+  show_prices(*files.checkpoint);
+  show_modes(*files.checkpoint);
   if (info.task == Task::kRank) print_field("task", "ranks documents for a query");
   if (info.task == Task::kEmbed) {
     print_field("task", fmt::format("makes embeddings of {} numbers{}", info.output_width,

@@ -11,6 +11,7 @@
 #include "runtime/early_device.hpp"
 #include "runtime/early_reading.hpp"
 #include "runtime/estimate.hpp"
+#include "runtime/lossy_modes.hpp"
 
 namespace turing {
 namespace {
@@ -57,13 +58,20 @@ void tell_of_split(const ModelInfo& info, const MemoryPlan& plan, const RuntimeO
   options.on_notice(notice);
 }
 
+// The modes come first, since every size depends on them.
+DrafterFiles settle_modes_and_find_drafters(ModelFiles& files, const RuntimeOptions& options) {
+  validate(options);
+  apply_modes(*files.checkpoint, files.info, options.modes);
+  if (!options.is_trial) refuse_broken_modes(*files.checkpoint);
+  return {*files.checkpoint, files.info, files.text.tokenizer.get(), options};
+}
+
 }  // namespace
 
 void require_cuda() { make_cuda_backend(); }
 
 Runtime::Runtime(ModelFiles files, const RuntimeOptions& options)
-    : Runtime(files, options,
-              DrafterFiles(*files.checkpoint, files.info, files.text.tokenizer.get(), options)) {}
+    : Runtime(files, options, settle_modes_and_find_drafters(files, options)) {}
 
 Runtime::Runtime(ModelFiles& files, const RuntimeOptions& options, DrafterFiles drafters)
     : placement_(place(drafters, options)),
@@ -78,6 +86,9 @@ Runtime::Runtime(ModelFiles& files, const RuntimeOptions& options, DrafterFiles 
       engine_(*model_, backend(), prompter_.tokenizer(), step_limits(info(), options.sequences, placement_),
               placement_.cache.pages, placement_.scheduling, steady_seconds,
               drafters.load(*model_, backend(), options.speculation)) {
+  if (!options.is_trial) {
+    for (const std::string& line : quote_prices(*files.checkpoint)) options.on_notice(line);
+  }
   if (placement_.host_share.layers > 0) tell_of_split(info(), placement_, options);
   if (placement_.shared) {
     engine_.share_memory(*placement_.shared);

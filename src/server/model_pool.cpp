@@ -5,6 +5,7 @@
 
 #include "base/platform.hpp"
 #include "runtime/drafters.hpp"
+#include "runtime/lossy_modes.hpp"
 #include "server/disclosure.hpp"
 #include "server/problem.hpp"
 
@@ -19,6 +20,19 @@ constexpr KeepAlive kForever{-1};
 constexpr KeepAlive kLongestKeepAlive = std::chrono::years(100);
 constexpr auto kTick = 250ms;
 
+// The command line's models must take the modes. Any other that cannot runs exact.
+void settle_modes(ModelFiles& files, RuntimeOptions& options, const std::string& name, bool is_preloaded) {
+  try {
+    apply_modes(*files.checkpoint, files.info, options.modes);
+    refuse_broken_modes(*files.checkpoint);
+  } catch (const Error& error) {
+    if (is_preloaded) throw;
+    options.on_notice(fmt::format("{} will run exact: {}", name, error.what()));
+    options.modes = {};
+    apply_modes(*files.checkpoint, files.info, options.modes);
+  }
+}
+
 }  // namespace
 
 RuntimeOptions options_for(const ModelInfo& info, RuntimeOptions options, int preloads_left) {
@@ -26,6 +40,7 @@ RuntimeOptions options_for(const ModelInfo& info, RuntimeOptions options, int pr
   options.cache_share =
       preloads_left > 0 ? (options.fill_cache ? 1 : kCacheShare) / preloads_left : kCacheShare;
   options.context = std::min(options.context, info.context);  // one limit serves all, and some have less
+  if (info.task != Task::kGenerate) options.modes = {};       // it keeps no cache, and never decodes
   return options;
 }
 
@@ -208,8 +223,13 @@ std::unique_ptr<ServedModel> ModelPool::load(const Slot& slot) {
   const auto start = Clock::now();
   ModelFiles files = open_model(slot.name.path.string(), options_.quant, {}, slot.name.projector);
   RuntimeOptions options = options_for(files.info, options_.runtime, slot.preloads_left);
-  if (const Lock lock(mutex_); preloaded_.empty() || preloaded_.front() != slot.name.path)
-    options.draft.clear();
+  bool is_preloaded = false;
+  {
+    const Lock lock(mutex_);
+    is_preloaded = std::ranges::count(preloaded_, slot.name.path) > 0;
+    if (!is_preloaded || preloaded_.front() != slot.name.path) options.draft.clear();
+  }
+  settle_modes(files, options, slot.name.name, is_preloaded);
   // The model's own drafters make do with what is left, so only one that is named counts.
   const ModelInfo info = options.draft.empty()
                              ? files.info

@@ -1,0 +1,75 @@
+#include "cli/contenders.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/platform.hpp"
+#include "cli/short_name.hpp"
+#include "runtime/lossy_modes.hpp"
+
+namespace turing::cli {
+namespace {
+
+constexpr int64_t kMostPredictionBytes = int64_t{4} << 30;
+
+}  // namespace
+
+std::string label_of(const Variant& variant) {
+  std::string label = variant.model.empty() ? "" : short_name(variant.model);
+  const auto add = [&](const std::string& part) { label += (label.empty() ? "" : ",") + part; };
+  if (!variant.cold.empty()) add("cold=" + printable(variant.cold));
+  if (!variant.modes.is_exact() || label.empty()) add(spell(variant.modes));
+  return label;
+}
+
+double cache_growth(const ModelInfo& info) {
+  return static_cast<double>(info.page_bytes - info.window_page_bytes) / kPageTokens;
+}
+
+Entrant enter(const ModelFiles& files, const std::function<ModelFiles()>& open, const Variant& variant,
+              RuntimeOptions options, int context, int spare_context) {
+  Checkpoint checkpoint = *files.checkpoint;
+  ModelInfo info = files.info;
+  apply_modes(checkpoint, info, variant.modes);
+  if (context > info.context)
+    fail("a context of {} tokens is longer than the model's, {}", context, info.context);
+  options.context = std::min(context + spare_context, info.context);
+  options.modes = variant.modes;
+  options.is_trial = true;
+  options.speculation.is_on = false;
+
+  Entrant entrant{label_of(variant), info.weight_bytes, cache_growth(info)};
+  entrant.contender.load = [open, options, label = entrant.label](FunctionRef<void(Engine&)> use) {
+    try {
+      Runtime runtime(open(), options);
+      use(runtime.engine());
+    } catch (const Error& error) {
+      fail("{}: {}", label, error.what());
+    }
+  };
+  if (!variant.cold.empty()) fail("cold pages cannot be measured yet");
+  return entrant;
+}
+
+int64_t room_for_predictions() { return std::min(available_memory() / 4, kMostPredictionBytes); }
+
+void leave_prefix_to_go_cold(Sample& sample) {
+  sample.first_decoded = std::max(sample.first_decoded, static_cast<int>(sample.tokens.size() * 3 / 4));
+}
+
+std::vector<Token> encode_text(const Tokenizer& tokenizer, std::string text) {
+  MarkedText marked{std::move(text)};
+  if (!marked.text.empty()) marked.quoted = {{0, marked.text.size()}};
+  return tokenizer.encode(marked);
+}
+
+Request ask_in_chat(const Prompter& prompter, std::span<const std::string> turns, bool may_think) {
+  Json messages = Json::array();
+  for (const std::string& turn : turns)
+    messages.push_back({{"role", messages.size() % 2 == 0 ? "user" : "assistant"}, {"content", turn}});
+  Demands demands;
+  if (!may_think && prompter.reasons()) demands.thinking.enabled = false;
+  return prompter.chat({messages}, demands);
+}
+
+}  // namespace turing::cli
