@@ -29,7 +29,13 @@ class Row(NamedTuple):
 
 class Peer:
     def __init__(
-        self, path: str, threads: int, context: int, sequences: int = 1, repacks: bool = True
+        self,
+        path: str,
+        threads: int,
+        context: int,
+        sequences: int = 1,
+        repacks: bool = True,
+        cache_type: int | None = None,
     ) -> None:
         api.llama_backend_init()
         loading = api.llama_model_default_params()
@@ -42,8 +48,21 @@ class Peer:
         parameters.n_ctx = context * sequences
         parameters.n_seq_max = sequences
         parameters.n_threads = parameters.n_threads_batch = threads
+        if cache_type is not None:
+            parameters.type_k = parameters.type_v = cache_type
+            parameters.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_ENABLED  # which quantised values need
         self.context = api.llama_init_from_model(self.model, parameters)
+        if not self.context:
+            raise SystemExit(f"llama.cpp cannot make a context for {path}")
         self.batch = api.llama_batch_init(BATCH, 0, 1)
+
+    def encode(self, text: str, framed: bool) -> list[int]:
+        """Spellings of control tokens stay text. `framed` adds the model's BOS, if it uses one."""
+        spelled = text.encode()
+        tokens = (api.llama_token * (len(spelled) + 8))()
+        vocabulary = api.llama_model_get_vocab(self.model)
+        count = api.llama_tokenize(vocabulary, spelled, len(spelled), tokens, len(tokens), framed, False)
+        return list(tokens[:count])
 
     def forget(self) -> None:
         api.llama_memory_clear(api.llama_get_memory(self.context), False)
