@@ -22,6 +22,16 @@ inline constexpr uint8_t kBits[] = {0, 2, 3, 4, 5, 6, 8};  // a band of none is 
 inline constexpr float kUnit = 1.0F / 128;
 constexpr float middle(int bits) { return static_cast<float>((1 << bits) - 1) / 2; }
 
+// The best even grid of each number of bits for a standard normal variable, and the squared error that it
+// leaves.
+struct Grid {
+  float step;
+  double error;
+};
+inline constexpr Grid kNormalGrids[] = {
+    {1, 1},           {1.596F, 0.363},   {0.996F, 0.119},     {0.586F, 0.0374},    {0.335F, 0.0115},
+    {0.188F, 0.0035}, {0.104F, 0.00104}, {0.0569F, 0.000304}, {0.0308F, 0.0000877}};
+
 // A page's summary is this many keys, each the mean of a cluster of its own: [head width, kSummaryKeys].
 inline constexpr int kSummaryKeys = 8;
 

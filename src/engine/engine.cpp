@@ -27,6 +27,8 @@ RowRules row_rules(const ModelInfo& info) {
           .window = info.window,
           .whole_tiles = info.vision && info.vision->sees_both_ways,
           .coordinates = info.vision && info.vision->spatial_positions,
+          .exact_ends = info.has_exact_ends,
+          .attention_budget = info.modes.attention_budget,
           .prunes = info.modes.sparsity > 0};
 }
 

@@ -17,6 +17,9 @@ constexpr int kLeastContext = 256;
 constexpr int kUsefulContext = 4096;
 // Slots are numbered with 32 bits.
 constexpr int64_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
+// Beside a coded cache, the pool of exact pages allows for sequences of this many pages, and grows by one for
+// this many more.
+constexpr int kShortSequencePages = 16, kPagesToAnExactOne = 8;
 
 // Activations and the back end's scratch grow with the model.
 int64_t working_bytes(const MemoryDemand& demand) {
@@ -58,9 +61,11 @@ int states_before_pages(const MemoryDemand& demand, int64_t room, int64_t share)
 // to resume from beside those in use.
 PageCounts pages_for_context(const MemoryDemand& demand, int context) {
   const int pages = pages_for(context);
-  const int reaches = std::min(demand.sequences, 4) + 1;
-  return {pages, pages > demand.window_reach ? std::min(pages, reaches * demand.window_reach) : 0,
-          demand.state_bytes > 0 ? 1 : 0};
+  const int resting = std::min(demand.sequences, divide_up(pages, kShortSequencePages));
+  const int windowed = demand.window_rest > 0 ? std::min(demand.sequences, 2) * demand.window_reach +
+                                                    2 * resting * demand.window_rest
+                                              : (std::min(demand.sequences, 4) + 1) * demand.window_reach;
+  return {pages, pages > demand.window_reach ? std::min(pages, windowed) : 0, demand.state_bytes > 0 ? 1 : 0};
 }
 
 int64_t cache_bytes(const MemoryDemand& demand, PageCounts pages) {
@@ -107,10 +112,11 @@ CachePlan plan_cache(const MemoryDemand& demand, int64_t free_bytes) {
   // Other sequences are given a page of each kind at a time.
   const PageCounts one = pages_for_context(demand, context);
   const auto with_more = [&](int64_t more) {
-    const auto grown = [&](int64_t least) {
-      return static_cast<int>(std::min({least + more, least * demand.sequences, kMaxPages}));
+    const auto grown = [&](int64_t least, int one_in) {
+      return static_cast<int>(std::min({least + more / one_in, least * demand.sequences, kMaxPages}));
     };
-    return PageCounts(grown(one.full), grown(one.windowed), one.states);
+    return PageCounts(grown(one.full, 1),
+                      grown(one.windowed, demand.window_rest > 0 ? kPagesToAnExactOne : 1), one.states);
   };
   PageCounts pages = with_more(
       largest_up_to(kMaxPages, [&](int more) { return cache_bytes(demand, with_more(more)) <= share; }));

@@ -7,6 +7,19 @@
 #include "base/error.hpp"
 
 namespace turing {
+namespace {
+
+// A coded cache's exact pages are several times the size of the others. Of those that a window passes it
+// keeps one in this many, and this many before the last fork, so a request is never read again for more than
+// that.
+constexpr int kExactStride = 8;
+
+bool is_worth_keeping_exact(int index, const std::set<int>& forks) {
+  const int before_fork = forks.empty() ? 0 : pages_for(*forks.rbegin()) - index;
+  return (index + 1) % kExactStride == 0 || (before_fork > 0 && before_fork <= kExactStride + 1);
+}
+
+}  // namespace
 
 bool PrefixCache::Edge::operator<(const Edge& other) const {
   return std::tie(parent, scope, tokens, page) <
@@ -46,6 +59,8 @@ void PrefixCache::share(Lease& lease, const Match& match) {
   if (!has_windows()) return;
   lease.window_first = first_in_window(lease.recorded);
   lease.window_table.assign(lease.window_first, kNone);
+  if (keeps_first_ && lease.window_first > 0)
+    windows_.hold(lease.window_table[0] = windows_.of(match.shared[0]));
   for (const int32_t page : std::span(match.shared).subspan(lease.window_first))
     windows_.hold(lease.window_table.emplace_back(windows_.of(page)));
 }
@@ -53,9 +68,14 @@ void PrefixCache::share(Lease& lease, const Match& match) {
 void PrefixCache::slide(Lease& lease, int first) {
   if (!has_windows()) return;
   for (int& index = lease.window_first; index < first_in_window(first); ++index) {
+    if (keeps_first_ && index == 0) continue;
     const auto needs_it = [&](int fork) { return index >= first_in_window(fork) && index < pages_for(fork); };
-    windows_.let_go(std::exchange(lease.window_table[index], kNone),
-                    std::ranges::any_of(lease.forks, needs_it));
+    const bool is_needed = std::ranges::any_of(lease.forks, needs_it);
+    const int32_t page = std::exchange(lease.window_table[index], kNone), node = lease.table[index];
+    const bool is_passing =
+        keeps_first_ && behind_ == 1 && !is_needed && !is_worth_keeping_exact(index, lease.forks);
+    windows_.let_go(page, is_needed);
+    if (is_passing) windows_.drop_if_passed(node);
   }
 }
 
@@ -142,6 +162,7 @@ void PrefixCache::release(Lease& lease) {
   if (lease.state != kNone) states_.give_back(std::exchange(lease.state, kNone));
   for (; std::ssize(lease.window_table) > lease.window_first; lease.window_table.pop_back())
     windows_.let_go(lease.window_table.back(), true);
+  if (keeps_first_ && lease.window_first > 0) windows_.let_go(lease.window_table[0], true);
   lease.window_table.clear();
   lease.window_first = 0;
   for (int index = static_cast<int>(lease.table.size()) - 1; index >= 0; --index) {
@@ -192,7 +213,8 @@ void PrefixCache::drop_damaged_twins(const Lease& lease, std::span<const Token> 
 
 // Each of `path` is the parent of the next. A damaged windowed page takes no other with it.
 bool PrefixCache::drop_damaged(std::span<const int32_t> path, int first_windowed) {
-  const bool lost_windows = windows_.drop_damaged(path.subspan(first_windowed));
+  bool lost_windows = windows_.drop_damaged(path.subspan(first_windowed));
+  if (keeps_first_ && first_windowed > 0) lost_windows |= windows_.drop_damaged(path.first(1));
   const auto idle = std::ranges::find(path, 0, [&](int32_t page) { return nodes_[page].holders; });
   const PageTable damaged = seals_.find_damaged({idle, path.end()});
   if (!damaged.empty()) evict_subtree(damaged.front());
@@ -230,9 +252,13 @@ std::pair<int32_t, int> PrefixCache::closest(const Edge& edge) const {
   return best;
 }
 
+bool PrefixCache::has_first(std::span<const int32_t> nodes) const {
+  return !keeps_first_ || nodes.empty() || windows_.of(nodes[0]) != kNone;
+}
+
 // Leaves the longest start of the match whose window is all there.
 void PrefixCache::cut_to_windows(Match& match) const {
-  int pages = static_cast<int>(match.shared.size());
+  int pages = has_first(match.shared) ? static_cast<int>(match.shared.size()) : 0;
   for (int index = pages - 1; index >= first_in_window(pages * kPageTokens); --index) {
     if (windows_.of(match.shared[index]) == kNone) pages = index;
   }
@@ -251,8 +277,9 @@ void PrefixCache::cut_to_snapshot(Match& match, const std::string& scope,
   if (match.source != kNone) nodes.push_back(match.source);
   const auto [position, slot] = states_.last_on({scope, nodes, tokens.first(match.known)}, [&](int end) {
     return !has_windows() ||
-           std::none_of(nodes.begin() + first_in_window(end), nodes.begin() + pages_for(end),
-                        [&](int32_t node) { return windows_.of(node) == kNone; });
+           (has_first(nodes) &&
+            std::none_of(nodes.begin() + first_in_window(end), nodes.begin() + pages_for(end),
+                         [&](int32_t node) { return windows_.of(node) == kNone; }));
   });
   match.tokens = position;
   match.state_source = slot;

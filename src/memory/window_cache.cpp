@@ -36,6 +36,11 @@ void WindowCache::detach(int32_t node) {
   let_go(page, false);
 }
 
+void WindowCache::drop_if_passed(int32_t node) {
+  if (const int32_t page = of(node); page != kNone && pages_[page].holders == 0 && !pages_[page].kept)
+    detach(node);
+}
+
 void WindowCache::hold(int32_t page) {
   if (pages_[page].holders++ == 0) idle_list(pages_[page]).erase(pages_[page].idle);
 }

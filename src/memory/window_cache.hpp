@@ -11,8 +11,8 @@ namespace turing {
 // The pages before a position's own that its window can reach.
 constexpr int pages_behind(int window) { return pages_for(int64_t{window} - 1); }
 // The most windowed pages that a sequence holds in a step of `rows`.
-constexpr int window_reach(int window, int rows) {
-  return pages_behind(window) + pages_for(rows + kPageTokens - 1);
+constexpr int window_reach(int window, int rows, bool keeps_first = false) {
+  return (keeps_first ? 1 : 0) + pages_behind(window) + pages_for(rows + kPageTokens - 1);
 }
 
 // The pages of layers that have a window. One may belong to a node of the prefix cache, and then stays when
@@ -38,6 +38,8 @@ class WindowCache {
   void attach(int32_t& page, int32_t node);
   // The node leaves the tree.
   void detach(int32_t node);
+  // Frees its page, unless somebody holds that or it was kept.
+  void drop_if_passed(int32_t node);
   void hold(int32_t page);
   void let_go(int32_t page, bool keep);
 

@@ -4,6 +4,8 @@
 
 #include "formats/eagle3.hpp"
 #include "formats/hugging_face_vision.hpp"
+#include "models/cache_basis.hpp"
+#include "models/cache_modes.hpp"
 #include "models/families/families.hpp"
 
 namespace turing {
@@ -72,6 +74,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads,
   info.modes = checkpoint.modes();
   if (checkpoint.readout()) bind_readout(*checkpoint.readout(), weights, transformer, info);
   if (settings.has("vision_family")) bind_vision(settings, weights, transformer, info);
+  const int64_t basis_bytes = compact_caches(transformer, checkpoint, weights, info);
   info.takes_taps = !transformer.streams;
   info.takes_grafts = std::ranges::all_of(transformer.blocks, &Block::takes_grafts);
   for (const auto& block : transformer.blocks) {
@@ -82,6 +85,8 @@ Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads,
   }
   for (const auto& block : transformer.blocks_for_every_row()) info.prefill_weights += block->row_weights();
   WeightStore store = weights.finish(info);
+  info.weight_bytes += basis_bytes;
+  info.step_bytes += basis_bytes;
   return {std::move(transformer), std::move(info), std::move(store)};
 }
 
@@ -93,6 +98,13 @@ bool is_known_architecture(std::string_view model_type) {
 }
 
 ModelInfo describe_model(const Checkpoint& checkpoint) { return build(checkpoint, nullptr, false).info; }
+
+std::string cache_obstacle(const Checkpoint& checkpoint) {
+  Checkpoint exact = checkpoint;
+  exact.set_modes({});
+  const Built built = build(exact, nullptr, false);
+  return compaction_obstacle(built.transformer, built.info);
+}
 
 ModelInfo describe_as_loaded(const Checkpoint& checkpoint) { return build(checkpoint, nullptr, true).info; }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/bisection.hpp"
+#include "compute/compaction.hpp"
 #include "compute/cpu/footprint.hpp"
 #include "compute/cuda/footprint.hpp"
 #include "engine/tile_cache.hpp"
@@ -38,6 +39,9 @@ constexpr int kLongStepsOneIn = 16;  // of the memory that slots and pages would
 int step_rows(const ModelInfo& info, int context) {
   return info.task == Task::kGenerate ? kStepRows : std::max(kStepRows, context);
 }
+
+// No layer slides, so the windowed pages are few.
+bool has_only_exact_ends(const ModelInfo& info) { return info.has_exact_ends && info.window == kExactTokens; }
 
 int output_rows(int sequences) { return std::max(sequences, kScoredRows); }
 
@@ -91,8 +95,10 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
                            info.drafting.scratch + tile_cache_bytes(info) +
                            mixing_bytes(info, options.device, kStepRows + more_rows),
           .window_page_bytes = info.window_page_bytes,
-          .window_reach =
-              info.window > 0 && info.task == Task::kGenerate ? window_reach(info.window, kStepRows) : 0,
+          .window_reach = info.window > 0 && info.task == Task::kGenerate
+                              ? window_reach(info.window, kStepRows, info.has_exact_ends)
+                              : 0,
+          .window_rest = has_only_exact_ends(info) ? window_reach(info.window, kPageTokens, true) : 0,
           .tile_page_bytes = vision.token_bytes * kPageTokens,
           .tile_pages = pages_for(vision.most_tokens),
           .state_bytes = info.state_bytes,
@@ -198,7 +204,7 @@ void lengthen_steps(MemoryPlan& plan, const ModelInfo& info) {
     MemoryDemand longer = usual;
     longer.scratch_bytes += (rows - kStepRows) * row_bytes + mixing_bytes(info, plan.device, rows) -
                             mixing_bytes(info, plan.device, kStepRows);
-    if (usual.window_reach > 0) longer.window_reach = window_reach(info.window, rows);
+    if (usual.window_reach > 0) longer.window_reach = window_reach(info.window, rows, info.has_exact_ends);
     if (least_bytes(longer) - least > (plan.free_bytes - least) / kLongStepsOneIn) return;
     plan.demand = longer;
     plan.step_rows = rows;
@@ -227,7 +233,9 @@ SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const Runti
       count = static_cast<int>(
           std::min<int64_t>(count, std::max(kLeastCachedBytes, info.weight_bytes) / bytes_each));
     };
-    limit(scheduling.cached_pages, info.page_bytes + info.drafting.page);
+    const int64_t dropped =
+        has_only_exact_ends(info) ? info.window_page_bytes * 7 / 8 : 0;  // as windows pass
+    limit(scheduling.cached_pages, info.page_bytes - dropped + info.drafting.page);
     limit(scheduling.cached_states, info.state_bytes);
   }
   return scheduling;

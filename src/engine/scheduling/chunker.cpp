@@ -135,7 +135,11 @@ class Chunker::Step {
     const int rows = tile != nullptr && rules_.whole_tiles ? tile->end() - sequence.computed : 1;
     const bool output = sequence.computed + rows > sequence.next_output;
     if (rows > rows_ || (output && outputs_ == 0)) return {};
-    return {rows, rows * (rules_.row + sequence.computed) + (output ? rules_.output : 0)};
+    // Under a budget, the summaries of what is skipped cost about an eighth of it.
+    const int skipped =
+        rules_.attention_budget > 0 ? std::max(sequence.computed - rules_.attention_budget, 0) : 0;
+    return {rows,
+            rows * (rules_.row + sequence.computed - skipped + skipped / 8) + (output ? rules_.output : 0)};
   }
 
   void take_row(Sequence& sequence) {

@@ -71,10 +71,10 @@ Scheduler::Scheduler(const StepLimits& limits, PageCounts pages, const RowRules&
     : limits_(within_slots(limits, pages.states, !rules.whole)),
       expected_reply_tokens_(options.expected_reply_tokens),
       rules_(rules),
-      window_reach_(pages.windowed > 0
-                        ? std::min(window_reach(rules.window, limits.rows), pages_for(limits.context))
-                        : 0),
-      cache_(pages, options.cached_pages, rules.window, options.cached_states),
+      window_reach_(pages.windowed > 0 ? std::min(window_reach(rules.window, limits.rows, rules.exact_ends),
+                                                  pages_for(limits.context))
+                                       : 0),
+      cache_(pages, options.cached_pages, rules.window, options.cached_states, rules.exact_ends),
       chunker_(limits, rules),
       drafts_(cache_, rules) {
   invariant(pages.full >= pages_for(limits.context) && pages.windowed >= window_reach_,
@@ -100,7 +100,7 @@ void Scheduler::add(RequestId id, const Request& request, std::span<const TileSp
               .lease = {.scope = request.cache_scope, .forks = {prompt - 1}}};
   if (rules_.prunes) sequence.first_pruned = request.first_decoded.value_or(prompt);
   for (const TileSpan& tile : tiles) sequence.add_tile(tile);
-  if (cache_.has_states()) add_boundaries(sequence, request);
+  if (cache_.has_states() || rules_.exact_ends) add_boundaries(sequence, request);
 }
 
 void Scheduler::extend(RequestId id, Token token) { find(id).tokens.push_back(token); }
@@ -195,7 +195,10 @@ int Scheduler::running_count() const {
 // each step, so there it counts for the most that it can hold, as if it had none and shared none.
 PageCounts Scheduler::lacking(const Sequence& sequence, int more_tokens) const {
   const int pages = pages_for(std::min<int64_t>(std::ssize(sequence.tokens) + more_tokens, sequence.longest));
-  return {pages - static_cast<int>(sequence.lease.table.size()), std::min(pages, window_reach_)};
+  // Beside exact ends, a step's rows take far more than the window does.
+  const int reach =
+      rules_.exact_ends ? window_reach(rules_.window, std::max(sequence.remaining(), 1), true) : pages;
+  return {pages - static_cast<int>(sequence.lease.table.size()), std::min({pages, reach, window_reach_})};
 }
 
 // The pages held once each running sequence has grown by up to `more_tokens`.

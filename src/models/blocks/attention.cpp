@@ -32,11 +32,19 @@ void Attention::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, S
                                     {parts_.value, values},
                                     {parts_.gate.value_or(Linear{}), gates}};
   project(backend, input, parts_.norm_place, std::span(projections).first(parts_.gate ? 4 : 3));
-  backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm),
-                 or_null(rotary_)},
-                paged);
+  if (compact_ && compact_->has_codes()) {
+    prepare(queries, parts_.query_norm, backend, batch);
+    prepare(keys, parts_.key_norm, backend, batch);
+    compact_->enter_basis(backend, queries, keys, values);
+    backend.store(*cache_, keys, values, paged);
+  } else {
+    backend.place({queries, keys, values, *cache_, or_null(parts_.query_norm), or_null(parts_.key_norm),
+                   or_null(rotary_)},
+                  paged);
+  }
   if (!paged.grafts.empty()) backend.graft(*cache_, paged.grafts);
-  backend.attend({attended, queries, *cache_, parts_.scale, parts_.window, parts_.cap, parts_.sinks}, paged);
+  const AttendArgs args{attended, queries, *cache_, parts_.scale, parts_.window, parts_.cap, parts_.sinks};
+  compact_ ? compact_->attend(backend, args, batch, scratch) : backend.attend(args, paged);
   if (parts_.gate) backend.activate(gates, Activation::kSigmoid, attended.data);
   add_branch(backend, sum, parts_.gate ? gates : attended, parts_.output, parts_.end, input.scratch);
 }
@@ -48,14 +56,19 @@ void Attention::remember(Rows x, Backend& backend, const Batch& batch, Scratch s
   const Rows values = scratch.take(x.count, key_width());
   const Projection projections[] = {{parts_.key, keys}, {parts_.value, values}};
   project(backend, input, parts_.norm_place, projections);
-  const Rows heads = keys.split(parts_.head_width);
-  if (parts_.key_norm) backend.normalize(heads, heads, *parts_.key_norm);
-  if (rotary_) backend.rotate(keys, parts_.head_width, *rotary_, batch);
+  prepare(keys, parts_.key_norm, backend, batch);
   backend.store(*cache_, keys, values, batch);
 }
 
+void Attention::prepare(Rows rows, const std::optional<Norm>& norm, Backend& backend,
+                        const Batch& batch) const {
+  const Rows heads = rows.split(parts_.head_width);
+  if (norm) backend.normalize(heads, heads, *norm);
+  if (rotary_) backend.rotate(rows, parts_.head_width, *rotary_, batch);
+}
+
 int Attention::scratch_width() const {
-  return Scratch::footprint(parts_.query.matrix->columns) +
+  return (compact_ ? compact_->scratch_width() : 0) + Scratch::footprint(parts_.query.matrix->columns) +
          (parts_.gate ? 3 : 2) * Scratch::footprint(query_width()) + 2 * Scratch::footprint(key_width());
 }
 
@@ -63,21 +76,26 @@ int64_t Attention::row_weights() const {
   return (parts_.gate ? 3 : 2) * parts_.query.matrix->size() + 2 * parts_.key.matrix->size();
 }
 
-int64_t Attention::page_bytes() const { return int64_t{2} * kPageTokens * key_width() * sizeof(Half); }
+int64_t Attention::page_bytes() const { return exact_page_bytes() + (compact_ ? compact_->page_bytes() : 0); }
+
+int64_t Attention::exact_page_bytes() const { return int64_t{2} * kPageTokens * key_width() * sizeof(Half); }
 
 void Attention::allocate_state(Backend& backend, PageCounts pages, int context) {
   if (parts_.rotaries) rotary_ = parts_.rotaries->for_context(context);
-  kind_ = parts_.window > 0 && pages.windowed > 0 ? PageKind::kWindowed : PageKind::kFull;
+  kind_ = window() > 0 && pages.windowed > 0 ? PageKind::kWindowed : PageKind::kFull;
   const int count = kind_ == PageKind::kFull ? pages.full : pages.windowed;
-  cache_ = backend.allocate_pages({key_width() / parts_.head_width, parts_.head_width, count});
+  cache_ = backend.allocate_pages({key_heads(), parts_.head_width, count});
+  if (compact_) compact_->allocate(backend, pages.full, context);
 }
 
 void Attention::copy_page(Backend& backend, PageKind kind, int from, int to) {
   if (kind == kind_) backend.copy_page(*cache_, from, to);
+  if (compact_ && kind == PageKind::kFull) backend.compaction().copy_page(compact_->pages(), from, to);
 }
 
 void Attention::for_each_paged(PageKind kind, FunctionRef<void(Paged&)> visit) {
   if (kind == kind_) visit(*cache_);
+  if (compact_ && kind == PageKind::kFull) visit(compact_->pages());
 }
 
 std::vector<int> read_windows(const Settings& settings, int layers,

@@ -5,6 +5,7 @@
 
 #include "formats/settings.hpp"
 #include "models/blocks/block.hpp"
+#include "models/blocks/compact_cache.hpp"
 #include "models/blocks/rope.hpp"
 
 namespace turing {
@@ -33,12 +34,19 @@ class Attention final : public Block {
 
   explicit Attention(const Parts& parts) : parts_(parts) {}
 
+  const Parts& parts() const { return parts_; }
+  // For a layer without a window, before its sizes are asked for.
+  void compact(CompactCache::Parts parts) {
+    compact_.emplace(std::move(parts), key_heads(), parts_.head_width);
+  }
+
   int scratch_width() const override;
   int64_t row_weights() const override;
   bool mixes_tokens() const override { return true; }
   bool takes_grafts() const override { return true; }
   int64_t page_bytes() const override;
-  int window() const override { return parts_.window; }
+  int64_t window_page_bytes() const override { return window() > 0 ? exact_page_bytes() : 0; }
+  int window() const override { return is_coded() ? kExactTokens : parts_.window; }
   void allocate_state(Backend& backend, PageCounts pages, int context) override;
   void copy_page(Backend& backend, PageKind kind, int from, int to) override;
   void for_each_paged(PageKind kind, FunctionRef<void(Paged&)> visit) override;
@@ -48,11 +56,17 @@ class Attention final : public Block {
  private:
   int query_width() const { return parts_.query.matrix->rows; }
   int key_width() const { return parts_.key.matrix->rows; }
+  int key_heads() const { return key_width() / parts_.head_width; }
+  bool is_coded() const { return compact_ && compact_->has_codes(); }
+  int64_t exact_page_bytes() const;
+  // Norms each head and turns it.
+  void prepare(Rows rows, const std::optional<Norm>& norm, Backend& backend, const Batch& batch) const;
 
   Parts parts_;
   std::optional<Rotary> rotary_;
   PageKind kind_ = PageKind::kFull;
   std::unique_ptr<KvPages> cache_;
+  std::optional<CompactCache> compact_;
 };
 
 // Each layer's window, or 0. Unless layer_types says which layers slide, `usually_slides` does.

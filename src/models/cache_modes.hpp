@@ -1,0 +1,21 @@
+#pragma once
+
+#include "models/blocks/attention.hpp"
+#include "models/transformer.hpp"
+
+namespace turing {
+
+inline constexpr int kLeastAttentionBudget = 128;
+
+// By layer. Null for one that slides, or whose attention is of another kind.
+std::vector<Attention*> compactable_layers(const Transformer& transformer);
+
+// As `cache_obstacle`.
+std::string compaction_obstacle(const Transformer& transformer, const ModelInfo& info);
+
+// Gives the layers the coded caches and the attention budget of the checkpoint's modes, or fails. Returns the
+// bytes of their bases.
+int64_t compact_caches(Transformer& transformer, const Checkpoint& checkpoint, Weights& weights,
+                       ModelInfo& info);
+
+}  // namespace turing
