@@ -14,6 +14,8 @@ endfunction()
 
 turing_library(cpu PUBLIC turing_compute)
 target_compile_options(turing_cpu PRIVATE -O3)
+# Its loops over a head must be vectorised.
+set_source_files_properties(cpu_transcoding.cpp PROPERTIES COMPILE_OPTIONS "-fno-math-errno;-fno-trapping-math")
 foreach(isa ${TURING_ISAS})
   turing_cpu_kernels(turing_cpu ${isa} ${isa} ${TURING_FLAGS_${isa}})
 endforeach()

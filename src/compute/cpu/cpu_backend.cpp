@@ -9,6 +9,7 @@
 #include "compute/cpu/cpu_compaction.hpp"
 #include "compute/cpu/cpu_experts.hpp"
 #include "compute/cpu/cpu_latent.hpp"
+#include "compute/cpu/cpu_transcoding.hpp"
 #include "compute/cpu/instruction_sets.hpp"
 #include "compute/cpu/products.hpp"
 #include "compute/cpu/recurrence.hpp"
@@ -54,7 +55,7 @@ class CpuBackend final : public HostBackend {
 
   Compaction& compaction() override { return *compaction_; }
 
-  Transcoding& transcoding() override { fail("this device cannot hand its pages over"); }
+  Transcoding& transcoding() override { return *transcoding_; }
 
   Pruning& pruning() override { fail("this device cannot skip channels"); }
 
@@ -157,6 +158,7 @@ class CpuBackend final : public HostBackend {
   WeightMemory weights_{workers_.pool};
   CpuExperts experts_{workers_, products_, weights_};
   std::unique_ptr<Latent> latent_;  // for a model that asks for it
+  std::unique_ptr<Transcoding> transcoding_ = make_cpu_transcoding(workers_);
   int max_columns_ = 0;
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/platform.hpp"
+#include "compute/batch.hpp"
 #include "compute/cpu/kernels.hpp"
 
 namespace turing::cpu {

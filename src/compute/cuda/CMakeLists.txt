@@ -15,6 +15,6 @@ if(TURING_WERROR)
   list(FILTER sources INCLUDE REGEX "\\.cu$")
   set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 endif()
-# It must round as the processor does.
-set_property(SOURCE kernels/sampling.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
+# They must round as the processor does.
+set_property(SOURCE kernels/sampling.cu kernels/transcoding.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
 add_dependencies(turing_cuda_loader turing_cuda)

@@ -12,6 +12,7 @@
 #include "compute/cuda/gpu_latent.hpp"
 #include "compute/cuda/gpu_pages.hpp"
 #include "compute/cuda/gpu_recurrence.hpp"
+#include "compute/cuda/gpu_transcoding.hpp"
 #include "compute/cuda/host_matrices.hpp"
 #include "compute/cuda/lookahead.hpp"
 #include "compute/cuda/matrix_loader.hpp"
@@ -243,7 +244,7 @@ class GpuBackend final : public Backend {
 
   Compaction& compaction() override { fail("this device has no compact cache"); }
 
-  Transcoding& transcoding() override { fail("this device cannot hand its pages over"); }
+  Transcoding& transcoding() override { return transcoding_; }
 
   Pruning& pruning() override { fail("this device cannot skip channels"); }
 
@@ -315,6 +316,7 @@ class GpuBackend final : public Backend {
   GpuExperts experts_;
   std::unique_ptr<Latent> latent_ = make_gpu_latent(device_, experts_, workspace_);
   GpuRecurrence recurrence_{device_};
+  GpuTranscoding transcoding_{device_};
   int most_chunks_ = 0;
   Rows long_products_;  // only their shape
   DeviceMemory fragments_;

@@ -15,6 +15,7 @@
 #include "compute/reference/reference_latent.hpp"
 #include "compute/reference/reference_pages.hpp"
 #include "compute/reference/reference_recurrence.hpp"
+#include "compute/reference/reference_transcoding.hpp"
 #include "formats/decode.hpp"
 
 namespace turing {
@@ -69,7 +70,7 @@ class ReferenceBackend final : public HostBackend {
   Ceilings measure_ceilings() override { fail("the reference back end is not for timing"); }
   void reserve(const StepLimits&) override {}
   Compaction& compaction() override { return *compaction_; }
-  Transcoding& transcoding() override { fail("this device cannot hand its pages over"); }
+  Transcoding& transcoding() override { return *transcoding_; }
 
   Pruning& pruning() override { fail("this device cannot skip channels"); }
 
@@ -194,6 +195,7 @@ class ReferenceBackend final : public HostBackend {
   std::unique_ptr<Experts> experts_ = make_reference_experts(*this);
   std::unique_ptr<Latent> latent_ = make_reference_latent(*this);
   std::unique_ptr<Recurrence> recurrence_ = make_reference_recurrence(*this);
+  std::unique_ptr<Transcoding> transcoding_ = make_reference_transcoding();
 };
 
 }  // namespace

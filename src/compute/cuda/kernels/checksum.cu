@@ -1,19 +1,12 @@
 // A block for each page. Every eight bytes are scrambled with their place and summed, so the order of the
-// additions is free, and a change within eight bytes always shows. It is no defence against a forger.
+// additions is free.
+#include "base/digest.hpp"
 #include "compute/cuda/kernels/common.cuh"
 
 namespace turing::cuda {
 namespace {
 
 constexpr int kWarps = 16;
-
-// One to one for each place.
-__device__ uint64_t scramble(uint32_t low, uint32_t high, uint64_t place) {
-  uint64_t bits = (uint64_t{high} << 32 | low) + (place + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return bits ^ bits >> 31;
-}
 
 __global__ void __launch_bounds__(kWarps* kLanes)
     checksum_kernel(uint64_t* sums, const uint4* pool, size_t page_words, const int32_t* pages) {
@@ -24,7 +17,8 @@ __global__ void __launch_bounds__(kWarps* kLanes)
 #pragma unroll 4
   for (size_t i = threadIdx.x; i < page_words; i += kWarps * kLanes) {
     const uint4 words = page[i];
-    sum += scramble(words.x, words.y, 2 * i) + scramble(words.z, words.w, 2 * i + 1);
+    sum += scramble(uint64_t{words.y} << 32 | words.x, 2 * i) +
+           scramble(uint64_t{words.w} << 32 | words.z, 2 * i + 1);
   }
   for (int step = 1; step < kLanes; step *= 2) sum += __shfl_xor_sync(~0U, sum, step);
   __shared__ uint64_t warps[kWarps];
