@@ -9,3 +9,6 @@ target_link_libraries(encoder_bench PRIVATE turing_models turing_cuda_loader)
 
 add_executable(expert_replay expert_replay.cpp)
 target_link_libraries(expert_replay PRIVATE turing_compute)
+
+add_executable(parcel_bench parcels.cpp)
+target_link_libraries(parcel_bench PRIVATE turing_runtime)

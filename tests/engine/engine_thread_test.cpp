@@ -186,5 +186,23 @@ TEST(EngineThread, EnginesOfOneDeviceNeverStepAtOnce) {
   EXPECT_EQ(first.wait()[0].tokens, second.wait()[0].tokens);
 }
 
+TEST(EngineThread, LendsTheEngineBetweenSteps) {
+  FakeEngine fake;
+  Gate gate(fake.model);
+  EngineThread thread(fake.engine);
+  EXPECT_FAILS(thread.between_steps([](Engine&) { fail("a bad parcel"); }), "a bad parcel");
+
+  Client client(thread, {ask(1, 9)});
+  gate.reached.acquire();
+  std::atomic<bool> is_open = false;
+  const std::jthread borrower([&] { thread.between_steps([&](Engine&) { EXPECT_TRUE(is_open); }); });
+  is_open = true;
+  gate.opened.release();
+  EXPECT_EQ(client.wait()[0].tokens, FakeEngine().run(ask(1, 9)).tokens);
+  std::thread::id user;
+  thread.between_steps([&](Engine&) { user = std::this_thread::get_id(); });
+  EXPECT_NE(user, std::this_thread::get_id());
+}
+
 }  // namespace
 }  // namespace turing

@@ -109,6 +109,15 @@ def test_an_eagle3_head_agrees_with_pytorch(build, tmp_path, layout):
     assert_agrees(build, tmp_path, drafts_of(head), draft=head.save(tmp_path / "head"))
 
 
+def test_a_head_does_not_draft_from_a_page_that_no_step_filled(build, tmp_path):
+    head = Eagle3Head(build_model("llama", num_hidden_layers=8), **EAGLES["original"])
+    head.model.save_pretrained(tmp_path)
+    given = {"model": tmp_path, "draft": head.save(tmp_path / "head"), "tokens": random_tokens(80)}
+    given |= {"ends": ENDS, "drafts": [], "imports": True}
+    done = subprocess.run([build / "draft_probe", json.dumps(given, default=str)], capture_output=True)
+    assert (len(done.stdout), done.stderr) == (4 * VOCABULARY, b"the drafter gave no logits\n")
+
+
 def test_a_small_model_agrees_with_pytorch(build, tmp_path):
     build_model("llama", num_hidden_layers=5).save_pretrained(tmp_path)
     small = build_model("mistral-window", vocab_size=VOCABULARY + 19)

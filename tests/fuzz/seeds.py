@@ -547,8 +547,27 @@ def binding():
     yield parts("grammar", GRAMMAR)
 
 
+def parcel():
+    """For the fuzzer's own model, whose first layer slides and whose second has a code."""
+    label = {
+        "model": "tiny",
+        "weights": "w",
+        "modes": "m",
+        "lossy": False,
+        "code": "exact",
+        "code_digest": "",
+    }
+    label["kinds"] = ["sliding attention 1x16", "attention 1x16"]
+    cold = {"lossy": True, "code": "hex-4", "code_digest": "DIGEST"}
+    for tokens, start, more, coded in [(3, 0, {}, 0), (70, 32, {}, 0), (40, 0, cold, 4)]:
+        sizes = [(tokens - start) * 64, (tokens - coded) * 64 + coded * 16]
+        fields = label | more | {"tokens": tokens, "window_start": start, "sizes": sizes}
+        yield parts(fields, struct.pack(f"<{tokens}i", *range(tokens)) + b"\x2c" * sum(sizes))
+
+
 FUZZERS = {
-    seeds.__name__: seeds for seeds in [gguf, safetensors, tgate, tokenizer, vocabulary, jinja, binding]
+    seeds.__name__: seeds
+    for seeds in [gguf, safetensors, tgate, tokenizer, vocabulary, jinja, binding, parcel]
 }
 
 

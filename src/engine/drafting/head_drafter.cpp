@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "models/heads/head.hpp"
 
@@ -22,7 +23,13 @@ class HeadDrafter final : public ChainDrafter {
     head_->reserve(limits.rows, pages.full, limits.context);
   }
 
-  void copy_page(int from, int to) override { head_->copy_page(from, to); }
+  void copy_page(int from, int to) override {
+    head_->copy_page(from, to);
+    if (imported_.contains(from)) return import_page(to);
+    imported_.erase(to);
+  }
+
+  void import_page(int page) override { imported_.insert(page); }
 
   // Hidden states do not last, so every row gets its entry now, whoever may draft from it later.
   void follow(std::span<const Progress> step) override {
@@ -36,12 +43,18 @@ class HeadDrafter final : public ChainDrafter {
       pass.segments.insert(pass.segments.end(), progress.rows.begin(), progress.rows.end());
       latest_[progress.request] = {pass.positions.back(), static_cast<int>(pass.tokens.size()) - 1};
     }
+    for (const int32_t slot : pass.slots) {
+      if (slot % kPageTokens == 0) imported_.erase(slot / kPageTokens);
+    }
     if (!pass.tokens.empty()) head_->remember(batch_of(pass, programs::kHeadRemembers));
   }
 
   std::span<const float> after(const Text& text) override {
     const auto latest = latest_.find(text.request);
     if (latest == latest_.end() || latest->second.position != std::ssize(text.tokens) - 2) return {};
+    const auto is_imported = [&](int32_t page) { return imported_.contains(page); };
+    if (std::ranges::any_of(text.pages.first(latest->second.position / kPageTokens + 1), is_imported))
+      return {};
     return advance(latest->second, text.tokens.back(), text.pages);
   }
 
@@ -71,6 +84,7 @@ class HeadDrafter final : public ChainDrafter {
   std::unique_ptr<Head> head_;
   DrafterKind kind_;
   std::map<RequestId, State> latest_;  // of each one's last row in the latest step
+  std::set<int32_t> imported_;  // pages whose entries are some other text's, since no step made the model's
 };
 
 }  // namespace

@@ -1,8 +1,11 @@
 #include <gmock/gmock.h>
 
+#include "compute/cpu/cpu_backend.hpp"
 #include "compute/cuda/gpu_backend.hpp"
 #include "engine/fake_engine.hpp"
+#include "engine/parcels/transfer.hpp"
 #include "formats/checkpoint.hpp"
+#include "support/plain_cold_code.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/tiny_compressing_model.hpp"
 #include "support/tiny_model.hpp"
@@ -14,18 +17,25 @@ constexpr TinyModel kSmall{.query_heads = 2, .key_heads = 1, .head_width = 16};
 constexpr TinyModel kWindowed{
     .query_heads = 2, .key_heads = 1, .head_width = 16, .window = 20, .gemma = true};
 
+std::vector<Token> counting(int count) {
+  std::vector<Token> tokens(count);
+  std::iota(tokens.begin(), tokens.end(), 1);
+  return tokens;
+}
+
 // Steps of up to 32 rows give the same bits whatever comes from the cache.
 struct EmulatedEngine {
-  explicit EmulatedEngine(const GgufWriter& gguf, PageCounts pages = 16)
-      : model(load_model(*open_checkpoint(folder.write("tiny.gguf", gguf.bytes())), *backend)),
+  explicit EmulatedEngine(const GgufWriter& gguf, PageCounts pages = 16,
+                          std::unique_ptr<Backend> device = cuda::make_gpu_backend())
+      : backend(std::move(device)),
+        model(load_model(*open_checkpoint(folder.write("tiny.gguf", gguf.bytes())), *backend)),
         engine(*model, *backend, tokenizer, {.rows = 32, .sequences = 1, .outputs = 8, .context = 128}, pages,
                {.on_damage = [this](size_t count) { told += count; }}, steady_seconds,
                {{.row_cost = 0.05F}}) {}
 
   Outcome run(int prompt_tokens, int reply_tokens = 2, const Sampling& sampling = {.seed = 1}) {
-    std::vector<Token> prompt(prompt_tokens);
-    std::iota(prompt.begin(), prompt.end(), 1);
-    engine.submit({.prompt = prompt, .sampling = sampling, .max_tokens = reply_tokens, .logprobs = 0});
+    engine.submit(
+        {.prompt = counting(prompt_tokens), .sampling = sampling, .max_tokens = reply_tokens, .logprobs = 0});
     Outcome outcome;
     while (!engine.idle()) {
       for (const Event& event : engine.step()) outcome.hear(event);
@@ -51,7 +61,7 @@ struct EmulatedEngine {
   }
 
   TemporaryFolder folder;
-  std::unique_ptr<Backend> backend = cuda::make_gpu_backend();
+  std::unique_ptr<Backend> backend;
   std::unique_ptr<Model> model;
   FakeTokenizer tokenizer;
   size_t told = 0;
@@ -105,6 +115,36 @@ TEST(PageChecks, FindNoDamageWherePagesAreSharedEvictedAndDraftedInto) {
   EXPECT_GT(cached, 100);
   EXPECT_GT(rejected, 0);
   EXPECT_EQ(gpu.engine.load().damaged_pages, 0);
+}
+
+TEST(PageChecks, CoverPagesThatLeaveAndThatArrive) {
+  EmulatedEngine gpu(tiny_gguf(kSmall)), other(tiny_gguf(kSmall));
+  const ModelStamp stamp;
+  const Outcome first = gpu.run(70);
+  const std::string parcel = gpu.engine.cached_pages().take_out(counting(70), {stamp});
+  other.engine.cached_pages().put_in(open_parcel(parcel), {stamp});
+  other.flip_a_bit(PageKind::kFull, 2, 0);
+  other.expect_again(first, 64, 1);
+  gpu.flip_a_bit(PageKind::kFull, 1, 0);
+  EXPECT_EQ(open_parcel(gpu.engine.cached_pages().take_out(counting(70), {stamp})).tokens, counting(32));
+}
+
+TEST(Parcels, HaveTheSameBytesOnTheGpuAndOnTheCpu) {
+  const ModelStamp stamp;
+  const ColdCode code = plain_cold_code(kWindowed);
+  EmulatedEngine gpu(tiny_gguf(kWindowed), {16, 16}),
+      cpu(tiny_gguf(kWindowed), {16, 16}, make_cpu_backend(1));
+  gpu.run(100);
+  const auto take = [&](EmulatedEngine& from, const ParcelTerms& terms) {
+    return from.engine.cached_pages().take_out(counting(100), terms);
+  };
+  const std::string exact = take(gpu, {stamp}), cold = take(gpu, {stamp, &code});
+  ASSERT_EQ(cpu.engine.cached_pages().put_in(open_parcel(exact), {stamp}), 100);
+  EXPECT_TRUE(take(cpu, {stamp}) == exact);
+  EXPECT_TRUE(take(cpu, {stamp, &code}) == cold);
+  for (EmulatedEngine* each : {&gpu, &cpu})
+    ASSERT_EQ(each->engine.cached_pages().put_in(open_parcel(cold), {stamp, &code, "", true}), 100);
+  EXPECT_TRUE(take(cpu, {stamp, nullptr, "", true}) == take(gpu, {stamp, nullptr, "", true}));
 }
 
 }  // namespace
