@@ -24,6 +24,8 @@ constexpr double kAttendedShare = 0.6;
 constexpr double kCoherence = 0.02;
 // A head that this text left idle may find a needle in another.
 constexpr double kLeastExposure = 1e-3;
+// Harms come from a short text and a linear model. Real ones differ less, about as this power of them.
+constexpr double kTempering = 0.65;
 constexpr double kRidge = 1e-4;  // of the mean eigenvalue
 
 // [width, rows]
@@ -109,7 +111,7 @@ HeadBasis basis_for(const Spread& spread, const Dense& metric) {
   for (Eigen::Index first = 0; first < width; first += kBand) {
     const double mean = sizes.segment(first, kBand).mean();
     gains.segment(first, kBand) = (sizes.segment(first, kBand) / mean).cwiseSqrt();
-    basis.importance.push_back(static_cast<float>(mean * mean));
+    basis.importance.push_back(static_cast<float>(std::pow(mean * mean, kTempering)));
   }
   const Dense mixing = hadamard_bands(width);
   const Dense whitening = root.transpose().triangularView<Eigen::Upper>().solve(axes);
