@@ -13,12 +13,11 @@ namespace turing {
 namespace {
 
 template <class Block>
-void pack_tile(const MatrixSource& source, int tile, std::byte* out) {
-  const ColumnLayout layout = column_layout(source.type, source.rows, source.columns);
-  const int first = tile * kColumnTile, rows = std::min(kColumnTile, source.rows - first);
+void pack_tile(const MatrixSource& source, const ColumnLayout& layout, int tile, std::byte* out) {
+  const int first = tile * kColumnTile, rows = source.rows;
   const int parts = info(source.type).block_size / kSliceInputs, across = layout.slices / parts;
   std::vector<Block> blocks(static_cast<size_t>(rows) * across);
-  source.read(first, rows, reinterpret_cast<std::byte*>(blocks.data()));
+  source.read(0, rows, reinterpret_cast<std::byte*>(blocks.data()));
 
   constexpr bool kIsBytes = std::is_same_v<Block, BlockQ8_0>;
   for (int slice = 0; slice < layout.slices; ++slice, out += layout.slice_bytes) {
@@ -35,12 +34,13 @@ void pack_tile(const MatrixSource& source, int tile, std::byte* out) {
         if constexpr (kIsBytes) {
           codes[i][row] = block.values[i];
         } else {
-          codes[i][row % 16 * 4 + row / 32] |= block.code(start + i) << row / 16 % 2 * 4;
+          codes[i][row % 16 / 4 * 16 + row / 64 * 8 + row % 4 * 2 + row / 16 % 2] |= block.code(start + i)
+                                                                                     << row / 32 % 2 * 4;
         }
       }
     }
     for (int i = 0; i < kSliceInputs; ++i)
-      std::memcpy(out + layout.codes_at + i * layout.column_stride + tile * sizeof codes[i], codes[i],
+      std::memcpy(out + layout.codes_at + i * layout.column_bytes + tile * sizeof codes[i], codes[i],
                   sizeof codes[i]);
   }
 }
@@ -52,29 +52,34 @@ ElementType column_type(ElementType stored) {
   return stored == kQ4_0 ? kQ4_0 : stored == kQ4_1 || stored == kQ4_K ? kQ4_1 : kQ8_0;
 }
 
+MatrixSource with_column_type(const MatrixSource& source) {
+  if (column_type(source.type) != ElementType::kQ8_0) return source;
+  return convert(source, ElementType::kQ8_0, "of a feed-forward layer");
+}
+
 double share_of_codes(ElementType type) {
   return (type == ElementType::kQ8_0 ? 32.0 : 16.0) / info(type).block_bytes;
 }
 
 ColumnLayout column_layout(ElementType stored, int rows, int columns) {
   ColumnLayout layout{column_type(stored), round_up(rows, kColumnTile), columns / kSliceInputs};
-  const size_t outputs = layout.outputs, column = layout.type == ElementType::kQ8_0 ? outputs : outputs / 2;
+  const size_t outputs = layout.outputs;
   layout.codes_at = outputs * sizeof(Half) * (layout.type == ElementType::kQ4_1 ? 2 : 1);
-  // Or the columns of a slice would all fall in one cache set.
-  layout.column_stride = column % 2048 == 0 ? column + 64 : column;
-  layout.slice_bytes = layout.codes_at + kSliceInputs * layout.column_stride;
+  layout.column_bytes = layout.type == ElementType::kQ8_0 ? outputs : outputs / 2;
+  layout.slice_bytes = layout.codes_at + kSliceInputs * layout.column_bytes;
   layout.bytes = layout.slices * layout.slice_bytes;
   return layout;
 }
 
-void pack_column_tile(const MatrixSource& source, int tile, std::byte* out) {
-  switch (source.type) {
-    case ElementType::kQ4_0: return pack_tile<BlockQ4_0>(source, tile, out);
-    case ElementType::kQ4_1: return pack_tile<BlockQ4_1>(source, tile, out);
-    case ElementType::kQ4_K: return pack_tile<BlockQ4_K>(source, tile, out);
-    default:
-      return pack_tile<BlockQ8_0>(convert(source, ElementType::kQ8_0, "of a feed-forward layer"), tile, out);
-  }
+void pack_columns(const MatrixSource& source, const ColumnLayout& layout, int first_output, std::byte* out) {
+  const MatrixSource typed = with_column_type(source);
+  const auto pack = typed.type == ElementType::kQ4_0   ? pack_tile<BlockQ4_0>
+                    : typed.type == ElementType::kQ4_1 ? pack_tile<BlockQ4_1>
+                    : typed.type == ElementType::kQ4_K ? pack_tile<BlockQ4_K>
+                                                       : pack_tile<BlockQ8_0>;
+  for (int row = 0; row < source.rows; row += kColumnTile)
+    pack(slice_rows(typed, row, std::min(kColumnTile, source.rows - row)), layout,
+         (first_output + row) / kColumnTile, out);
 }
 
 }  // namespace turing

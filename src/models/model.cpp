@@ -7,6 +7,7 @@
 #include "models/cache_basis.hpp"
 #include "models/cache_modes.hpp"
 #include "models/families/families.hpp"
+#include "models/sparsity.hpp"
 
 namespace turing {
 namespace {
@@ -87,6 +88,7 @@ Built build(const Checkpoint& checkpoint, Backend* backend, bool compares_heads,
   WeightStore store = weights.finish(info);
   info.weight_bytes += basis_bytes;
   info.step_bytes += basis_bytes;
+  apply_sparsity(checkpoint, backend, share, transformer, store, info);
   return {std::move(transformer), std::move(info), std::move(store)};
 }
 

@@ -9,6 +9,7 @@
 #include "compute/cpu/cpu_compaction.hpp"
 #include "compute/cpu/cpu_experts.hpp"
 #include "compute/cpu/cpu_latent.hpp"
+#include "compute/cpu/cpu_pruning.hpp"
 #include "compute/cpu/cpu_transcoding.hpp"
 #include "compute/cpu/instruction_sets.hpp"
 #include "compute/cpu/products.hpp"
@@ -51,13 +52,14 @@ class CpuBackend final : public HostBackend {
     products_.reserve(limits.rows, max_columns_);
     attention_.reserve(limits);
     experts_.reserve(limits.rows);
+    pruning_.reserve();
   }
 
   Compaction& compaction() override { return *compaction_; }
 
   Transcoding& transcoding() override { return *transcoding_; }
 
-  Pruning& pruning() override { fail("this device cannot skip channels"); }
+  Pruning& pruning() override { return pruning_; }
 
   Experts& experts() override { return experts_; }
 
@@ -154,6 +156,7 @@ class CpuBackend final : public HostBackend {
   Products products_{workers_};
   Attention attention_{workers_};
   std::unique_ptr<Compaction> compaction_ = make_cpu_compaction(workers_, attention_);
+  CpuPruning pruning_{workers_};
   CpuRecurrence recurrence_{workers_};
   WeightMemory weights_{workers_.pool};
   CpuExperts experts_{workers_, products_, weights_};

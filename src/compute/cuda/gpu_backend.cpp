@@ -11,6 +11,7 @@
 #include "compute/cuda/gpu_experts.hpp"
 #include "compute/cuda/gpu_latent.hpp"
 #include "compute/cuda/gpu_pages.hpp"
+#include "compute/cuda/gpu_pruning.hpp"
 #include "compute/cuda/gpu_recurrence.hpp"
 #include "compute/cuda/gpu_transcoding.hpp"
 #include "compute/cuda/host_matrices.hpp"
@@ -246,10 +247,9 @@ class GpuBackend final : public Backend {
 
   Transcoding& transcoding() override { return transcoding_; }
 
-  Pruning& pruning() override { fail("this device cannot skip channels"); }
-
   Experts& experts() override { return experts_; }
   Latent& latent() override { return *latent_; }
+  Pruning& pruning() override { return pruning_; }
   Recurrence& recurrence() override { return recurrence_; }
   Chooser* chooser() override { return &chooser_; }
 
@@ -315,6 +315,7 @@ class GpuBackend final : public Backend {
   HostMatrices hosted_;
   GpuExperts experts_;
   std::unique_ptr<Latent> latent_ = make_gpu_latent(device_, experts_, workspace_);
+  GpuPruning pruning_{[this]() -> const Device& { return writer(); }};
   GpuRecurrence recurrence_{device_};
   GpuTranscoding transcoding_{device_};
   int most_chunks_ = 0;

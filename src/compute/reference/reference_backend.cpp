@@ -14,6 +14,7 @@
 #include "compute/reference/reference_experts.hpp"
 #include "compute/reference/reference_latent.hpp"
 #include "compute/reference/reference_pages.hpp"
+#include "compute/reference/reference_pruning.hpp"
 #include "compute/reference/reference_recurrence.hpp"
 #include "compute/reference/reference_transcoding.hpp"
 #include "formats/decode.hpp"
@@ -72,10 +73,9 @@ class ReferenceBackend final : public HostBackend {
   Compaction& compaction() override { return *compaction_; }
   Transcoding& transcoding() override { return *transcoding_; }
 
-  Pruning& pruning() override { fail("this device cannot skip channels"); }
-
   Experts& experts() override { return *experts_; }
   Latent& latent() override { return *latent_; }
+  Pruning& pruning() override { return *pruning_; }
   Recurrence& recurrence() override { return *recurrence_; }
 
   std::unique_ptr<Matrix> load(const MatrixSource& source) override {
@@ -194,6 +194,7 @@ class ReferenceBackend final : public HostBackend {
   std::unique_ptr<Compaction> compaction_ = make_reference_compaction();
   std::unique_ptr<Experts> experts_ = make_reference_experts(*this);
   std::unique_ptr<Latent> latent_ = make_reference_latent(*this);
+  std::unique_ptr<Pruning> pruning_ = make_reference_pruning(*this);
   std::unique_ptr<Recurrence> recurrence_ = make_reference_recurrence(*this);
   std::unique_ptr<Transcoding> transcoding_ = make_reference_transcoding();
 };

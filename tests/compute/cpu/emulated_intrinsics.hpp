@@ -7,6 +7,7 @@
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
 #include <simde/x86/avx512/fmadd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/shuffle.h>
 #include <simde/x86/f16c.h>
 #include <simde/x86/fma.h>

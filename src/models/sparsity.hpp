@@ -1,0 +1,12 @@
+#pragma once
+
+#include "models/transformer.hpp"
+
+namespace turing {
+
+// Has a bound model follow `Modes::sparsity`: its feed-forward blocks get their columns and cutoffs, in
+// `store`, and `info` counts them. Without a back end it only checks and counts.
+void apply_sparsity(const Checkpoint& checkpoint, Backend* backend, const HostShare& host_share,
+                    Transformer& transformer, WeightStore& store, ModelInfo& info);
+
+}  // namespace turing
