@@ -205,7 +205,10 @@ TEST(Sharing, NeverMakesAHigherLaneWaitForALowerOne) {
 // A window of 64 tokens, and the windowed pages that one sequence is planned to have.
 class Windows : public testing::Test {
  protected:
-  static constexpr int kReach = window_reach(64, 128);
+  explicit Windows(RowRules rules = {.window = 64}, int reaches = 2)
+      : reach(window_reach(rules.window, 128, rules.exact_ends)),
+        scheduler({.rows = 128, .sequences = 1, .outputs = 1, .context = 8192}, {1024, reaches * reach},
+                  rules) {}
 
   // Returns how many of the prompt's tokens were cached. The reply's tokens are all 4.
   int run(const Request& request) {
@@ -213,7 +216,7 @@ class Windows : public testing::Test {
     scheduler.add(id, request);
     for (int outputs = 0; outputs < request.max_tokens;) {
       const StepPlan plan = scheduler.plan([](int) { return kUnlimitedWork; });
-      EXPECT_LE(scheduler.windows().held_pages(), kReach);
+      EXPECT_LE(scheduler.windows().held_pages(), reach);
       if (!plan.outputs.empty() && ++outputs < request.max_tokens) scheduler.extend(id, 4);
     }
     held_at_the_end = scheduler.windows().held_pages();
@@ -222,8 +225,8 @@ class Windows : public testing::Test {
     return cached;
   }
 
-  Scheduler scheduler{
-      {.rows = 128, .sequences = 1, .outputs = 1, .context = 8192}, {1024, 2 * kReach}, {.window = 64}};
+  int reach;
+  Scheduler scheduler;
   int held_at_the_end = 0;
 
  private:
@@ -253,6 +256,36 @@ TEST_F(Windows, StayWhereTwoPromptsHaveParted) {
     cached.push_back(run(request));
   }
   EXPECT_THAT(cached, ElementsAre(0, 0, 1000));
+}
+
+// The windowed pages of a coded cache, with room for an eighth of a long prompt's.
+class ExactEnds : public Windows {
+ protected:
+  ExactEnds() : Windows({.window = 32, .exact_ends = true}, 5) {}
+};
+
+TEST_F(ExactEnds, HoldTheFirstPageAndTheLatestTwo) {
+  run(ask(1, 5000, 1000));
+  EXPECT_EQ(held_at_the_end, 3);
+  EXPECT_EQ(scheduler.windows().held_pages(), 0);
+}
+
+TEST_F(ExactEnds, LetAPromptResumeAtMostEightPagesBeforeItParts) {
+  run(ask(1, 3000, 1));
+  const auto parting_at = [&](int position) {
+    Request request = ask(1, position + 1, 1);
+    request.prompt[position] = 2;
+    return run(request);
+  };
+  EXPECT_EQ(parting_at(2900), 2900);
+  EXPECT_EQ(parting_at(1000), 768);
+}
+
+TEST_F(ExactEnds, NeverResumeWithoutTheFirstPage) {
+  run(ask(1, 200, 1));
+  for (Token other = 2; other < 12; ++other) run(ask(other, 200, 1));
+  EXPECT_EQ(run(ask(1, 200, 1)), 0);
+  EXPECT_EQ(run(ask(1, 200, 1)), 199);
 }
 
 TEST(WholeSequences, TakeOneStepEachWithTheirSegmentsAndNoCache) {

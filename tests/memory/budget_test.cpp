@@ -78,6 +78,21 @@ TEST(Budget, CountsOnlyTheWindowOfLayersThatHaveOne) {
   EXPECT_EQ(plan_cache(mistral, bytes_with(mistral, {0, 5 * reach})).context, 131072);
 }
 
+TEST(Budget, SpendsLittleOnTheExactPagesOfACodedCache) {
+  const MemoryDemand exact{
+      .weight_bytes = 1000 * kMegabyte, .page_bytes = 4 * kMegabyte, .model_context = 8192, .sequences = 32};
+  MemoryDemand coded = exact;
+  coded.page_bytes += kMegabyte;
+  coded.window_page_bytes = exact.page_bytes;
+  coded.window_reach = window_reach(32, 512, true);
+  coded.window_rest = window_reach(32, 32, true);
+  const int64_t free = bytes_with(exact, 2000);
+  const PageCounts pages = plan_cache(coded, free).pages;
+  EXPECT_GT(pages.full, 2.4 * plan_cache(exact, free).pages.full);
+  EXPECT_GE(pages.windowed, coded.window_reach + 2 * coded.sequences * coded.window_rest);
+  EXPECT_LE(bytes_with(coded, pages), free);
+}
+
 MemoryDemand recurrent(int context, int sequences) {
   MemoryDemand hybrid = demand(context, sequences);
   hybrid.state_bytes = 75 * kMegabyte;

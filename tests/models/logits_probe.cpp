@@ -23,12 +23,13 @@ std::unique_ptr<Backend> make_backend(std::string_view name) {
 
 void run(const std::vector<std::string>& args) {
   if (args.size() < 3)
-    fail("usage: logits_probe MODEL ID,ID,... reference|cpu|cuda|split [QUANT [TOKENS_A_STEP]]");
+    fail("usage: logits_probe MODEL ID,ID,... reference|cpu|cuda|split [QUANT [TOKENS_A_STEP [KV BUDGET]]]");
   Prompt prompt;
   std::istringstream ids(args[1]);
   for (std::string id; std::getline(ids, id, ',');) prompt.push_back(std::stoi(id));
 
   const auto checkpoint = open_checkpoint(args[0], args.size() > 3 ? args[3] : "");
+  if (args.size() > 6) checkpoint->set_modes({args[5], std::stoi(args[6])});
   const auto backend = make_backend(args[2]);
   // A split leaves the host all that it can.
   const ModelInfo info = describe_model(*checkpoint);

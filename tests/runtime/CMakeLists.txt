@@ -1,1 +1,1 @@
-turing_test(runtime turing_runtime turing_cpu)
+turing_test(runtime turing_runtime turing_fit turing_cpu)

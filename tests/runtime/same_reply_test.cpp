@@ -5,6 +5,7 @@
 #include "compute/cpu/cpu_backend.hpp"
 #include "engine/fake_engine.hpp"
 #include "engine/guesser.hpp"
+#include "fit/cache_fit.hpp"
 #include "formats/checkpoint.hpp"
 #include "support/temporary_folder.hpp"
 #include "support/tiny_compressing_model.hpp"
@@ -21,12 +22,30 @@ struct Served {
   int64_t preemptions = 0;
 };
 
+struct Subject {
+  Subject(GgufWriter gguf, Modes modes = {}) : gguf(std::move(gguf)), modes(std::move(modes)) {}
+
+  GgufWriter gguf;
+  Modes modes;
+};
+
+void apply(const Modes& modes, Checkpoint& checkpoint) {
+  if (modes.kv.starts_with("latent")) {
+    std::vector<Chunk> text{Chunk(200)};
+    std::iota(text[0].begin(), text[0].end(), 0);
+    checkpoint.set_fitted(kCacheBasisKind, [fitted = fit_cache_basis(checkpoint, text, make_cpu_backend(1), 1,
+                                                                     "tiny", [](int) {})] { return fitted; });
+  }
+  checkpoint.set_modes(modes);
+}
+
 // A quantised model on the real kernels. The requests arrive `steps_apart`.
 Served serve(const std::vector<Request>& requests, int threads, const StepLimits& limits, PageCounts pages,
-             int steps_apart = 0, const GgufWriter& gguf = tiny_gguf({.type = ElementType::kQ4_0}),
+             int steps_apart = 0, const Subject& subject = tiny_gguf({.type = ElementType::kQ4_0}),
              Speculation speculation = {}) {
   const TemporaryFolder folder;
-  const auto checkpoint = open_checkpoint(folder.write("tiny.gguf", gguf.bytes()));
+  const auto checkpoint = open_checkpoint(folder.write("tiny.gguf", subject.gguf.bytes()));
+  apply(subject.modes, *checkpoint);
   const auto backend = make_cpu_backend(threads);
   const auto model = load_model(*checkpoint, *backend);
   const FakeTokenizer tokenizer;
@@ -82,7 +101,7 @@ TEST(SameReply, AloneInCompanyAfterPreemptionAndFromTheCache) {
 }
 
 // `window` is the longest of the model's.
-void expect_same_replies_as_windows_move(const GgufWriter& gguf, int window) {
+void expect_same_replies_as_windows_move(const Subject& subject, int window) {
   std::vector<Request> requests;
   for (int index = 0; index < 10; ++index) {
     std::vector<Token> prompt(110 + index * 37 % 130);
@@ -94,11 +113,11 @@ void expect_same_replies_as_windows_move(const GgufWriter& gguf, int window) {
                         .lane = static_cast<Lane>(2 - index % 3)});
   }
   const StepLimits limits{.rows = 30, .sequences = 2, .outputs = 2, .context = 300};
-  const int reach = window_reach(window, limits.rows);
-  const Served roomy = serve(requests, 2, limits, {64, 64}, 20, gguf);
-  const Served tight = serve(requests, 2, limits, {64, 2 * reach}, 20, gguf);
+  const int reach = window_reach(window, limits.rows, subject.modes.kv != kExactKv);
+  const Served roomy = serve(requests, 2, limits, {64, 64}, 20, subject);
+  const Served tight = serve(requests, 2, limits, {64, 2 * reach}, 20, subject);
   for (Request& request : requests) request.use_cache = false;
-  const Served keeping_all = serve(requests, 1, limits, 64, 100, gguf);
+  const Served keeping_all = serve(requests, 1, limits, 64, 100, subject);
 
   EXPECT_GT(roomy.cached_tokens, 500);
   EXPECT_LT(tight.cached_tokens, roomy.cached_tokens);
@@ -115,6 +134,15 @@ TEST(SameReply, WhenWindowsGiveTheirPagesBack) {
 // Prefixes end, and sequences are pre-empted, within chunks that are not yet pooled.
 TEST(SameReply, WithCompressedAttention) {
   expect_same_replies_as_windows_move(tiny_compressing_gguf(), 128);
+}
+
+TEST(SameReply, WithACodedCache) {
+  expect_same_replies_as_windows_move({tiny_gguf({.type = ElementType::kQ4_0}), {"latent-5x"}}, 32);
+}
+
+TEST(SameReply, WithACodedCacheAndABudgetBesideWindows) {
+  expect_same_replies_as_windows_move(
+      {tiny_gguf({.type = ElementType::kQ4_0, .window = 40, .gemma = true}), {"q8", 128}}, 40);
 }
 
 TEST(SameReply, WhenRecurrentStateResumesFromSnapshots) {
@@ -144,7 +172,7 @@ TEST(SameReply, WhenRecurrentStateResumesFromSnapshots) {
 }
 
 // Later prompts repeat earlier replies, so they read what drafts left in the cache.
-void expect_same_replies_with_drafts(const GgufWriter& gguf, PageCounts pages) {
+void expect_same_replies_with_drafts(const Subject& subject, PageCounts pages) {
   const StepLimits limits{.rows = 40, .sequences = 3, .outputs = 32, .context = 300};
   std::vector<Request> requests;
   for (int index = 0; index < 4; ++index) {
@@ -155,17 +183,18 @@ void expect_same_replies_with_drafts(const GgufWriter& gguf, PageCounts pages) {
                         .max_tokens = 50,
                         .logprobs = 0});
   }
-  for (int index = 0; const auto& [tokens, logprobs] : serve(requests, 1, limits, pages, 0, gguf).replies) {
+  for (int index = 0;
+       const auto& [tokens, logprobs] : serve(requests, 1, limits, pages, 0, subject).replies) {
     Request next = requests[index++];
     next.prompt.insert(next.prompt.end(), tokens.begin(), tokens.end());
     requests.push_back(next);
   }
-  const Served plain = serve(requests, 1, limits, pages, 0, gguf);
+  const Served plain = serve(requests, 1, limits, pages, 0, subject);
   Guesser::Replies replies;
   for (size_t index = 0; index < requests.size(); ++index) replies.push_back(plain.replies[index].first);
   for (const int steps_apart : {6, 60}) {
     const Served drafted =
-        serve(requests, 2, limits, pages, steps_apart, gguf, guessing(replies, steps_apart));
+        serve(requests, 2, limits, pages, steps_apart, subject, guessing(replies, steps_apart));
     EXPECT_EQ(drafted.replies, plain.replies);
     EXPECT_GT(drafted.accepted_tokens, 100);
     EXPECT_GT(drafted.cached_tokens, 300);
@@ -179,6 +208,16 @@ TEST(SameReply, WithTreesOfDrafts) {
 TEST(SameReply, WithTreesOfDraftsInWindows) {
   expect_same_replies_with_drafts(tiny_gguf({.type = ElementType::kQ4_0, .window = 40, .gemma = true}),
                                   {64, 64});
+}
+
+TEST(SameReply, WithTreesOfDraftsThatClosePages) {
+  const GgufWriter gguf = tiny_gguf({.type = ElementType::kQ4_0});
+  expect_same_replies_with_drafts({gguf, {"latent", 128}}, {64, 64});
+  expect_same_replies_with_drafts({gguf, {.attention_budget = 128}}, 64);
+}
+
+TEST(SameReply, WithDraftsOverACodedCacheAndRecurrentState) {
+  expect_same_replies_with_drafts({tiny_hybrid_gguf({.type = ElementType::kQ4_0}), {"latent"}}, {64, 64, 32});
 }
 
 TEST(SameReply, WithDraftsOverCompressedAttention) {
