@@ -1,6 +1,5 @@
 #include "compute/codebooks.hpp"
 
-#include <numeric>
 #include <utility>
 
 #include "base/error.hpp"
@@ -11,22 +10,21 @@ namespace {
 // Finds the nearest point by going outwards along x, until that alone is too far.
 class Sweep {
  public:
-  explicit Sweep(std::span<const Point> points) : points_(points), by_x_(points.size()) {
-    std::iota(by_x_.begin(), by_x_.end(), 0);
-    std::ranges::stable_sort(by_x_, {}, x_of());
+  explicit Sweep(std::span<const Point> points) : points_(points) {
+    for (const Point point : points) by_x_.push_back({point.x, point.y, static_cast<uint16_t>(by_x_.size())});
+    std::ranges::stable_sort(by_x_, {}, &Entry::x);
   }
 
-  uint16_t nearest(Point place) const {
-    const auto right = std::ranges::lower_bound(by_x_, place.x, {}, x_of());
-    uint16_t best = 0;
+  // A good guess shortens the way.
+  uint16_t nearest(Point place, uint16_t guess) const {
+    const auto right = std::ranges::lower_bound(by_x_, place.x, {}, &Entry::x);
+    uint16_t best = guess;
     float least = squared_distance(place, points_[best]);
     const auto go_through = [&](auto next, auto end) {
-      for (; next != end; ++next) {
-        const Point point = points_[*next];
-        if ((point.x - place.x) * (point.x - place.x) >= least) return;
-        if (const float distance = squared_distance(place, point); distance < least) {
+      for (; next != end && (next->x - place.x) * (next->x - place.x) < least; ++next) {
+        if (const float distance = squared_distance(place, {next->x, next->y}); distance < least) {
           least = distance;
-          best = *next;
+          best = next->index;
         }
       }
     };
@@ -36,15 +34,14 @@ class Sweep {
   }
 
  private:
-  struct XOf {
-    float operator()(uint16_t index) const { return points[index].x; }
-    std::span<const Point> points;
+  struct Entry {
+    float x;
+    float y;
+    uint16_t index;
   };
 
-  XOf x_of() const { return {points_}; }
-
   std::span<const Point> points_;
-  std::vector<uint16_t> by_x_;
+  std::vector<Entry> by_x_;
 };
 
 float grid_line(int line, int side) {
@@ -62,7 +59,7 @@ std::vector<Cell> make_grid(std::span<const Point> points, int bits) {
   for (int row = 0; row <= side; ++row) {
     std::swap(below, above);
     for (int column = 0; column <= side; ++column)
-      above[column] = sweep.nearest({grid_line(column, side), grid_line(row, side)});
+      above[column] = sweep.nearest({grid_line(column, side), grid_line(row, side)}, below[column]);
     for (int column = 0; row > 0 && column < side; ++column)
       cells.push_back({{below[column], below[column + 1], above[column], above[column + 1]}});
   }

@@ -10,7 +10,7 @@
 namespace turing::pairs {
 
 inline constexpr int kBandWidth = 16;  // eight pairs, so a band has a byte for each bit of a pair
-inline constexpr int kMostBits = 12;   // of a pair
+inline constexpr int kMostBits = 14;   // of a pair
 inline constexpr int kMostHeadWidth = 512;
 
 struct alignas(8) Point {

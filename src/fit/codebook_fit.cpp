@@ -10,7 +10,8 @@ namespace {
 using namespace pairs;
 using Points = std::vector<Point>;
 
-constexpr int kRounds = 24;
+// With few samples for each point, many rounds would only learn their noise.
+constexpr size_t kFewestRounds = 2, kMostRounds = 24, kSamplesForARound = 8;
 constexpr size_t kSamplesForAPoint = 2048;  // more add nothing
 constexpr size_t kSamplesForAStep = 1 << 16;
 // A point with few samples would follow their noise, so it counts as this many samples itself.
@@ -118,9 +119,10 @@ float best_step(int levels, std::span<const Point> samples) {
 RatedBooks fit_hexagonal_books(std::span<const Point> samples) {
   return rate_books(samples, [&](int bits) {
     Points points = hexagonal_start(1 << bits);
-    for (int round = 1; round <= kRounds; ++round)
-      move_to_samples(points, bits, at_most(samples, kSamplesForAPoint << bits),
-                      round < kRounds ? kOvershoot : 1);
+    const std::span<const Point> own = at_most(samples, kSamplesForAPoint << bits);
+    const size_t rounds = std::clamp((own.size() >> bits) / kSamplesForARound, kFewestRounds, kMostRounds);
+    for (size_t round = 1; round <= rounds; ++round)
+      move_to_samples(points, bits, own, round < rounds ? kOvershoot : 1);
     return points;
   });
 }

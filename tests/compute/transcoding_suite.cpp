@@ -88,7 +88,7 @@ struct Coded {
             {upload(rig, books.points), upload(rig, books.cells)},
             kHeads};
     for (int index = 0; pairs::Band & band : bands) {
-      band = {code.row_bytes, index++ * 5 % (pairs::kMostBits + 1)};
+      band = {code.row_bytes, index++ * 4 % (pairs::kMostBits + 1)};
       code.row_bytes += band.bits;
     }
     code.bands = upload(rig, bands);

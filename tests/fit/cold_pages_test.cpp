@@ -253,7 +253,7 @@ TEST(ColdCode, BooksForAGaussianHaveTheErrorsOfTheory) {
       const pairs::Book book = books.view().of(bits);
       double found = 0, least = 0;
       for (const pairs::Point pair :
-           std::span(others).first(std::min<size_t>(others.size(), 1 << (20 - bits)))) {
+           std::span(others).first(std::min<size_t>(others.size(), 1 << (22 - bits)))) {
         float best = INFINITY;
         for (int index = 0; index < 1 << bits; ++index)
           best = std::min(best, squared_distance(pair, book.points[index]));
@@ -268,11 +268,11 @@ TEST(ColdCode, BooksForAGaussianHaveTheErrorsOfTheory) {
 TEST(ColdCode, BitsGoWhereTheyMatter) {
   HeadBasis head{.mean = std::vector<float>(64), .importance = {1e9, 65, 1, 1e-9}};
   const std::vector<LayerBasis> basis{{}, {{head}, {}}};
-  const ColdCode code(basis, {spiral_points(), halving_errors()}, "hex", 2.875);
+  const ColdCode code(basis, {spiral_points(), halving_errors()}, "hex", 3.125);
   EXPECT_EQ(code.layer(0), nullptr);
   EXPECT_THAT(code.layer(1)->bands,
-              testing::ElementsAre(testing::FieldsAre(1, 12), testing::FieldsAre(13, 8),
-                                   testing::FieldsAre(21, 2), testing::FieldsAre(23, 0)));
+              testing::ElementsAre(testing::FieldsAre(1, 14), testing::FieldsAre(15, 8),
+                                   testing::FieldsAre(23, 2), testing::FieldsAre(25, 0)));
 }
 
 TEST(ColdCode, FittedToAModelItBeatsScalarRounding) {

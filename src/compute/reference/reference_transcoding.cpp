@@ -46,7 +46,13 @@ double scale_of(int code) { return std::ldexp(1 + code % 16 / 16.0, code / 16 - 
 template <class Cost>
 int cheapest(int count, const Cost& cost) {
   int best = 0;
-  for (int index = 1; index < count; ++index) best = cost(index) < cost(best) ? index : best;
+  double least = cost(0);
+  for (int index = 1; index < count; ++index) {
+    if (const double own = cost(index); own < least) {
+      least = own;
+      best = index;
+    }
+  }
   return best;
 }
 
