@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -26,7 +27,8 @@ struct Measurements {
   std::vector<std::pair<DecodeLoad, Speed>> decode;
   int64_t peak_memory;
   int64_t kv_bytes;
-  LookUps experts;  // while decoding
+  int64_t summary_bytes;  // of a page
+  LookUps experts;        // while decoding
   Ceilings ceilings;
 };
 
@@ -66,7 +68,8 @@ Measurements measure(Runtime& runtime, const BenchFlags& flags, const std::vecto
 
 // Quantised weights, which take under 12 bits each, are multiplied as integers where the device does so.
 bool multiplies_integers(const ModelInfo& info, const Ceilings& ceilings) {
-  return ceilings.int8_operations_per_second > 0 && info.weight_bytes * 8 < info.parameters * 12;
+  return ceilings.int8_operations_per_second > 0 &&
+         (info.weight_bytes - info.column_bytes) * 8 < info.parameters * 12;
 }
 
 // Counts the layers' matrix products alone.
@@ -76,14 +79,33 @@ double prefill_share(const ModelInfo& info, const Ceilings& ceilings, const Spee
   return 2 * static_cast<double>(info.prefill_weights) * speed.median() / ceiling;
 }
 
-// A step reads the weights once, and each sequence's keys, values and recurrent state.
-double decode_share(const ModelInfo& info, const Ceilings& ceilings, const DecodeLoad& load,
+// A step reads the weights once, and each sequence's keys, values and recurrent state. Under an attention
+// budget it reads every page's summary, and only some pages. Under sparsity, it skips the columns that all
+// its sequences skip, as if they chose independently.
+double decode_share(const ModelInfo& info, const Measurements& result, const DecodeLoad& load,
                     const Speed& speed) {
-  const double depth = load.depth + load.tokens / 2.0, unseen = std::max(depth - info.window, 0.0);
-  const double cache_bytes = (depth * info.page_bytes - unseen * info.window_page_bytes) / kPageTokens;
-  const double token_bytes =
-      static_cast<double>(info.step_bytes) / load.sequences + cache_bytes + info.state_bytes;
-  return token_bytes * speed.median() / ceilings.read_bytes_per_second;
+  const Modes& modes = info.modes;
+  const double depth = load.depth + load.tokens / 2.0;
+  const double attended =
+      modes.attention_budget > 0 ? std::min<double>(depth, modes.attention_budget) : depth;
+  const auto full_bytes =
+      static_cast<double>(info.page_bytes - info.window_page_bytes - result.summary_bytes);
+  const double cache_bytes = (attended * full_bytes + (attended < depth ? depth * result.summary_bytes : 0) +
+                              std::min<double>(depth, info.window) * info.window_page_bytes) /
+                             kPageTokens;
+  const double step_bytes =
+      info.step_bytes + (modes.sparsity - std::pow(modes.sparsity, load.sequences)) * info.column_bytes;
+  const double token_bytes = step_bytes / load.sequences + cache_bytes + info.state_bytes;
+  return token_bytes * speed.median() / result.ceilings.read_bytes_per_second;
+}
+
+// What an attention budget adds to a page.
+int64_t summary_bytes_of(Checkpoint checkpoint, ModelInfo info, Modes modes) {
+  apply_modes(checkpoint, info, modes);
+  const int64_t with_summaries = info.page_bytes;
+  modes.attention_budget = 0;
+  apply_modes(checkpoint, info, modes);
+  return with_summaries - info.page_bytes;
 }
 
 void print_json(const Runtime& runtime, const BenchFlags& flags, const Measurements& result) {
@@ -105,7 +127,7 @@ void print_json(const Runtime& runtime, const BenchFlags& flags, const Measureme
                                 {"tokens", load.tokens},
                                 {"tokens_per_second", speed.median()},
                                 {"runs", speed.runs},
-                                {"share_of_ceiling", decode_share(info, result.ceilings, load, speed)}});
+                                {"share_of_ceiling", decode_share(info, result, load, speed)}});
   }
   report["ceilings"] = {{"read_bytes_per_second", result.ceilings.read_bytes_per_second},
                         {"int8_operations_per_second", result.ceilings.int8_operations_per_second},
@@ -137,7 +159,7 @@ void print_table(const Runtime& runtime, const BenchFlags& flags, const Measurem
   }
   for (const auto& [load, speed] : result.decode) {
     print_speed(fmt::format("decode {} x {}", load.sequences, load.tokens), speed,
-                decode_share(info, ceilings, load, speed), "read");
+                decode_share(info, result, load, speed), "read");
   }
   if (const LookUps experts = result.experts; experts.total() > 0) {
     print_field("experts", fmt::format("{}% hit, {}% prefetched", 100 * experts.hits / experts.total(),
@@ -166,10 +188,14 @@ void bench(const BenchFlags& flags) {
     options.context = std::max(options.context, loads.back().context(kStepRows));
     options.sequences = std::max(options.sequences, sequences);
   }
-  Runtime runtime(
-      open_generator(flags.model.name, flags.model.quant, download_progress(), flags.model.projector),
-      options);
-  (flags.json ? print_json : print_table)(runtime, flags, measure(runtime, flags, loads));
+  ModelFiles files =
+      open_generator(flags.model.name, flags.model.quant, download_progress(), flags.model.projector);
+  const int64_t summary_bytes =
+      options.modes.attention_budget > 0 ? summary_bytes_of(*files.checkpoint, files.info, options.modes) : 0;
+  Runtime runtime(std::move(files), options);
+  Measurements result = measure(runtime, flags, loads);
+  result.summary_bytes = summary_bytes;
+  (flags.json ? print_json : print_table)(runtime, flags, result);
 }
 
 }  // namespace turing::cli

@@ -5,6 +5,7 @@
 
 #include "base/platform.hpp"
 #include "cli/short_name.hpp"
+#include "fit/cold_fit.hpp"
 #include "runtime/lossy_modes.hpp"
 
 namespace turing::cli {
@@ -47,7 +48,15 @@ Entrant enter(const ModelFiles& files, const std::function<ModelFiles()>& open, 
       fail("{}: {}", label, error.what());
     }
   };
-  if (!variant.cold.empty()) fail("cold pages cannot be measured yet");
+  if (variant.cold.empty()) return entrant;
+
+  if (!variant.modes.is_exact()) fail("{}: cold pages are measured only without other modes", entrant.label);
+  const auto code = std::make_shared<const ColdCode>(read_cold_code(checkpoint, info, variant.cold));
+  entrant.token_bytes = static_cast<double>(code->page_bytes()) / kPageTokens;
+  entrant.contender.prepare = [code](Engine& engine, Request& request) {
+    if (!request.score_prompt) request.first_scored = static_cast<int>(request.prompt.size());
+    request = through_parcel(engine, std::move(request), code.get());
+  };
   return entrant;
 }
 

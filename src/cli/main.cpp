@@ -3,6 +3,7 @@
 #include <new>
 
 #include "base/error.hpp"
+#include "cli/calibration_plan.hpp"
 #include "cli/commands.hpp"
 #include "cli/flag_kinds.hpp"
 #include "cli/mode_flags.hpp"
@@ -272,24 +273,73 @@ void add_convert(CLI::App& app, ConvertFlags& flags) {
   command.callback([&flags] { convert(flags); });
 }
 
+void add_calibrated_modes(CLI::App& command, CalibrateFlags& flags) {
+  const auto add = [&](const std::string& name, const char* type, const char* help) {
+    add_values(command, "--" + name, help, [name, &flags](const std::string& value) {
+      set_mode(flags.variants.emplace_back().modes, name, value);
+    })->type_name(type);
+  };
+  add("kv", "NAME,NAME", "Settings of the cache to fit and price (default, if no mode is named: all modes)");
+  add("attention-budget", "N,N", "Attention budgets, likewise");
+  add("sparsity", "X,X", "Sparsities, likewise");
+  command.add_flag_callback(
+      "--cold", [&flags] { flags.variants.push_back({.cold = kPricedColdCode}); },
+      "The code of cold pages, likewise");
+  add_repeated(command, "--mode", "Modes to price together, such as kv=latent,sparsity=0.4; repeatable",
+               [&flags](const std::string& text) {
+                 const Variant& variant = flags.variants.emplace_back(parse_variant(text));
+                 if (variant != Variant{variant.modes})
+                   throw CLI::ValidationError("only eval takes cold= and model=; see --cold and --mask");
+               })
+      ->type_name("KEY=VALUE,...");
+  const auto take_max_kl = [&flags](const std::string& text) {
+    flags.max_kl = parse_number<double>("--max-kl", text);
+    if (!(*flags.max_kl > 0)) throw CLI::ValidationError("--max-kl", text + " is not above 0");
+  };
+  command
+      .add_option_function<std::string>(
+          "--max-kl", take_max_kl, "Choose the smallest latent cache and the most sparsity within this KL")
+      ->type_name("X");
+  command.add_flag("--refit", flags.refits, "Fit again what the file holds already, which voids its prices");
+}
+
 void add_calibrate(CLI::App& app, CalibrateFlags& flags) {
   CLI::App& command =
-      *app.add_subcommand("calibrate", "Fit what makes a model faster, and write both as a .tgate");
+      *app.add_subcommand("calibrate", "Fit and price what makes a model faster, and write both as a .tgate");
   add_model(command, flags.model);
-  command.add_flag("--drafter")
-      ->description("Fit a drafter for speculative decoding, on text that the model writes")
-      ->required();
   command.add_option("-o,--output", flags.output, "A .tgate, which may be MODEL itself")
       ->required()
       ->type_name("FILE");
+  add_text(command, "--text", flags.text, "To fit and measure on (default: text that the model writes)")
+      ->type_name("FILE");
+  add_calibrated_modes(command, flags);
+  add_count(command, "--context", flags.context, 2, kMaxTokens,
+            "Tokens in a chunk of the text (default: 2048)");
+  add_count(command, "--fit-tokens", flags.fit_tokens, kLeastCalibrationTokens, kMaxTokens,
+            "To fit on (default: 8192)");
+  add_count(command, "--price-tokens", flags.price_tokens, 0, kMaxTokens,
+            "To measure each price on (default: 4096); 0 measures none");
+  command.add_flag("--drafter", flags.fits_drafter,
+                   "Fit a drafter for speculative decoding, on text that the model writes");
+  const auto take_mask = [&flags](const std::string& text) { flags.mask = parse_share("--mask", text); };
+  CLI::Option* mask =
+      command
+          .add_option_function<std::string>("--mask", take_mask,
+                                            "Write a model without this share of its feed-forward weights")
+          ->type_name("X");
+  for (const char* other :
+       {"--kv", "--attention-budget", "--sparsity", "--cold", "--mode", "--max-kl", "--drafter"})
+    mask->excludes(other);
   const auto take_effort = [&flags](const std::string& text) {
     flags.effort = parse_number<double>("--effort", text);
     if (!(flags.effort >= 0.001 && flags.effort <= 100))
       throw CLI::ValidationError("--effort", fmt::format("{} is not from 0.001 to 100", text));
   };
   command
-      .add_option_function<std::string>("--effort", take_effort, "Scales the text and the time (default: 1)")
-      ->type_name("X");
+      .add_option_function<std::string>("--effort", take_effort,
+                                        "Scales the drafter's text and time (default: 1)")
+      ->type_name("X")
+      ->needs("--drafter");
   add_bytes(command, "--memory", flags.model.runtime.memory,
             "For the model and its cache (default: what is free)");
   add_device(command, flags.model.runtime);
@@ -330,8 +380,10 @@ CLI::App& add_measure(CLI::App& eval, const char* name, const char* help, EvalFl
   CLI::App& command = *eval.add_subcommand(name, help);
   add_model(command, flags.model);
   add_modes(command, flags.model.runtime.modes);
-  add_variants(command, flags.variants,
-               "A row, such as kv=latent,sparsity=0.4 or cold=hex, or model=FILE for other weights");
+  add_repeated(command, "--mode",
+               "A row, such as kv=latent,sparsity=0.4 or cold=hex or model=FILE; repeatable",
+               [&flags](const std::string& text) { flags.variants.push_back(parse_variant(text)); })
+      ->type_name("KEY=VALUE,...");
   add_text(command, "--baseline", flags.baseline, "A model to compare with, run as stored")
       ->type_name("MODEL");
   add_text(command, "--plot", flags.plot, "Draw quality against memory and speed, as an SVG")

@@ -9,6 +9,15 @@ namespace turing::cli {
 // The names of the modes, as flags without their dashes and as keys of `--mode`.
 inline constexpr std::array kModeNames{"kv", "attention-budget", "sparsity"};
 
+inline double parse_share(const std::string& flag, const std::string& text) {
+  const bool is_percent = text.ends_with('%');
+  const auto number = parse_number<double>(flag, text.substr(0, text.size() - (is_percent ? 1 : 0)));
+  const double share = is_percent ? std::round(number * 1e6) / 1e8 : number;
+  if (!(share >= 0 && share < 1))
+    throw CLI::ValidationError(flag, fmt::format("{} is not a share such as 0.4 or 40%", text));
+  return share;
+}
+
 inline void set_mode(Modes& modes, const std::string& name, const std::string& value) {
   const std::string flag = "--" + name;
   if (name == "kv") {
@@ -18,11 +27,7 @@ inline void set_mode(Modes& modes, const std::string& name, const std::string& v
   } else if (name == "attention-budget") {
     modes.attention_budget = parse_count(flag, value, 0, 1 << 24);
   } else {
-    const bool is_percent = value.ends_with('%');
-    const auto number = parse_number<double>(flag, value.substr(0, value.size() - (is_percent ? 1 : 0)));
-    modes.sparsity = is_percent ? std::round(number * 1e6) / 1e8 : number;
-    if (!(modes.sparsity >= 0 && modes.sparsity < 1))
-      throw CLI::ValidationError(flag, fmt::format("{} is not a share such as 0.4 or 40%", value));
+    modes.sparsity = parse_share(flag, value);
   }
 }
 
@@ -65,12 +70,6 @@ inline Variant parse_variant(const std::string& text) {
     start = end + 1;
   }
   return variant;
-}
-
-inline void add_variants(CLI::App& command, std::vector<Variant>& variants, const std::string& help) {
-  add_repeated(command, "--mode", help + "; repeatable", [&variants](const std::string& text) {
-    variants.push_back(parse_variant(text));
-  })->type_name("KEY=VALUE,...");
 }
 
 }  // namespace turing::cli

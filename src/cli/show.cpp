@@ -3,7 +3,10 @@
 
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
+#include "engine/parcels/cold_code.hpp"
 #include "models/block_weights.hpp"
+#include "models/cache_basis.hpp"
+#include "models/channel_thresholds.hpp"
 #include "runtime/lossy_modes.hpp"
 
 namespace turing::cli {
@@ -57,11 +60,17 @@ void show_modes(const Checkpoint& checkpoint) {
   }
 }
 
+const char* use_of(const std::string& kind) {
+  if (kind == kCacheBasisKind) return "for --kv latent and its other settings";
+  if (kind == kThresholdsKind) return "for --sparsity";
+  return kind == kColdCodeKind ? "for cold pages" : "which this Turing does not know";
+}
+
 void show_fitted(const ModelFiles& files) {
   const Checkpoint& checkpoint = *files.checkpoint;
   for (const auto& [kind, read] : checkpoint.fitted()) {
     if (kind != kBlockDrafterKind && kind != kPricesKind)
-      print_field("fitted", printable(kind) + ", which this Turing does not know");
+      print_field("fitted", fmt::format("{}, {}", printable(kind), use_of(kind)));
   }
   if (!has_block_drafter(checkpoint)) return;
   try {

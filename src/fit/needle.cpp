@@ -15,12 +15,39 @@ using drafter::Dice;
 constexpr int kReplyTokens = 12;
 constexpr int kLongestSentence = 48;  // in tokens
 
-// All of the wording is model-written.
-constexpr std::array<std::string_view, kMostNeedles> kOwners{
-    "falcon",  "lantern", "violin",   "glacier", "pirate", "cactus",  "dolphin", "volcano",
-    "wizard",  "tractor", "penguin",  "comet",   "dragon", "trumpet", "octopus", "pyramid",
-    "giraffe", "rocket",  "umbrella", "knight",  "walrus", "piano",   "tornado", "spider",
-    "robot",   "camel",   "diamond",  "anchor",  "parrot", "helmet",  "turtle",  "magnet"};
+// All of the wording is model-written. The subjects share no phrase, or a small model would mix them up.
+constexpr std::array<std::string_view, kMostNeedles> kSubjects{"population of Marwick",
+                                                               "serial number of the old piano",
+                                                               "password for the lighthouse",
+                                                               "height of Mount Kelso in inches",
+                                                               "price of the diamond crown",
+                                                               "winning lottery ticket",
+                                                               "postcode of the wizard's tower",
+                                                               "mileage on the green tractor",
+                                                               "combination of the bank safe",
+                                                               "telephone extension of Professor Quill",
+                                                               "weight of the iron anchor in grams",
+                                                               "record score in the pinball contest",
+                                                               "count of penguins on Frost Island",
+                                                               "launch code for the silver rocket",
+                                                               "age of the glacier in years",
+                                                               "licence plate of the purple bus",
+                                                               "salary of the circus juggler",
+                                                               "invoice total for the wedding cake",
+                                                               "catalogue entry for the rare stamp",
+                                                               "distance to the comet in miles",
+                                                               "bounty on Captain Redbeard",
+                                                               "attendance at the chess final",
+                                                               "passport identifier of the spy",
+                                                               "word count of the dragon novel",
+                                                               "radio frequency of the submarine",
+                                                               "insurance value of the violin",
+                                                               "tracking reference of the lost parcel",
+                                                               "size of the bee colony",
+                                                               "patent filing for the folding umbrella",
+                                                               "volume of the reservoir in litres",
+                                                               "badge of the night inspector",
+                                                               "budget for the dinosaur museum"};
 constexpr std::array kPeople{"The baker",    "A neighbour", "The teacher", "An old sailor",
                              "The gardener", "A visitor",   "The doctor",  "A young farmer"};
 constexpr std::array kDeeds{"walked slowly past", "painted a picture of", "wrote a letter about",
@@ -80,23 +107,23 @@ std::vector<Needle> hide_needles(const Tokenizer& tokenizer, std::span<const Tok
   if (depths.size() > kMostNeedles)
     fail("a haystack holds at most {} needles, not {}", kMostNeedles, depths.size());
   Dice dice(seed);
-  std::vector owners(kOwners.begin(), kOwners.end());
-  dice.shuffle(owners);
+  std::vector subjects(kSubjects.begin(), kSubjects.end());
+  dice.shuffle(subjects);
   std::vector ascending(depths.begin(), depths.end());
   std::ranges::sort(ascending);
 
-  std::vector<Token> haystack = tokenizer.encode_prompt("Some secret numbers are hidden in this text.\n\n");
+  std::vector<Token> haystack =
+      tokenizer.encode_prompt("Some important numbers are hidden in this text.\n\n");
   std::vector<Needle> needles;
   std::vector<std::vector<Token>> facts, questions;
   size_t taken = haystack.size() + kReplyTokens;
   for (const double depth : ascending) {
-    const std::string_view owner = owners[needles.size()];
+    const std::string_view subject = subjects[needles.size()];
     needles.push_back({depth, std::to_string(100'000 + dice.below(900'000))});
-    facts.push_back(
-        encode(tokenizer, fmt::format(" The secret number of the {} is {}.", owner, needles.back().number)));
-    questions.push_back(encode(tokenizer, fmt::format("\n\nQuestion: What is the secret number of the {0}?\n"
-                                                      "Answer: The secret number of the {0} is",
-                                                      owner)));
+    facts.push_back(encode(tokenizer, fmt::format(" The {} is {}.", subject, needles.back().number)));
+    questions.push_back(encode(tokenizer, fmt::format("\n\nQuestion: What is the {0}?\n"
+                                                      "Answer: The {0} is",
+                                                      subject)));
     taken += facts.back().size();
   }
   taken += std::ranges::max(questions, {}, &std::vector<Token>::size).size();

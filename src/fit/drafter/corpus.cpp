@@ -209,7 +209,7 @@ Corpus write_corpus(const Author& author, CorpusSize size, FunctionRef<void(doub
     std::ranges::move(script.passages(),
                       std::back_inserter(script.is_held_out() ? corpus.held_out : corpus.training));
   if (corpus.training.empty() || corpus.held_out.empty())
-    fail("the model ends or repeats every reply at once, so there is no text to fit a drafter on");
+    fail("the model ends or repeats every reply at once, so there is no text to fit on");
   return corpus;
 }
 
