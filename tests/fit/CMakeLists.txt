@@ -1,1 +1,2 @@
-turing_test(fit turing_fit)
+turing_test(fit turing_fit turing_cpu)
+turing_probe(pruning turing_fit turing_cpu)
