@@ -20,7 +20,7 @@ class Sweep {
     const auto right = std::ranges::lower_bound(by_x_, place.x, {}, &Entry::x);
     uint16_t best = guess;
     float least = squared_distance(place, points_[best]);
-    const auto go_through = [&](auto next, auto end) {
+    const auto go_through = [&](auto next, const auto& end) {
       for (; next != end && (next->x - place.x) * (next->x - place.x) < least; ++next) {
         if (const float distance = squared_distance(place, {next->x, next->y}); distance < least) {
           least = distance;

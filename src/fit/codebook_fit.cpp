@@ -95,8 +95,8 @@ float best_step(int levels, std::span<const Point> samples) {
     double squares = 0;
     for (const Point sample : samples) {
       for (const float value : {sample.x, sample.y}) {
-        const auto level = static_cast<int>(std::clamp(value / step + top, 0.0F, 2 * top) + 0.5F);
-        const float error = (static_cast<float>(level) - top) * step - value;
+        const float level = std::rint(std::clamp(value / step + top, 0.0F, 2 * top));
+        const float error = (level - top) * step - value;
         squares += error * error;
       }
     }

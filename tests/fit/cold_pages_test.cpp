@@ -282,7 +282,7 @@ TEST(ColdCode, FittedToAModelItBeatsScalarRounding) {
   const auto fit_basis = [&](unsigned seed) {
     const std::vector<Chunk> chunks{text(512, seed), text(512, seed + 1), text(512, seed + 2),
                                     text(512, seed + 3)};
-    const Fitted basis = fit_cache_basis(checkpoint, chunks, make_cpu_backend(1), 1, "tiny", [](int) {});
+    Fitted basis = fit_cache_basis(checkpoint, chunks, make_cpu_backend(1), 1, "tiny", [](int) {});
     checkpoint.set_fitted(kCacheBasisKind, [basis] { return basis; });
   };
   const auto fit = [&](int tokens) {
@@ -292,7 +292,7 @@ TEST(ColdCode, FittedToAModelItBeatsScalarRounding) {
   fit_basis(2);
   EXPECT_FAILS(read_cold_code(checkpoint, info), "no codebooks");
   EXPECT_FAILS(fit(20), "too short");
-  const Fitted fitted = fit(512);
+  Fitted fitted = fit(512);
   for (Worker* each : {&worker, &other}) each->checkpoint->set_fitted(kColdCodeKind, [&] { return fitted; });
 
   const auto scores = [&](const ColdCode* code) {
