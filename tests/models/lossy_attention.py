@@ -1,0 +1,114 @@
+"""A coded cache and an attention budget in transformers, made from docs/kv-cache.md.
+
+Unlike the engine, it rebuilds each key and value, and leaves the queries as they are.
+"""
+
+import numpy as np
+import torch
+from convert.tgate import read
+from transformers import AttentionInterface
+
+STEPS = {0: 1, 2: 0.996, 3: 0.586, 4: 0.335, 5: 0.188, 6: 0.104, 8: 0.0308}
+
+
+class Code:
+    def __init__(self, mean, forward, backward, bits, steps):
+        self.mean, self.forward, self.backward = (torch.tensor(x).float() for x in (mean, forward, backward))
+        self.middles = torch.tensor((2.0 ** np.repeat(bits, 16) - 1) / 2).float()
+        self.steps = torch.tensor(np.repeat(steps, 16)).float()
+
+    def coordinates(self, x):
+        return ((x - self.mean) @ self.forward / self.steps).half().float()
+
+    def rebuild(self, y):
+        return (y * self.steps) @ self.backward + self.mean
+
+    def round(self, y):
+        y = y * (self.middles > 0)
+        unclipped = (y.abs() / (self.middles + 0.5)).amax(-1, keepdim=True)
+        steps = unclipped * (1 - 0.07 * torch.arange(8))[:, None, None]
+        levels = (y / steps + self.middles + 0.5).floor().clamp(
+            0 * self.middles, 2 * self.middles
+        ) - self.middles
+        best = ((levels * y).sum(-1) ** 2 / (levels**2).sum(-1)).argmax(0)
+        levels = levels[best, torch.arange(len(y))]
+        return levels * (y * y).sum(-1, keepdim=True) / (levels * y).sum(-1, keepdim=True)
+
+
+def q8_codes(width):
+    block = width & -width
+    signs = np.ones((1, 1))
+    while len(signs) < block:
+        signs = np.block([[signs, signs], [signs, -signs]])
+    mixing = np.kron(np.eye(width // block), signs) / block**0.5
+    code = Code(np.zeros(width), mixing, mixing, [8] * (width // 16), [1] * (width // 16))
+    return lambda layer, head: (code, code)
+
+
+def fitted_codes(path, setting):
+    entries = {name.removeprefix("fitted/kv-basis/"): value for name, value in read(path)[1].items()}
+    layers = sorted(int(name.split("/")[0]) for name in entries if name.endswith("/keys/mean"))
+    width = entries[f"{layers[0]}/keys/forward"].size // entries[f"{layers[0]}/keys/mean"].size
+    bits = entries[f"bits/{setting}"].reshape(len(layers), -1, 2, width // 16)
+
+    def code(layer, head, side):
+        name, own = f"{layer}/{('keys', 'values')[side]}/", bits[layers.index(layer), head, side]
+        matrices = (entries[name + kind].reshape(-1, width, width)[head] for kind in ("forward", "backward"))
+        return Code(entries[name + "mean"].reshape(-1, width)[head], *matrices, own, [STEPS[b] for b in own])
+
+    return lambda layer, head: (code(layer, head, 0), code(layer, head, 1))
+
+
+def summary(page):
+    seeds = [torch.cdist(page, page[:1]).argmax()]
+    while len(seeds) < 8:
+        seeds.append(torch.cdist(page, page[seeds, :]).amin(-1).argmax())
+    clusters = torch.cdist(page, page[seeds, :]).argmin(-1)
+    return torch.stack([page[clusters == cluster].mean(0) for cluster in range(8)])
+
+
+def within_budget(queries, summaries, budget):
+    """[tokens, tokens]: whether a row reads the page of a position."""
+    tokens = queries.shape[1]
+    pages, best = torch.arange(tokens) // 32, torch.einsum("gtd,pcd->gtpc", queries, summaries).amax(-1)
+    reads = torch.ones(tokens, tokens, dtype=torch.bool)
+    for row in range(budget, tokens):
+        own = row // 32
+        chosen = 1 + best[:, row, 1 : own - 1].softmax(-1).sum(0).topk(budget // 32 - 3).indices
+        reads[row] = torch.isin(pages, chosen) | (pages == 0) | (pages >= own - 1)
+    return reads
+
+
+def make_lossy(model, codes=None, budget=0):
+    def attend(module, query, key, value, mask, scaling, sliding_window=None, softcap=None, s_aux=None, **_):
+        tokens, group = key.shape[2], query.shape[1] // key.shape[1]
+        rows, columns = torch.arange(tokens)[:, None], torch.arange(tokens)
+        is_coded = (columns >= 32) & (columns <= rows - 32)
+        outputs = []
+        for head in range(key.shape[1]):
+            heads = slice(head * group, (head + 1) * group)
+            q, k, v = query[0, heads] * scaling, key[0, head], value[0, head]
+            seen = (columns <= rows) & (columns > rows - (sliding_window or tokens))
+            rough_k, rough_v, stored, rebuild = k, v, k, lambda y: y
+            if codes and not sliding_window:
+                of_keys, of_values = codes(module.layer_idx, head)
+                stored, rebuild = of_keys.coordinates(k), of_keys.rebuild
+                rough_k = rebuild(of_keys.round(stored))
+                rough_v = of_values.rebuild(of_values.round(of_values.coordinates(v)))
+            if budget and not sliding_window:
+                pages = stored[: tokens // 32 * 32].unflatten(0, (-1, 32))
+                seen &= within_budget(q, rebuild(torch.stack([summary(page) for page in pages])), budget)
+            scores = torch.where(is_coded, q @ rough_k.T, q @ k.T)
+            scores = (softcap * (scores / softcap).tanh() if softcap else scores).masked_fill(
+                ~seen, -torch.inf
+            )
+            sinks = torch.full((group,), -torch.inf) if s_aux is None else s_aux[heads]
+            weights = torch.cat([scores, sinks[:, None, None].expand(-1, tokens, 1)], -1).softmax(-1)[
+                ..., :-1
+            ]
+            outputs.append((weights * is_coded) @ rough_v + (weights * ~is_coded) @ v)
+        return torch.cat(outputs).transpose(0, 1)[None], None
+
+    AttentionInterface.register("lossy", attend)
+    model.config._attn_implementation = "lossy"
+    return model
