@@ -103,11 +103,22 @@ std::string draw_panel(int left, const Axis& quality, const std::string& name, d
                      kPanelWidth, kPanelHeight);
   svg += label(left + kPanelWidth / 2.0, kBottom + 38, "middle", name);
   svg += label(-(kTop + kPanelHeight / 2.0), left - 46, "middle", quality.name, " transform='rotate(-90)'");
-  for (size_t index = points.size(); index-- > 0;) {  // the reference lies on top
-    if (is_known(points[index]))
-      svg += marker(x_of(points[index].*measure), y_of(points[index].quality), index);
+  // A marker that would hide another moves aside, and points at its place.
+  std::vector<std::pair<double, double>> taken;
+  std::string markers;
+  for (size_t index = 0; index < points.size(); ++index) {
+    if (!is_known(points[index])) continue;
+    const double place = x_of(points[index].*measure), y = y_of(points[index].quality);
+    double x = place;
+    const auto is_near = [&](const auto& other) {
+      return std::hypot(other.first - x, other.second - y) < 12;
+    };
+    while (std::ranges::any_of(taken, is_near)) x += place < left + kPanelWidth / 2.0 ? 24 : -24;
+    taken.emplace_back(x, y);
+    if (x != place) svg += fmt::format("<path d='M{:.1f} {:.1f}H{:.1f}' stroke='black'/>\n", place, y, x);
+    markers += marker(x, y, index);
   }
-  return svg;
+  return svg + markers;
 }
 
 }  // namespace
