@@ -19,12 +19,6 @@ Tokens<float> component_of(std::span<const float> vectors, int component) {
   return column;
 }
 
-// A NaN gets 0, and reaches the scale instead.
-int nearest_code(float steps, int bits) {
-  const float top = 2 * middle(bits), shifted = steps + (middle(bits) + 0.5F);
-  return static_cast<int>(shifted > 0 ? std::min(shifted, top) : 0);
-}
-
 // Calls `visit(component, bits)` for those that have any.
 template <class Visit>
 void for_each_coded(std::span<const uint8_t> bits, const Visit& visit) {

@@ -53,14 +53,20 @@ constexpr Place place_of(bool is_value, int token, int component) {
   return {token / 16 * 4 + component / 4, token % 16 * 4 + component % 4};
 }
 
-// The rest is for the host. `vectors` are [kPageTokens, width], and parts are aligned for their scales.
-void encode(std::byte* part, std::span<const float> vectors, std::span<const uint8_t> bits, bool is_value);
-void decode(std::span<float> vectors, const std::byte* part, std::span<const uint8_t> bits, bool is_value);
-void summarise(Half* summary, std::span<const float> keys);
+// A NaN gets 0, and reaches the scale instead.
+constexpr int nearest_code(float steps, int bits) {
+  const float top = 2 * middle(bits), shifted = steps + (middle(bits) + 0.5F);
+  return static_cast<int>(shifted > 0 ? (shifted < top ? shifted : top) : 0);
+}
 
 // A token's step is tried at this many shares of the least one that clips nothing, and the one that leaves
 // the least error wins.
 inline constexpr int kStepTrials = 8;
 constexpr float step_share(int trial) { return 1 - 0.07F * static_cast<float>(trial); }
+
+// The rest is for the host. `vectors` are [kPageTokens, width], and parts are aligned for their scales.
+void encode(std::byte* part, std::span<const float> vectors, std::span<const uint8_t> bits, bool is_value);
+void decode(std::span<float> vectors, const std::byte* part, std::span<const uint8_t> bits, bool is_value);
+void summarise(Half* summary, std::span<const float> keys);
 
 }  // namespace turing::codes

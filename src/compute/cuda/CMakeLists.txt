@@ -16,5 +16,6 @@ if(TURING_WERROR)
   set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS -Xptxas=--warn-on-spills)
 endif()
 # They must round as the processor does.
-set_property(SOURCE kernels/sampling.cu kernels/transcoding.cu APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
+set_property(SOURCE kernels/close_pages.cu kernels/sampling.cu kernels/transcoding.cu
+  APPEND PROPERTY COMPILE_OPTIONS --fmad=false)
 add_dependencies(turing_cuda_loader turing_cuda)

@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "compute/cuda/checksums.hpp"
 #include "compute/cuda/gpu_chooser.hpp"
+#include "compute/cuda/gpu_compaction.hpp"
 #include "compute/cuda/gpu_experts.hpp"
 #include "compute/cuda/gpu_latent.hpp"
 #include "compute/cuda/gpu_pages.hpp"
@@ -42,7 +43,11 @@ size_t fragment_bytes(size_t rows, size_t columns) {
 class GpuBackend final : public Backend {
  public:
   explicit GpuBackend(GpuOptions options)
-      : hosted_(*this, device_, options), experts_(device_, std::move(options), [this] { writer(); }) {}
+      : hosted_(*this, device_, options),
+        experts_(device_, options, [this] { writer(); }),
+        compaction_(make_gpu_compaction({device_, experts_, stepper_.plan(), workspace_, [this] { writer(); },
+                                         [this](Rows output) { return fragments_from_attention(output); },
+                                         std::move(options.check_compaction)})) {}
 
   std::string describe() const override { return device_.name + ", CUDA"; }
 
@@ -232,18 +237,12 @@ class GpuBackend final : public Backend {
                               batch.pages.data(),
                               args.cap,
                               args.sinks};
-    // A product comes next, and is spared a kernel if its input is ready.
-    const int width = args.output.width;
-    const bool converts =
-        batch.rows() <= kNarrowTokens && width % kChunkColumns == 0 && width <= most_chunks_ * kChunkColumns;
     attend_runs(writer(), attention, plan.runs);
-    attend_lone(writer(), attention,
-                {plan.lone_rows, plan.splits, workspace_.as<float>(),
-                 converts ? fragments_for(args.output) : Fragments{}});
-    if (converts) in_fragments_ = args.output;
+    attend_lone(device_, attention,
+                {plan.lone_rows, plan.splits, workspace_.as<float>(), fragments_from_attention(args.output)});
   }
 
-  Compaction& compaction() override { fail("this device has no compact cache"); }
+  Compaction& compaction() override { return *compaction_; }
 
   Transcoding& transcoding() override { return transcoding_; }
 
@@ -267,6 +266,15 @@ class GpuBackend final : public Backend {
                   fragment_bytes(rows.count, rows.width) <= fragments_.as<std::byte>().size(),
               "a product is within the limits that were reserved");
     return fragments;
+  }
+
+  // A product comes next, and is spared a kernel if attention writes these too. Empty where it cannot.
+  Fragments fragments_from_attention(Rows output) {
+    if (output.count > kNarrowTokens || output.width % kChunkColumns != 0 ||
+        output.width > most_chunks_ * kChunkColumns)
+      return {};
+    in_fragments_ = output;
+    return fragments_for(output);
   }
 
   Fragments convert(Rows rows, const Norm& norm) {
@@ -314,6 +322,7 @@ class GpuBackend final : public Backend {
   Stepper stepper_{device_};
   HostMatrices hosted_;
   GpuExperts experts_;
+  std::unique_ptr<Compaction> compaction_;
   std::unique_ptr<Latent> latent_ = make_gpu_latent(device_, experts_, workspace_);
   GpuPruning pruning_{[this]() -> const Device& { return writer(); }};
   GpuRecurrence recurrence_{device_};

@@ -20,6 +20,8 @@ struct GpuOptions {
   MakeHostProducts make_products;  // for `load_on_host`
   // Called before the first matrix is loaded that way.
   std::function<void()> check_host_matrices;
+  // Called before the first compact pages of that width are allocated.
+  std::function<void(int head_width)> check_compaction;
 };
 
 // The back end inside the module, unchecked. Programs use `make_cuda_backend`.

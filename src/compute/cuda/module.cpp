@@ -16,5 +16,9 @@ extern "C" turing::Backend* turing_cuda_backend(const turing::MakeHostExperts* m
   const auto check_host_matrices = [make = *make_products] {
     self_check_host_matrices(*make_gpu_backend({.make_products = make}));
   };
-  return make_gpu_backend({*make_host, check_experts, *make_products, check_host_matrices}).release();
+  const auto check_compaction = [](int head_width) {
+    self_check_compaction(*make_gpu_backend(), head_width);
+  };
+  return make_gpu_backend({*make_host, check_experts, *make_products, check_host_matrices, check_compaction})
+      .release();
 }

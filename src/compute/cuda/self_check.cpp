@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "compute/compaction.hpp"
 #include "compute/cuda/footprint.hpp"
 #include "compute/experts.hpp"
 #include "compute/reference/reference_backend.hpp"
@@ -129,6 +130,48 @@ std::vector<Floats> run_mixture(Backend& backend, const ExpertTypes& types, bool
   return results;
 }
 
+// For each step, the outputs of attention to codes of every width, and to one chosen page of two.
+std::vector<Floats> run_compaction(Backend& backend, int width) {
+  constexpr int kPages = 5, kLength = (kPages - 1) * kPageTokens + 3, kGroup = 2;
+  CompactShape shape{{1, width, kPages}, {}, true};
+  const auto summaries = backend.compaction().allocate_pages(shape, kLength);
+  for (size_t band = 0; std::ssize(shape.bits) < 2 * shape.bands(); ++band)
+    shape.bits.push_back(std::rbegin(codes::kBits)[band % std::size(codes::kBits)]);
+  const auto coded = backend.compaction().allocate_pages(shape, kLength);
+  const auto cache = backend.allocate_pages(shape.kv);
+  Noise array{backend};
+  float *tokens = array(2 * kLength * width), *queries = array(kLength * kGroup * width + 1);
+  float *outputs = array(2 * kLength * kGroup * width), *chosen = array(kLength);
+  const float *matrix = array(width * width), *offset = array(width);
+  backend.reserve({kLength, 1, 0, kLength});
+
+  const float scale = 1 / std::sqrt(static_cast<float>(width));
+  const auto forward = [&](const Batch& batch) {
+    const int rows = batch.rows();
+    const Rows asking{queries, rows, kGroup * width}, both{outputs, 2 * rows, asking.width};
+    const PageChoice choice{{chosen, rows, 1}};
+    Compaction& compaction = backend.compaction();
+    backend.store(*cache, {tokens, rows, width}, {tokens + kLength * width, rows, width}, batch);
+    for (CompactPages* pages : {coded.get(), summaries.get()}) compaction.close_pages(*pages, *cache, batch);
+    compaction.choose({choice, asking, *summaries, scale}, batch);
+    compaction.attend({{both.row(0), rows, both.width}, asking, *cache, scale}, *coded, {}, batch);
+    compaction.attend({{both.row(rows), rows, both.width}, asking, *cache, scale}, *summaries, choice, batch);
+    compaction.change_basis(std::array{BasisChange{{both.row(rows), 1, both.width}, matrix, offset, 1}},
+                            width);
+  };
+  std::vector<int32_t> counting(kLength);
+  std::iota(counting.begin(), counting.end(), 0);
+  std::vector<Floats> results;
+  for (int first = 0, rows = kLength - 2; first < kLength; first += rows, rows = 1) {
+    const auto own = std::span(counting).subspan(first, rows);
+    const SequenceRows sequence[] = {{0, rows, 0}};
+    backend.step({own, own, own, sequence, std::span(counting).first(kPages), {}}, forward);
+    const int size = rows * kGroup * width;
+    for (const int part : {0, 1}) backend.download(results.emplace_back(size), outputs + part * size);
+  }
+  return results;
+}
+
 void check_draws(Backend& backend) {
   constexpr int kVocabulary = 300;
   Noise array{backend};
@@ -170,6 +213,13 @@ void self_check_host_matrices(Backend& backend) {
                             actual = run_layer(backend, &Backend::load_on_host);
   for (size_t i = 0; i < kElementTypes.size(); ++i)
     compare(actual[i], expected[i], backend, fmt::format("the host's {} weights", kElementTypes[i].name));
+}
+
+void self_check_compaction(Backend& backend, int head_width) {
+  const std::vector<Floats> expected = run_compaction(*make_reference_backend(), head_width),
+                            actual = run_compaction(backend, head_width);
+  for (size_t i = 0; i < expected.size(); ++i)
+    compare(actual[i], expected[i], backend, i % 2 == 0 ? "coded pages" : "chosen pages");
 }
 
 void self_check_experts(Backend& backend, const ExpertTypes& types, bool cached) {

@@ -11,5 +11,7 @@ void self_check(Backend& backend);
 void self_check_host_matrices(Backend& backend);
 // Likewise for a tiny mixture of experts.
 void self_check_experts(Backend& backend, const ExpertTypes& types, bool cached);
+// Likewise for attention to coded pages and to chosen ones.
+void self_check_compaction(Backend& backend, int head_width);
 
 }  // namespace turing::cuda

@@ -70,6 +70,7 @@ Stepper::Shape Stepper::shape_of(const Batch& staged) const {
 Batch Stepper::stage(const Batch& batch) {
   lone_rows_.clear();
   runs_.clear();
+  plan_.run_ends.clear();
   int furthest = 0;
   for (const auto& [first_row, row_count, first_page] : batch.sequences) {
     const bool lone = batch.rows() <= kNarrowTokens || row_count <= kMaxLoneRows;
@@ -77,6 +78,8 @@ Batch Stepper::stage(const Batch& batch) {
     for (int done = 0; done < row_count; done += length) {
       (lone ? lone_rows_ : runs_)
           .push_back({first_row + done, std::min(length, row_count - done), first_page});
+      if (!lone)
+        plan_.run_ends.push_back(batch.positions[first_row + std::min(done + length, row_count) - 1]);
     }
     if (lone) furthest = std::max(furthest, batch.last_seen()[first_row + row_count - 1]);
   }

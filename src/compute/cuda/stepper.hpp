@@ -9,10 +9,11 @@
 
 namespace turing::cuda {
 
-// Which kernel attends for which rows of a step. The spans are in the device's memory.
+// Which kernel attends for which rows of a step. Rows and runs are in the device's memory.
 struct AttentionPlan {
   std::span<const SequenceRows> lone_rows;
   std::span<const SequenceRows> runs;
+  std::vector<int> run_ends;  // each run's last position; a step that has runs is never replayed
   int splits = 0;
 };
 

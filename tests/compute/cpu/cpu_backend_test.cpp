@@ -1,5 +1,6 @@
 #include "compute/cpu/cpu_backend.hpp"
 
+#include "compute/compaction_suite.hpp"
 #include "compute/cpu/instruction_sets.hpp"
 #include "compute/operation_suite.hpp"
 #include "support/errors.hpp"
@@ -30,6 +31,14 @@ std::vector<BackendCase> every_instruction_set() {
 
 INSTANTIATE_TEST_SUITE_P(Cpu, Operations, testing::ValuesIn(every_instruction_set()),
                          testing::PrintToStringParamName());
+
+TEST(Threads, ChangeNoBitOfAttentionToCompactPages) {
+  const auto with = [](int threads) {
+    Rig rig(make_cpu_backend(threads, *cpu::runnable_kernels().front(), cpu::kManyStreams));
+    return attend_to_compact_pages(rig);
+  };
+  EXPECT_EQ(with(3), with(1));
+}
 
 TEST(InstructionSets, AreChosenByName) {
   EXPECT_STREQ(cpu::choose_kernels("portable").name, "portable");

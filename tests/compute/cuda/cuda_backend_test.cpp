@@ -262,6 +262,14 @@ TEST(Lookahead, LearnsTheMatrixAfterTheOneThatFollowsAttention) {
 
 TEST(SelfCheck, PassesRightKernels) { EXPECT_NO_THROW(cuda::self_check(*cuda::make_gpu_backend())); }
 
+TEST(SelfCheck, PassesCompactPagesOfEveryWidthUnlessATensorCoreIsWrong) {
+  for (int width = 16; width <= 256; width += width < 128 ? 16 : 64)
+    EXPECT_NO_THROW(cuda::self_check_compaction(*cuda::make_gpu_backend(), width)) << width;
+  emulator::faulty_lane = 5;
+  EXPECT_FAILS(cuda::self_check_compaction(*cuda::make_gpu_backend(), 16), "a layer of coded pages is off");
+  emulator::faulty_lane = -1;
+}
+
 TEST(SelfCheck, CatchesAWrongTensorCore) {
   emulator::faulty_lane = 5;
   EXPECT_FAILS(cuda::self_check(*cuda::make_gpu_backend()), "Emulated GPU, CUDA failed its self-check");

@@ -33,7 +33,8 @@ struct QueryTile {
   float totals[Sides];  // of this lane's keys only
   float sums[Summed / 16 * Sides][4] = {};
 
-  // Feature i / 2 * 8 + 2 * c + i % 2, from the first that is summed.
+  // Of `sum(side, i)`, from the first that is summed.
+  __device__ static int feature(int i) { return i / 2 * 8 + lane_index() % 4 * 2 + i % 2; }
   __device__ float& sum(int side, int i) {
     return Sides == 2 ? sums[i / 2][2 * side + i % 2] : sums[i / 4][i % 4];
   }

@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include "compute/cuda/kernels/entries.cuh"
+#include "compute/cuda/kernels/ranking.cuh"
 
 namespace turing::cuda {
 namespace {
@@ -75,9 +76,6 @@ __global__ void pool_kernel(Pooling pooling, StepRows step) {
   if (part == 0 && column < width) row_of(pooling.output, row)[column] = mean;
 }
 
-// A NaN counts as 0.
-__device__ uint32_t rank_of(float score) { return ordered_bits(score == score ? score : 0); }
-
 // Blocks are [rows, any number]. Their warps take turns with entries, and go through the heads for each.
 __global__ void __launch_bounds__(kThreads)
     score_kernel(const __grid_constant__ Selection selection, StepRows step, int first_row) {
@@ -121,26 +119,9 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Of the threads before this one.
-__device__ int count_before(int own) {
-  __shared__ int warps[kWarps];
-  int through = own;
-  for (int step = 1; step < kLanes; step *= 2) {
-    const int other = __shfl_sync(~0U, through, max(lane_index() - step, 0));
-    through += lane_index() >= step ? other : 0;
-  }
-  __syncthreads();
-  if (lane_index() == kLanes - 1) warps[warp_index()] = through;
-  __syncthreads();
-  for (int warp = 0; warp < warp_index(); ++warp) through += warps[warp];
-  return through - own;
-}
-
-// A block for each row. Finds the least rank that is chosen, a byte at a time. Then each thread writes what
-// is chosen of its own run.
-__global__ void __launch_bounds__(kThreads) choose_kernel(Selection selection, StepRows step, int first_row) {
-  static_assert(kThreads == 256, "a thread for each byte");
-  __shared__ int tallies[kThreads], found_byte, found_ties;
+// A block for each row.
+__global__ void __launch_bounds__(kRankingThreads)
+    choose_kernel(Selection selection, StepRows step, int first_row) {
   start_next_kernel();
   const int row = first_row + blockIdx.x, budget = selection.chosen.width, thread = threadIdx.x;
   const int count = selection.keys.shape.count_at(step.positions[row]);
@@ -150,38 +131,7 @@ __global__ void __launch_bounds__(kThreads) choose_kernel(Selection selection, S
     for (int entry = thread; entry < count; entry += blockDim.x) chosen[entry] = entry;
     return;
   }
-  const float* scores = row_of(selection.scores, blockIdx.x);
-  uint32_t least = 0;
-  int ties = budget;  // how many are still wanted of those that begin as `least` does
-  for (int shift = 24; shift >= 0; shift -= 8) {
-    tallies[thread] = 0;
-    __syncthreads();
-#pragma unroll 4
-    for (int entry = thread; entry < count; entry += kThreads) {
-      const uint32_t byte = (rank_of(scores[entry]) ^ least) >> shift;
-      if (byte < kThreads) atomicAdd(&tallies[byte], 1);
-    }
-    __syncthreads();
-    const int byte = kThreads - 1 - thread, own = tallies[byte], above = count_before(own);
-    if (above < ties && above + own >= ties) found_byte = byte, found_ties = ties - above;
-    __syncthreads();
-    least |= static_cast<uint32_t>(found_byte) << shift;
-    ties = found_ties;
-  }
-
-  const int run = divide_up(count, kThreads), begin = thread * run, end = min(begin + run, count);
-  int better = 0, equal = 0;
-  for (int entry = begin; entry < end; ++entry) {
-    better += rank_of(scores[entry]) > least;
-    equal += rank_of(scores[entry]) == least;
-  }
-  const int equal_before = count_before(equal);
-  chosen += count_before(better) + min(equal_before, ties);
-  ties -= equal_before;
-  for (int entry = begin; entry < end; ++entry) {
-    const uint32_t rank = rank_of(scores[entry]);
-    if (rank > least || (rank == least && ties-- > 0)) *chosen++ = entry;
-  }
+  keep_best(chosen, budget, row_of(selection.scores, blockIdx.x), count, 0);
 }
 
 }  // namespace
@@ -211,7 +161,7 @@ void select(const Device& device, const Selection& selection, const StepRows& st
     const int blocks = std::min(divide_up(2 * device.multiprocessors, rows),
                                 divide_up(selection.scores.width, kScoredEntries));
     launch<score_kernel>(device, {dim3(rows, blocks), kThreads}, selection, step, first);
-    launch<choose_kernel>(device, {dim3(rows), kThreads}, selection, step, first);
+    launch<choose_kernel>(device, {dim3(rows), kRankingThreads}, selection, step, first);
   }
 }
 

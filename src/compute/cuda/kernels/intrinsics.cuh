@@ -176,6 +176,38 @@ __device__ inline void mma(float (&sums)[4], uint4 a, Pair b0, Pair b1) {
 #endif
 }
 
+#define TURING_MMA_BYTES(shape, type) "mma.sync.aligned." shape ".row.col.s32." type ".u8.s32 "
+#define TURING_MMA_8_ROWS(type)                                           \
+  asm(TURING_MMA_BYTES("m8n8k16", type) "{%0, %1}, {%2}, {%3}, {%0, %1};" \
+      : "+r"(sums[side][0]), "+r"(sums[side][1])                          \
+      : "r"(a[side]), "r"(b))
+#define TURING_MMA_16_ROWS(type)                                                               \
+  asm(TURING_MMA_BYTES("m16n8k16", type) "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+      : "+r"(sums[0][0]), "+r"(sums[0][1]), "+r"(sums[1][0]), "+r"(sums[1][1])                 \
+      : "r"(a[0]), "r"(a[1]), "r"(b))
+
+// For each side, a warp's sums[8, 8] += a[8, 16] * b[8, 16]^T in integers. Lane 4 * r + c holds bytes 4 * c
+// to 4 * c + 3 of row r of `a` and of `b`, and columns 2 * c and 2 * c + 1 of row r of `sums`. The bytes of
+// `b` have no sign.
+template <bool IsSigned, int Sides>
+__device__ void mma_bytes(int (&sums)[Sides][2], const uint32_t (&a)[Sides], uint32_t b) {
+#if __CUDA_ARCH__ >= 800
+  constexpr bool kTakesBoth = Sides == 2;
+#else
+  constexpr bool kTakesBoth = false;
+#endif
+  if constexpr (kTakesBoth) {
+    if constexpr (IsSigned) TURING_MMA_16_ROWS("s8");
+    if constexpr (!IsSigned) TURING_MMA_16_ROWS("u8");
+  } else {
+#pragma unroll
+    for (int side = 0; side < Sides; ++side) {
+      if constexpr (IsSigned) TURING_MMA_8_ROWS("s8");
+      if constexpr (!IsSigned) TURING_MMA_8_ROWS("u8");
+    }
+  }
+}
+
 // On sm_90 alone, four neighbouring warps multiply together, and while they do something else. It is the
 // only way to the full rate of its tensor cores.
 #if __CUDA_ARCH__ == 900

@@ -78,7 +78,7 @@ __global__ void __launch_bounds__(kWarps* kLanes, 1)
       float* output = row_of(attention.output, own_row + 8 * side) + head * width;
 #pragma unroll
       for (int i = 0; i < kFeatures / 4; ++i) {
-        const int feature = first_feature + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+        const int feature = first_feature + tile.feature(i);
         if (feature < width) output[feature] = tile.sum(side, i) * gain;
       }
     }

@@ -40,6 +40,21 @@ void mma(float (&sums)[4], uint4 a, Pair b0, Pair b1) {
   }
 }
 
+void mma_bytes(int (*sums)[2], int sides, bool is_signed, const uint32_t* a, uint32_t b) {
+  const emulator::Words* lanes = emulator::exchange({a[0], a[sides - 1], b});
+  const int lane = threadIdx.x % 32;
+  if (lane == emulator::faulty_lane) return;
+  for (int i = 0; i < 2 * sides; ++i) {
+    const emulator::Words* left = lanes + lane / 4 * 4;
+    const emulator::Words* right = lanes + (lane % 4 * 2 + i % 2) * 4;
+    for (int k = 0; k < 16; ++k) {
+      const auto x = static_cast<uint8_t>(left[k / 4][i / 2] >> k % 4 * 8);
+      const auto y = static_cast<uint8_t>(right[k / 4][2] >> k % 4 * 8);
+      sums[i / 2][i % 2] += (is_signed && x > 127 ? x - 256 : x) * y;
+    }
+  }
+}
+
 void mma_from_shared(float (*sums)[4], int groups, uint4 a, const uint4* b) {
   const int lane = threadIdx.x % 32;
   const emulator::Words* left = emulator::exchange({a.x, a.y, a.z, a.w}) + lane / 4 * 4;

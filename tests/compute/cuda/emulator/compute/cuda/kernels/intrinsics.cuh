@@ -41,6 +41,13 @@ uint32_t largest_of_lanes(uint32_t value);
 Pair transposed(Pair pair);
 void mma(float (&sums)[4], uint4 a, Pair b0, Pair b1);
 
+void mma_bytes(int (*sums)[2], int sides, bool is_signed, const uint32_t* a, uint32_t b);
+
+template <bool IsSigned, int Sides>
+void mma_bytes(int (&sums)[Sides][2], const uint32_t (&a)[Sides], uint32_t b) {
+  mma_bytes(sums, Sides, IsSigned, a, b);
+}
+
 inline bool has_warpgroups() { return emulator::capability == 90; }
 void mma_from_shared(float (*sums)[4], int groups, uint4 a, const uint4* b);
 
