@@ -7,6 +7,9 @@ target_link_libraries(depth_bench PRIVATE turing_models turing_cpu turing_cuda_l
 add_executable(gpu_bench gpu.cpp)
 target_link_libraries(gpu_bench PRIVATE turing_models turing_cuda_loader turing_test_support)
 
+add_executable(gpu_cache_bench gpu_cache.cpp)
+target_link_libraries(gpu_cache_bench PRIVATE turing_cuda_loader turing_test_support)
+
 add_executable(encoder_bench encoder.cpp)
 target_link_libraries(encoder_bench PRIVATE turing_models turing_cuda_loader)
 

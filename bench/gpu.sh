@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Everything that needs a GPU, in a few minutes. usage: bench/gpu.sh [tests] [parity] [sanitize] [speed]
+# Everything that needs a GPU, in a few minutes. usage: bench/gpu.sh [tests] [parity] [sanitize] [speed] [cache]
 # Needs a build with tests, and a Python with the tests' packages.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -22,7 +22,7 @@ parity() { "$python" -m pytest -q tests/compute/cuda tests/lumenbridge/test_gpu.
 
 sanitize() {
   # The tests that are left out have the runtime refuse an allocation, which the sanitizer reports, or are long.
-  local some='*Kernels*/gpu:*Draws.Leave*/gpu:*Mix*/gpu:*Place/gpu:*Gated/gpu-*Refuses*'
+  local some='*Kernels*/gpu:*Draws.Leave*/gpu:*Mix*/gpu:*Place/gpu:*Gated/gpu:*ToCodes*/gpu:*ChoosePages*/gpu:*Bases/gpu-*Refuses*'
   for tool in memcheck racecheck; do
     sharded compute-sanitizer --tool $tool --error-exitcode 1 "$TURING_BUILD/cuda_test" --gtest_filter="$some"
     compute-sanitizer --tool $tool --error-exitcode 1 "$TURING_BUILD/gpu_stem_test" --gtest_brief=1
@@ -36,9 +36,13 @@ speed() {
   "$python" bench/gpu_baseline.py 1B 8B
 }
 
+cache() {
+  for width in 64 128; do "$TURING_BUILD/gpu_cache_bench" $width 32768 2048; done
+}
+
 # The tests skip themselves without a GPU; this stops with the reason instead.
 "$TURING_BUILD/gpu_bench" 1B Q4_0 >/dev/null
-(($#)) || set -- tests parity sanitize speed
+(($#)) || set -- tests parity sanitize speed cache
 for stage in "$@"; do
   "$stage"
   echo "$stage: passed after $SECONDS s"
