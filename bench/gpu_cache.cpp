@@ -151,7 +151,9 @@ void run(Sizes sizes) {
 
 int main(int argc, char** argv) {
   try {
-    const auto number = [&](int index) { return argc == 4 ? std::atoi(argv[index]) : 0; };
+    const auto number = [&](int index) {
+      return argc == 4 ? static_cast<int>(std::strtol(argv[index], nullptr, 10)) : 0;
+    };
     const Sizes sizes{number(1), number(2), number(3)};
     if (sizes.width <= 0 || sizes.width % codes::kBandWidth != 0 || sizes.context % kPageTokens != 0 ||
         sizes.budget < (kUnchosenPages + 1) * kPageTokens || sizes.context < sizes.budget)

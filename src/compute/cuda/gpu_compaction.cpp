@@ -17,7 +17,8 @@ class DeviceCompactPages final : public CompactPages {
         context(context),
         memory_(device, borrower, shape.kv.pages, shape.code_bytes() + shape.summary_bytes()),
         view_{memory_.as<std::byte>().data(), static_cast<int>(shape.code_bytes() + shape.summary_bytes()),
-              static_cast<int>(shape.code_bytes()), shape.kv.head_width} {
+              nullptr, shape.kv.head_width} {
+    if (shape.has_summaries) view_.summaries = reinterpret_cast<uint16_t*>(view_.data + shape.code_bytes());
     if (shape.has_codes()) lay_out_parts(device);
   }
 

@@ -31,8 +31,8 @@ Floats through_codes(const Floats& vectors, const std::vector<uint8_t>& bits, bo
 // here by integration; a scale that keeps lengths turns their error e into e / (1 - e).
 double predicted_error(int bits) {
   double least = 1;
-  for (double reach = 1; reach < 5; reach += 0.05) {
-    const double step = reach / (1 << (bits - 1));
+  for (int trial = 20; trial < 100; ++trial) {
+    const double reach = trial / 20.0, step = reach / (1 << (bits - 1));
     double error = 0;
     for (int i = 0; i < 8000; ++i) {
       const double x = (i + 0.5) / 1000,

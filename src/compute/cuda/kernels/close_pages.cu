@@ -159,7 +159,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void close_pages(const Device& device, const Closing& closing) {
   const Compacted& compact = closing.compact;
-  const int jobs = (compact.parts != nullptr ? 2 : 0) + (compact.page_bytes > compact.code_bytes ? 1 : 0);
+  const int jobs = (compact.parts != nullptr ? 2 : 0) + (compact.summaries != nullptr ? 1 : 0);
   if (jobs == 0) return;
   const int rows_each = closing.rows > kNarrowTokens ? kScannedRows : 1;
   const Grid grid{dim3(divide_up(closing.rows, rows_each), closing.exact.heads, jobs), kThreads,

@@ -26,13 +26,12 @@ struct CodedPart {
 struct Compacted {
   constexpr std::byte* page(int index) const { return data + static_cast<size_t>(index) * page_bytes; }
   constexpr uint16_t* summary(int index, int head) const {
-    return static_cast<uint16_t*>(static_cast<void*>(page(index) + code_bytes)) +
-           head * head_width * codes::kSummaryKeys;
+    return summaries + index * (page_bytes / sizeof(uint16_t)) + head * head_width * codes::kSummaryKeys;
   }
 
   std::byte* data;
   int page_bytes;
-  int code_bytes;
+  uint16_t* summaries;  // of the first page; null without any
   int head_width;
   const CodedPart* parts;  // [heads, 2]; null without codes
   int most_lines;          // of any head's two parts together
