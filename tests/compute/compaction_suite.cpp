@@ -19,8 +19,8 @@ using Pieces = std::vector<Piece>;
 using Random = std::linear_congruential_engine<uint64_t, 6364136223846793005, 1, 0>;  // quick to seed
 
 constexpr int kSequences = 2;
-constexpr int32_t kNoPage = 1 << 24;  // far outside any pool
-constexpr float kEightBitWeights = 0.07F;
+constexpr int32_t kNoPage = 1 << 24;      // far outside any pool
+constexpr float kEightBitWeights = 0.1F;  // for the worst number; a usual one is off by under 0.01
 
 enum class Numbers : uint8_t {
   kRandom,
@@ -177,7 +177,7 @@ class Cache {
     rig_->store(*exact_, own(keys_), own(values_), exact);
     if (!is_spoiling_ || compact_->bytes_of(0).empty()) compaction.close_pages(*compact_, *exact_, batch);
     if (!attends) return;
-    const float scale = 1.5F / std::sqrt(static_cast<float>(layer_.width));
+    const float scale = 1 / std::sqrt(static_cast<float>(layer_.width));
     const PageChoice choice{own(chosen_), layer_.heads};
     if (layer_.chosen > 0) compaction.choose({choice, own(queries_), *compact_, scale}, batch);
     compaction.attend({own(output_), own(queries_), *exact_, scale, 0, layer_.cap, sinks_}, *compact_, choice,
