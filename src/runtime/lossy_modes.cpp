@@ -29,7 +29,7 @@ bool is_as_harsh(const Modes& modes, const Modes& other) {
 struct PriceList {
   explicit PriceList(const Checkpoint& checkpoint) {
     try {
-      prices = read_prices(checkpoint);
+      prices = read_prices(checkpoint, checkpoint.modes().is_exact());
     } catch (const Error& error) {
       obstacle = error.what();
     }

@@ -2,26 +2,18 @@
 
 #include <algorithm>
 #include <limits>
-#include <map>
 #include <numbers>
-#include <span>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "models/model.hpp"
+#include "engine/parcels/model_stamp.hpp"
 
 namespace turing {
 namespace {
 
 constexpr int kVersion = 1;
 constexpr int kMaxPrices = 4096;
-constexpr size_t kSampledMatrices = 8;
 constexpr double kLargest = std::numeric_limits<double>::max();
-
-// FNV-1a.
-void add_to_hash(uint64_t& hash, std::span<const std::byte> bytes) {
-  for (const std::byte byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001B3;
-}
 
 Price read_price(const Settings& record, const std::string& at) {
   return {.modes = {.kv = record.text(at + "kv"),
@@ -67,7 +59,7 @@ std::string Price::describe() const {
                      context);
 }
 
-std::vector<Price> read_prices(const Checkpoint& checkpoint) {
+std::vector<Price> read_prices(const Checkpoint& checkpoint, bool only_of_mask) {
   const auto reader = checkpoint.fitted().find(kPricesKind);
   if (reader == checkpoint.fitted().end()) return {};
   const Fitted fitted = reader->second();
@@ -75,11 +67,12 @@ std::vector<Price> read_prices(const Checkpoint& checkpoint) {
   if (const int version = record.integer("version", 1, INT32_MAX); version > kVersion)
     fail("{} have version {}, but this Turing reads only up to {}; update Turing", fitted.origin, version,
          kVersion);
-  if (record.text("weights") != weights_digest(checkpoint))
-    fail("{} were measured on other weights", fitted.origin);
   std::vector<Price> prices(record.integer("count", 0, kMaxPrices));
   for (size_t index = 0; index < prices.size(); ++index)
     prices[index] = read_price(record, fmt::format("{}.", index));
+  std::erase_if(prices, [&](const Price& price) { return only_of_mask && price.mask == 0; });
+  if (!prices.empty() && record.text("weights") != weights_digest(checkpoint))
+    fail("{} were measured on other weights", fitted.origin);
   return prices;
 }
 
@@ -97,23 +90,7 @@ Fitted store_prices(const std::vector<Price>& prices, const Checkpoint& checkpoi
 std::string weights_digest(const Checkpoint& checkpoint) {
   Checkpoint exact = checkpoint;
   exact.set_modes({});
-  std::map<std::string, ElementType> types;
-  for (const MatrixUse& use : describe_model(exact).matrices) {
-    // A head that only repeats the embedding is in some files of a model and not in others.
-    if (!is_vision_name(use.tensor) && use.tensor != "lm_head.weight") types.emplace(use.tensor, use.type);
-  }
-  uint64_t hash = 0xCBF29CE484222325;
-  const size_t stride = (types.size() / kSampledMatrices) | 1;
-  for (size_t index = 0; const auto& [name, type] : types) {
-    const std::string entry = fmt::format("{} {}", name, info(type).name);
-    add_to_hash(hash, std::as_bytes(std::span(entry)));
-    if (index++ % stride != 0) continue;
-    const MatrixSource matrix = convert(exact.tensors().at(name).matrix(), type, printable(name));
-    std::vector<std::byte> row(matrix.row_bytes());
-    matrix.read(matrix.rows / 2, 1, row.data());
-    add_to_hash(hash, row);
-  }
-  return fmt::format("{:016x}", hash);
+  return digest_matrices(exact, describe_model(exact));
 }
 
 }  // namespace turing

@@ -32,11 +32,11 @@ struct Price {
 };
 
 // None if the checkpoint has none. Fails if they are damaged, or were measured on other weights than it would
-// load.
-std::vector<Price> read_prices(const Checkpoint& checkpoint);
+// load. Finding that out reads from every matrix, which `only_of_mask` spares a model that has none.
+std::vector<Price> read_prices(const Checkpoint& checkpoint, bool only_of_mask = false);
 Fitted store_prices(const std::vector<Price>& prices, const Checkpoint& checkpoint);
 
-// Tells apart models, and quantisations of one, from their matrices' types and a few of their rows.
+// Tells apart models, and quantisations of one, from each matrix's type and one of its rows.
 std::string weights_digest(const Checkpoint& checkpoint);
 
 }  // namespace turing

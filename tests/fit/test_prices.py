@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 
 import pytest
 from convert import tgate
 from hub.ollama_store import add_model, write_talker
 from models.tiny_mixtures import build_mixture
+from safetensors.torch import load_file, save_file
 from server.serving import EMBEDDER, Server
 from support.sparse_model import save_byte_tokenizer
 
@@ -88,6 +90,16 @@ def test_later_runs_add_and_a_refit_voids(calibrate, llama, tmp_path):
     assert prices(path).keys() == {"kv=q8"}
     assert "keeping" not in calibrate(llama, path, "--quant", "Q8_0", "--kv", "latent").stderr
     assert prices(path).keys() == {"kv=q8", "kv=latent"}
+
+
+def test_a_fine_tune_of_any_one_matrix_adopts_nothing(calibrate, llama, tmp_path):
+    folder, path = shutil.copytree(llama, tmp_path / "tuned"), tmp_path / "m.tgate"
+    calibrate(folder, path, "--kv", "q8")
+    weights = load_file(llama / "model.safetensors")
+    for name in [name for name in weights if "layers.1.mlp" in name or "lm_head" in name]:
+        weights[name] = weights[name] * 1.1
+        save_file(weights, folder / "model.safetensors")
+        assert "holds other weights" in calibrate(folder, path, "--kv", "q8").stderr, name
 
 
 def test_without_a_text_the_model_writes_one(turing, llama, tmp_path):

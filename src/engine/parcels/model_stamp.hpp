@@ -17,6 +17,9 @@ struct ModelStamp {
 // `info` is of the model as loaded, and `context` is its engine's.
 ModelStamp stamp_model(const Checkpoint& checkpoint, const ModelInfo& info, int context, std::string name);
 
+// Of the name, the type and the middle row of every matrix of the text model, as it is loaded.
+std::string digest_matrices(const Checkpoint& checkpoint, const ModelInfo& info);
+
 std::string spell_digest(uint64_t digest);
 
 }  // namespace turing
