@@ -64,13 +64,13 @@ void Comparison::report(const std::string& summary, Json facts, std::vector<std:
     Json row{{"mode", entrant.label}};
     row.update(showing.figures);
     row["cache_bytes_per_token"] = entrant.token_bytes;
+    row["cache_bytes"] = entrant.cache_bytes;
     row["weight_bytes"] = entrant.weight_bytes;
     row["tokens_per_second"] = showing.tokens_per_second > 0 ? Json(showing.tokens_per_second) : Json();
     facts["rows"].push_back(std::move(row));
-    points.push_back(
-        {entrant.label, showing.quality,
-         (static_cast<double>(entrant.weight_bytes) + entrant.token_bytes * context_) / (1 << 20),
-         showing.tokens_per_second});
+    points.push_back({entrant.label, showing.quality,
+                      static_cast<double>(entrant.weight_bytes + entrant.cache_bytes) / (1 << 20),
+                      showing.tokens_per_second});
   }
   if (json_) {
     print(facts.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');

@@ -39,7 +39,7 @@ Entrant enter(const ModelFiles& files, const std::function<ModelFiles()>& open, 
   options.is_trial = true;
   options.speculation.is_on = false;
 
-  Entrant entrant{label_of(variant), info.weight_bytes, cache_growth(info)};
+  Entrant entrant{label_of(variant), info.weight_bytes, cache_growth(info), cache_bytes(info, context)};
   entrant.contender.load = [open, options, label = entrant.label](FunctionRef<void(Engine&)> use) {
     try {
       Runtime runtime(open(), options);
@@ -53,6 +53,7 @@ Entrant enter(const ModelFiles& files, const std::function<ModelFiles()>& open, 
   if (!variant.modes.is_exact()) fail("{}: cold pages are measured only without other modes", entrant.label);
   const auto code = std::make_shared<const ColdCode>(read_cold_code(checkpoint, info, variant.cold));
   entrant.token_bytes = static_cast<double>(code->page_bytes()) / kPageTokens;
+  entrant.cache_bytes = static_cast<int64_t>(code->page_bytes()) * pages_for(context);
   entrant.contender.prepare = [code](Engine& engine, Request& request) {
     if (!request.score_prompt) request.first_scored = static_cast<int>(request.prompt.size());
     request = through_parcel(engine, std::move(request), code.get());

@@ -16,7 +16,8 @@ double cache_growth(const ModelInfo& info);
 struct Entrant {
   std::string label;
   int64_t weight_bytes;
-  double token_bytes;  // by which the cache grows
+  double token_bytes;   // by which the cache grows
+  int64_t cache_bytes;  // of one sequence at the context, in all
   Contender contender;
 };
 

@@ -38,6 +38,10 @@ def test_a_row_equals_transformers(turing, llama, text, tmp_path):
     assert row["kl_divergence"] == pytest.approx((p.exp() * (p - q)).sum(-1).mean().item(), rel=0.01)
     assert exact["kl_divergence"] == 0 < coded["kl_divergence"] < row["kl_divergence"]
     assert exact["cache_bytes_per_token"] == 2 * 2 * 64 * 2 > 1.8 * coded["cache_bytes_per_token"]
+    assert exact["cache_bytes"] == 224 * exact["cache_bytes_per_token"]
+    assert (
+        coded["cache_bytes"] == exact["cache_bytes"] + 224 * coded["cache_bytes_per_token"]
+    )  # all exact too
     labels = [element.text for element in ElementTree.parse(tmp_path / "plot.svg").iter()]
     assert {"exact", "kv=q8", "a,<b>"} <= set(labels)
 
