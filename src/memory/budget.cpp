@@ -19,7 +19,7 @@ constexpr int kUsefulContext = 4096;
 constexpr int64_t kMaxPages = std::numeric_limits<int32_t>::max() / kPageTokens;
 // Beside a coded cache, the pool of exact pages allows for sequences of this many pages, and grows by one for
 // this many more.
-constexpr int kShortSequencePages = 16, kPagesToAnExactOne = 8;
+constexpr int kShortSequencePages = 32, kPagesToAnExactOne = 16;
 
 // Activations and the back end's scratch grow with the model.
 int64_t working_bytes(const MemoryDemand& demand) {
@@ -58,12 +58,11 @@ int states_before_pages(const MemoryDemand& demand, int64_t room, int64_t share)
 }  // namespace
 
 // A few windows' reach lets a long context leave room for other sequences, and the prefix cache keep a place
-// to resume from beside those in use.
+// to resume from beside those in use. Exact pages are dear, so they allow for one prompt at a time.
 PageCounts pages_for_context(const MemoryDemand& demand, int context) {
   const int pages = pages_for(context);
   const int resting = std::min(demand.sequences, divide_up(pages, kShortSequencePages));
-  const int windowed = demand.window_rest > 0 ? std::min(demand.sequences, 2) * demand.window_reach +
-                                                    2 * resting * demand.window_rest
+  const int windowed = demand.window_rest > 0 ? demand.window_reach + demand.window_rest * (resting + 1)
                                               : (std::min(demand.sequences, 4) + 1) * demand.window_reach;
   return {pages, pages > demand.window_reach ? std::min(pages, windowed) : 0, demand.state_bytes > 0 ? 1 : 0};
 }

@@ -288,6 +288,32 @@ TEST_F(ExactEnds, NeverResumeWithoutTheFirstPage) {
   EXPECT_EQ(run(ask(1, 200, 1)), 199);
 }
 
+TEST(FewExactPages, MakeLongPromptsTakeTurns) {
+  constexpr int kPrompts = 4, kReply = 100;
+  const int least = window_reach(32, 512, true) + 2 * window_reach(32, 32, true);
+  Scheduler scheduler(kWide, {1024, least}, {.window = 32, .exact_ends = true});
+  for (int id = 0; id < kPrompts; ++id) scheduler.add(id, ask(id + 1, 3000, kReply));
+  std::map<RequestId, int> outputs;
+  std::vector<RequestId> finished;
+  int rows = 0;
+  size_t most_at_once = 0;
+  for (int step = 0; step < 1000 && std::ssize(finished) < kPrompts; ++step) {
+    const StepPlan plan = scheduler.plan([](int) { return kUnlimitedWork; });
+    for (const SequenceRows& sequence : plan.sequences) rows += sequence.row_count;
+    most_at_once = std::max(most_at_once, plan.sequences.size());
+    for (const auto& prediction : plan.predictions) {
+      if (++outputs[prediction.request] < kReply) {
+        scheduler.extend(prediction.request, 4);
+      } else {
+        scheduler.remove(finished.emplace_back(prediction.request));
+      }
+    }
+  }
+  EXPECT_THAT(finished, ElementsAre(0, 1, 2, 3));
+  EXPECT_EQ(rows, kPrompts * (3000 + kReply - 1)) << "nothing is computed twice";
+  EXPECT_GT(most_at_once, 1);
+}
+
 TEST(WholeSequences, TakeOneStepEachWithTheirSegmentsAndNoCache) {
   FakeEngine fake({.rows = 600, .sequences = 4, .outputs = 4, .context = 600}, 80, {}, Task::kRank);
   fake.model.predict = [&](auto history, auto values) { values[0] = static_cast<float>(history.size()); };

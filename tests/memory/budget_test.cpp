@@ -89,8 +89,11 @@ TEST(Budget, SpendsLittleOnTheExactPagesOfACodedCache) {
   const int64_t free = bytes_with(exact, 2000);
   const PageCounts pages = plan_cache(coded, free).pages;
   EXPECT_GT(pages.full, 2.4 * plan_cache(exact, free).pages.full);
-  EXPECT_GE(pages.windowed, coded.window_reach + 2 * coded.sequences * coded.window_rest);
+  EXPECT_GE(pages.windowed, coded.window_reach + coded.sequences * coded.window_rest);
+  EXPECT_LT(pages.windowed, pages.full / 12);
   EXPECT_LE(bytes_with(coded, pages), free);
+  const auto least = [](const MemoryDemand& one) { return cache_bytes(one, pages_for_context(one, 4096)); };
+  EXPECT_LT(least(coded), 0.6 * least(exact));
 }
 
 MemoryDemand recurrent(int context, int sequences) {
