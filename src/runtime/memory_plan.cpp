@@ -6,6 +6,7 @@
 #include "base/bisection.hpp"
 #include "compute/compaction.hpp"
 #include "compute/cpu/footprint.hpp"
+#include "compute/cuda/compaction_limits.hpp"
 #include "compute/cuda/footprint.hpp"
 #include "engine/tile_cache.hpp"
 #include "formats/packing.hpp"
@@ -30,6 +31,8 @@ constexpr double kShareOfFree = 0.9;
 // Of what pages and slots share, the most that pages take unless a context is asked for.
 constexpr double kPagesShare = 0.75;
 constexpr int kSnapshotsOneIn = 8;
+// Of the idle pages of a coded cache, those that may have an exact one beside them.
+constexpr int kExactOneIn = 8;
 // Each layer that leaves a GPU slows every token, so they leave for no more context than this, unless asked.
 constexpr int kSplitContext = 4096;
 constexpr int kMostStepRows = 4096;
@@ -42,6 +45,16 @@ int step_rows(const ModelInfo& info, int context) {
 
 // No layer slides, so the windowed pages are few.
 bool has_only_exact_ends(const ModelInfo& info) { return info.has_exact_ends && info.window == kExactTokens; }
+
+bool has_budget(const ModelInfo& info) {
+  return info.modes.attention_budget > 0 && info.modes.attention_budget < info.context;
+}
+
+// Of one row: the pages that each key head chooses.
+int64_t choice_bytes(const ModelInfo& info) {
+  if (!has_budget(info)) return 0;
+  return int64_t{sizeof(float)} * info.key_heads * (info.modes.attention_budget / kPageTokens);
+}
 
 int output_rows(int sequences) { return std::max(sequences, kScoredRows); }
 
@@ -92,7 +105,7 @@ MemoryDemand demand_of(const ModelInfo& info, const RuntimeOptions& options) {
           .scratch_bytes = int64_t{more_rows} * info.width * kScratchBytesPerFeature +
                            logit_rows * info.output_width * int{sizeof(float)} + vision.fixed_bytes +
                            (options.device == Device::kCuda ? vision.long_piece_bytes : 0) +
-                           info.drafting.scratch + tile_cache_bytes(info) +
+                           info.drafting.scratch + tile_cache_bytes(info) + kStepRows * choice_bytes(info) +
                            mixing_bytes(info, options.device, kStepRows + more_rows),
           .window_page_bytes = info.window_page_bytes,
           .window_reach = info.window > 0 && info.task == Task::kGenerate
@@ -165,7 +178,9 @@ std::string split_layers(MemoryPlan& plan, const ModelInfo& info) {
   const MovableMatrices movable(info);
   MemoryDemand best = plan.demand;
   HostShare best_share;
-  for (int layers = 0; layers <= movable.layers() && useful_bytes(best) > plan.free_bytes; ++layers) {
+  const bool is_pruned = info.modes.sparsity > 0;  // then only the table may leave
+  const int most_layers = is_pruned ? 0 : movable.layers();
+  for (int layers = 0; layers <= most_layers && useful_bytes(best) > plan.free_bytes; ++layers) {
     const MemoryDemand demand = with_host_layers(plan.demand, info, movable, layers);
     if (useful_bytes(demand) >= useful_bytes(best)) continue;
     HostShare share = movable.share(layers);
@@ -181,6 +196,7 @@ std::string split_layers(MemoryPlan& plan, const ModelInfo& info) {
     best_share = std::move(share);
   }
   if (least_bytes(best) > plan.free_bytes) {
+    if (is_pruned) return "; --sparsity needs every layer there";
     if (best_share.layers == 0) return "";
     return fmt::format("; even with its layers on the CPU it needs {}", format_bytes(least_bytes(best)));
   }
@@ -196,7 +212,8 @@ void lengthen_steps(MemoryPlan& plan, const ModelInfo& info) {
   for (const MatrixUse& use : info.matrices) {
     if (use.rows != info.vocabulary) widest = std::max<int64_t>(widest, use.rows);
   }
-  const int64_t row_bytes = activation_bytes(info, widest) + info.drafting.scratch / kStepRows;
+  const int64_t row_bytes =
+      activation_bytes(info, widest) + choice_bytes(info) + info.drafting.scratch / kStepRows;
   const MemoryDemand usual = plan.demand;
   const int64_t least = least_bytes(usual);
   const int context = usual.context > 0 ? usual.context : info.context;
@@ -234,18 +251,30 @@ SchedulerOptions scheduling_on(Device device, const ModelInfo& info, const Runti
           std::min<int64_t>(count, std::max(kLeastCachedBytes, info.weight_bytes) / bytes_each));
     };
     const int64_t dropped =
-        has_only_exact_ends(info) ? info.window_page_bytes * 7 / 8 : 0;  // as windows pass
+        has_only_exact_ends(info) ? info.window_page_bytes - info.window_page_bytes / kExactOneIn : 0;
     limit(scheduling.cached_pages, info.page_bytes - dropped + info.drafting.page);
     limit(scheduling.cached_states, info.state_bytes);
   }
   return scheduling;
 }
 
+// Short prompts keep all their exact pages, so only the size of that pool holds them to their share of the
+// idle ones. It still has room for a prompt beside every sequence that decodes.
+CachePlan plan_pages(const MemoryPlan& plan) {
+  const MemoryDemand& demand = plan.demand;
+  CachePlan cache = plan_cache(demand, plan.free_bytes);
+  if (demand.window_rest == 0) return cache;
+  const int in_use = demand.window_reach + demand.window_rest * (demand.sequences + 1);
+  cache.pages.windowed =
+      std::min(cache.pages.windowed, std::max(in_use, plan.scheduling.cached_pages / kExactOneIn));
+  return cache;
+}
+
 void plan_expert_cache(MemoryPlan& plan, const ModelInfo& info, const RuntimeOptions& options) {
   MemoryDemand& demand = plan.demand;
   const double share = std::min(options.cache_share, options.memory > 0 ? 1 : kShareOfFree);
   demand.cache_share = share * kPagesShare;
-  plan.cache = plan_cache(demand, plan.free_bytes);
+  plan.cache = plan_pages(plan);
 
   const int64_t fixed = bytes_with(demand, 0), cache = cache_bytes(demand, plan.cache.pages);
   const auto room = static_cast<int64_t>(static_cast<double>(plan.free_bytes - fixed) * share);
@@ -337,12 +366,14 @@ MemoryPlan plan_memory(const ModelInfo& info, const RuntimeOptions& options, int
     lengthen_steps(plan, info);
   }
   try {
-    plan.cache = plan_cache(plan.demand, plan.free_bytes);
+    plan.cache = plan_pages(plan);
   } catch (const OutOfMemory& refusal) {
     throw OutOfMemory(refusal.what() + std::string(is_gpu ? " on the GPU" : "") + split_refusal);
   }
   plan.bytes = bytes_with(plan.demand, plan.cache.pages);
   if (caches) plan_expert_cache(plan, info, options);
+  if (is_gpu && (info.has_exact_ends || has_budget(info))) cuda::require_room_to_attend(info.query_heads);
+  if (is_gpu && has_budget(info)) cuda::require_room_to_choose(info.query_heads, plan.cache.context);
   return plan;
 }
 

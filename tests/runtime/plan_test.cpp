@@ -99,6 +99,60 @@ TEST_F(SplitPlan, AMixtureCachesItsExpertsBeforeItMovesLayers) {
   EXPECT_EQ(split.host_bytes, info.experts.bytes + split.host_share.bytes);
 }
 
+TEST_F(SplitPlan, KeepsThePrunedLayersOnTheGpu) {
+  ModelInfo info = describe();
+  info.modes.sparsity = 0.4;
+  const MemoryPlan shortened = plan(info, whole(info) - 10 * kMebibyte);
+  EXPECT_EQ(shortened.host_share.layers, 0);
+  EXPECT_LT(shortened.cache.context, 4096);
+  EXPECT_FAILS(plan(info, whole(info) - 30 * kMebibyte), "--sparsity needs every layer there");
+}
+
+ModelInfo describe_in(const Modes& modes) {
+  const TemporaryFolder folder;
+  const auto checkpoint = open_checkpoint(folder.write("tiny.gguf", tiny_gguf({.context = 1 << 21}).bytes()));
+  checkpoint->set_modes(modes);
+  return describe_model(*checkpoint);
+}
+
+constexpr int64_t kTebibyte = int64_t{1} << 40;
+
+TEST(Plan, KeepsACodedCachesIdlePagesOfBothKindsWithinTheHostsAllowance) {
+  ModelInfo info = describe_in({.kv = "q8"});
+  info.page_bytes *= 32;
+  info.window_page_bytes *= 32;
+  RuntimeOptions options{.device = Device::kCpu, .context = 32768, .sequences = 16};
+  const MemoryPlan plan = plan_memory(info, options, kTebibyte, kTebibyte);
+  EXPECT_LE(plan.scheduling.cached_pages * (info.page_bytes - info.window_page_bytes) +
+                plan.cache.pages.windowed * info.window_page_bytes,
+            1'000'000'000);
+  options.fill_cache = true;
+  EXPECT_GT(plan_memory(info, options, kTebibyte, kTebibyte).cache.pages.windowed, 1000);
+}
+
+TEST(Plan, CountsThePagesThatEachRowChooses) {
+  const auto scratch = [](int budget) {
+    return plan_memory(describe_in({.attention_budget = budget}), {.device = Device::kCpu}, kTebibyte,
+                       kTebibyte)
+        .demand.scratch_bytes;
+  };
+  EXPECT_EQ(scratch(1 << 20) - scratch(0), 512 * 2 * (1 << 15) * 4);
+  EXPECT_EQ(scratch(1 << 21), scratch(0));
+}
+
+TEST(Plan, RefusesACompactCacheThatOutgrowsTheGpusWorkspace) {
+  ModelInfo info = describe_in({.attention_budget = 128});
+  const auto plan = [&](Device device, int context) {
+    plan_memory(info, {.device = device, .context = context}, kTebibyte, kTebibyte);
+  };
+  info.query_heads = 224;
+  plan(Device::kCuda, 1 << 20);
+  EXPECT_FAILS(plan(Device::kCuda, 1 << 21), "cannot choose pages for 224 heads");
+  info.query_heads = 256;
+  EXPECT_FAILS(plan(Device::kCuda, 1024), "a layer has 256 heads");
+  plan(Device::kCpu, 1 << 21);
+}
+
 TEST(Plan, LengthensStepsWhereAGpuCachesExpertsAndHasMemoryToSpare) {
   constexpr int64_t kGiB = 1 << 30;
   constexpr int kWidth = 2048, kHidden = 768, kExperts = 48 * 128;

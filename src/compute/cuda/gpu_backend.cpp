@@ -7,6 +7,7 @@
 #include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "compute/cuda/checksums.hpp"
+#include "compute/cuda/compaction_limits.hpp"
 #include "compute/cuda/gpu_chooser.hpp"
 #include "compute/cuda/gpu_compaction.hpp"
 #include "compute/cuda/gpu_experts.hpp"
@@ -22,8 +23,6 @@
 
 namespace turing::cuda {
 namespace {
-
-constexpr size_t kWorkspaceBytes = 32 << 20;
 
 struct DeviceBuffer final : Buffer {
   DeviceMemory memory;

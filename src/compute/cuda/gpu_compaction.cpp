@@ -4,11 +4,14 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "compute/cuda/compaction_limits.hpp"
 #include "compute/cuda/gpu_pages.hpp"
 #include "compute/cuda/kernels/compaction.hpp"
 
 namespace turing::cuda {
 namespace {
+
+static_assert(kMostAttendingHeads == kMostCompactHeads);
 
 class DeviceCompactPages final : public CompactPages {
  public:
@@ -96,10 +99,8 @@ class GpuCompaction final : public Compaction {
     const Rating rating{args.choice, args.queries,           own(args.pages).view(),
                         args.scale,  batch.positions.data(), batch.pages.data()};
     const std::span workspace = parts_.workspace.as<float>();
-    const int64_t heads = args.queries.width / args.pages.shape.kv.head_width;
     const int context = own(args.pages).context;
-    if (heads * (context / kPageTokens) > std::ssize(workspace))
-      fail("the CUDA back end cannot choose pages for {} heads in a context of {}", heads, context);
+    require_room_to_choose(args.queries.width / args.pages.shape.kv.head_width, context);
     // A replay may bring lone rows to any position.
     choose_pages(writer(), rating, {parts_.plan.lone_rows, 1}, context - 1, workspace);
     for_each_stretch(args.choice, [&](std::span<const SequenceRows> runs, int furthest) {
@@ -117,10 +118,7 @@ class GpuCompaction final : public Compaction {
         batch.pages.data(),
         choice};
     const std::span workspace = parts_.workspace.as<float>();
-    const int heads = args.queries.width / args.cache.shape.head_width;
-    if (heads > kMostCompactHeads)
-      fail("a layer has {} heads; with a compact cache the CUDA back end's limit is {}", heads,
-           kMostCompactHeads);
+    require_room_to_attend(args.queries.width / args.cache.shape.head_width);
     for_each_stretch(choice, [&](std::span<const SequenceRows> runs, int furthest) {
       if (choice.skipped(furthest) > 0) {
         attend_compact_lone(device, attention, {runs, 1, workspace}, kRunRows);
