@@ -81,7 +81,7 @@ Runtime::Runtime(ModelFiles& files, const RuntimeOptions& options, DrafterFiles 
                 std::move(files.preset),
                 files.info.vision ? image::make_processor(files.checkpoint->settings(), *files.info.vision)
                                   : nullptr,
-                files.info.state_bytes > 0),
+                files.info.state_bytes > 0 || files.info.has_exact_ends),
       model_(load_split_model(*files.checkpoint, backend(), placement_.host_share)),
       engine_(*model_, backend(), prompter_.tokenizer(), step_limits(info(), options.sequences, placement_),
               placement_.cache.pages, placement_.scheduling, steady_seconds,
