@@ -47,6 +47,7 @@ void print_table(const Evaluation& result, size_t chunks, int context) {
 void evaluate_weights(const PerplexityFlags& flags, ModelFiles files, const std::string& text, int context) {
   RuntimeOptions options = flags.model.runtime;
   options.speculation.is_on = false;  // nothing is generated
+  options.is_trial = true;
   options.context = context;
   const std::vector<Chunk> chunks = tokenize(files, text, options.context, flags.chunks);
 
@@ -91,6 +92,7 @@ std::vector<Sample> write_chats(const PerplexityFlags& flags, std::vector<Messag
   const int chats = flags.chunks > 0 ? flags.chunks : kDefaultChats;
   RuntimeOptions options = flags.model.runtime;
   options.modes = {};
+  options.is_trial = true;
   options.context = context;
   options.sequences = std::min(chats, kChatsAtOnce);
   ModelFiles files = open_generator(flags.baseline ? ModelFlags{*flags.baseline} : flags.model);

@@ -27,9 +27,10 @@ void settle_modes(ModelFiles& files, RuntimeOptions& options, const std::string&
     refuse_broken_modes(*files.checkpoint);
   } catch (const Error& error) {
     if (is_preloaded) throw;
-    options.on_notice(fmt::format("{} will run exact: {}", name, error.what()));
     options.modes = {};
     apply_modes(*files.checkpoint, files.info, options.modes);
+    refuse_broken_modes(*files.checkpoint);  // a mask cannot be turned off
+    options.on_notice(fmt::format("{} will run exact: {}", name, error.what()));
   }
 }
 
