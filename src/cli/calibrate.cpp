@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -10,7 +12,9 @@
 #include "engine/parcels/cold_code.hpp"
 #include "fit/drafter/fit.hpp"
 #include "formats/tgate.hpp"
+#include "models/cache_basis.hpp"
 #include "models/heads/head.hpp"
+#include "runtime/lossy_modes.hpp"
 
 namespace turing::cli {
 namespace {
@@ -24,16 +28,50 @@ constexpr int kLeastContext = 16;
 // An output that is there already, if it holds the same weights and something fitted to them.
 std::unique_ptr<Checkpoint> earlier_output(const CalibrateFlags& flags, const ModelFiles& files) {
   std::error_code absent;
-  if (!fs::is_regular_file(flags.output, absent) || fs::equivalent(flags.output, files.path, absent))
+  if (!fs::is_regular_file(flags.output, absent) || fs::is_empty(flags.output, absent) ||
+      fs::equivalent(flags.output, files.path, absent))
     return nullptr;
+  std::unique_ptr<Checkpoint> earlier;
+  std::string digest;
   try {
-    std::unique_ptr<Checkpoint> earlier = open_checkpoint(flags.output);
+    earlier = open_checkpoint(flags.output);
     if (earlier->fitted().empty()) return nullptr;
-    if (!flags.mask && weights_digest(*earlier) == weights_digest(*files.checkpoint)) return earlier;
-    tell(fmt::format("{} holds other weights, so what was fitted to them will be lost", flags.output));
-  } catch (const Error&) {  // it is no model, so it has nothing to keep
+    digest = weights_digest(*earlier);
+  } catch (const Error& error) {
+    fail("cannot add to {}, so remove it or name another output: {}", flags.output, error.what());
   }
+  if (!flags.mask && digest == weights_digest(*files.checkpoint)) return earlier;
+  tell(fmt::format("{} holds other weights, so what was fitted to them will be lost", flags.output));
   return nullptr;
+}
+
+// Adds the model's prices to the output's, but for those that rest on a fit which the output has its own of.
+void join_prices(FittedKinds& kept, const Checkpoint& model, const Checkpoint& earlier,
+                 const std::string& output) {
+  std::vector<Price> prices, offered;
+  try {
+    prices = read_prices(earlier);
+    offered = read_prices(model);
+  } catch (const Error&) {  // the calibrator tells of those that cannot be read
+    return;
+  }
+  std::vector<std::string> dropped;
+  for (const Price& price : offered) {
+    if (std::ranges::count(prices, name_of(price), name_of) > 0) continue;
+    const auto rests_on = [&](const auto& own) {
+      return depends_on(price.modes, !price.cold.empty(), own.first);
+    };
+    if (std::ranges::any_of(earlier.fitted(), rests_on)) {
+      dropped.push_back(name_of(price));
+    } else {
+      prices.push_back(price);
+    }
+  }
+  if (!dropped.empty())
+    tell(fmt::format("{} keeps its own fits, so the model's prices of {} are left out", output,
+                     fmt::join(dropped, ", ")));
+  kept.erase(kPricesKind);
+  if (!prices.empty()) kept.emplace(kPricesKind, store_prices(prices, model));
 }
 
 FittedKinds kinds_to_keep(const CalibrateFlags& flags, const ModelFiles& files, const Checkpoint* earlier) {
@@ -43,9 +81,12 @@ FittedKinds kinds_to_keep(const CalibrateFlags& flags, const ModelFiles& files, 
     fail("the model's {} was fitted to weights that --quant would change; use turing convert first",
          printable(readers.begin()->first));
   if (earlier != nullptr) {
-    for (const char* dependent : {kPricesKind, kColdCodeKind})
-      readers.erase(dependent);  // on the model's own fits
-    for (const auto& [kind, read] : earlier->fitted()) readers[kind] = read;
+    const FittedReaders& own = earlier->fitted();
+    if (own.contains(kCacheBasisKind) && !own.contains(kColdCodeKind) && readers.erase(kColdCodeKind) > 0) {
+      tell(fmt::format("{} keeps its own {}, so the model's {} is left out", flags.output, kCacheBasisKind,
+                       kColdCodeKind));
+    }
+    for (const auto& [kind, read] : own) readers[kind] = read;
     if (flags.fits_drafter) readers.erase(kBlockDrafterKind);
   }
   FittedKinds kept;
@@ -57,6 +98,7 @@ FittedKinds kinds_to_keep(const CalibrateFlags& flags, const ModelFiles& files, 
       tell(fmt::format("leaving out the {}: {}", printable(kind), error.what()));
     }
   }
+  if (earlier != nullptr) join_prices(kept, *files.checkpoint, *earlier, flags.output);
   return kept;
 }
 

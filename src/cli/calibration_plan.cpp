@@ -34,25 +34,26 @@ std::vector<Variant> usual_variants(bool searches, int chunk) {
   return variants;
 }
 
-std::string obstacle_to(const Variant& variant, const Checkpoint& checkpoint, int priced_chunk) {
+bool changes_cache(const Variant& variant) {
+  return variant.modes.kv != kExactKv || variant.modes.attention_budget > 0 || !variant.cold.empty();
+}
+
+std::string obstacle_to(const Variant& variant, const Checkpoint& checkpoint, int64_t priced_chunk,
+                        std::string_view limit) {
   const Modes& modes = variant.modes;
   if (modes.kv != kExactKv && std::ranges::count(kUsualKv, modes.kv) == 0)
     return fmt::format("the settings of the cache are {}", fmt::join(kUsualKv, ", "));
   if (modes.sparsity > kMostSparsity) return fmt::format("the most sparsity is {}", kMostSparsity);
   if (modes.attention_budget > 0 && modes.attention_budget < kLeastAttentionBudget)
     return fmt::format("the least attention budget is {}", kLeastAttentionBudget);
-  const bool changes_cache = modes.kv != kExactKv || modes.attention_budget > 0 || !variant.cold.empty();
-  for (const std::string& obstacle : {changes_cache ? cache_obstacle(checkpoint) : "",
+  for (const std::string& obstacle : {changes_cache(variant) ? cache_obstacle(checkpoint) : "",
                                       variant.cold.empty() ? "" : cold_obstacle(checkpoint),
                                       modes.sparsity > 0 ? pruning_obstacle(checkpoint) : ""}) {
     if (!obstacle.empty()) return obstacle;
   }
-  const int least = changes_cache ? std::max(kLeastChunkForCache, modes.attention_budget + kPageTokens) : 0;
-  if (priced_chunk >= least) return "";
-  return fmt::format(
-      "its price would not show in chunks of {} tokens; they need at least {}, by --context and "
-      "--price-tokens",
-      priced_chunk, least);
+  if (priced_chunk >= least_chunk(variant)) return "";
+  return fmt::format("its price would not show in chunks of {} tokens; they need at least {}, {}",
+                     priced_chunk, least_chunk(variant), limit);
 }
 
 }  // namespace
@@ -68,10 +69,10 @@ CalibrationPlan::CalibrationPlan(const CalibrateFlags& flags, int chunk)
     fail("--max-kl chooses only for --kv {} and --sparsity, and neither is named", kSearchedKv);
 }
 
-void CalibrationPlan::sift(const Checkpoint& checkpoint, int chunk) {
+void CalibrationPlan::sift(const Checkpoint& checkpoint, int chunk, std::string_view limit) {
   std::map<std::string, std::vector<std::string>> skipped;  // by obstacle
   std::erase_if(variants_, [&](const Variant& variant) {
-    const std::string obstacle = obstacle_to(variant, checkpoint, are_priced_ ? chunk : INT32_MAX);
+    const std::string obstacle = obstacle_to(variant, checkpoint, are_priced_ ? chunk : INT64_MAX, limit);
     if (obstacle.empty()) return false;
     if (are_named_) fail("cannot calibrate {}: {}", label_of(variant), obstacle);
     skipped[obstacle].push_back(label_of(variant));
@@ -91,6 +92,12 @@ std::vector<std::string> CalibrationPlan::kinds() const {
     });
   });
   return kinds;
+}
+
+// Rows within a budget are exact, and those just beyond it nearly so.
+int64_t least_chunk(const Variant& variant) {
+  if (!changes_cache(variant)) return 0;
+  return std::max<int64_t>(kLeastChunkForCache, int64_t{2} * variant.modes.attention_budget);
 }
 
 bool depends_on(const Modes& modes, bool is_cold, std::string_view kind) {

@@ -14,8 +14,8 @@ class CalibrationPlan {
   CalibrationPlan(const CalibrateFlags& flags, int chunk);
 
   // Drops, with a notice, those that this model cannot take or such chunks cannot price. Fails if one of them
-  // was named, or none is left.
-  void sift(const Checkpoint& checkpoint, int chunk);
+  // was named, or none is left. `limit` says, for people, what keeps the chunks from being longer.
+  void sift(const Checkpoint& checkpoint, int chunk, std::string_view limit);
 
   const std::vector<Variant>& variants() const { return variants_; }
   // The fitted kinds that they need, in the order in which those depend on each other.
@@ -26,6 +26,9 @@ class CalibrationPlan {
   bool are_named_;
   bool are_priced_;
 };
+
+// The shortest chunk that shows its price.
+int64_t least_chunk(const Variant& variant);
 
 // Whether a run in these modes, or through the cold code, reads that fitted kind.
 bool depends_on(const Modes& modes, bool is_cold, std::string_view kind);

@@ -30,13 +30,29 @@ int longest_of(std::span<const Chunk> chunks) {
   return static_cast<int>(std::ranges::max_element(chunks, {}, &Chunk::size)->size());
 }
 
+int chunk_for(const CalibrateFlags& flags, const ModelInfo& info) {
+  if (flags.context > 0) return flags.context;
+  int64_t chunk = kDefaultChunk;
+  for (const Variant& variant : flags.variants) {
+    if (flags.price_tokens > 0) chunk = std::max(chunk, least_chunk(variant));
+  }
+  return static_cast<int>(std::min<int64_t>(chunk, info.context));
+}
+
+// The default is two chunks, and stays so where a budget has lengthened them.
+int price_tokens_for(const CalibrateFlags& flags, int chunk) {
+  if (flags.context > 0 || flags.price_tokens != CalibrateFlags().price_tokens) return flags.price_tokens;
+  return static_cast<int>(std::clamp<int64_t>(int64_t{2} * chunk, flags.price_tokens, INT32_MAX));
+}
+
 }  // namespace
 
 Calibrator::Calibrator(const CalibrateFlags& flags, const ModelFiles& files, FittedKinds& fitted)
     : flags_(flags),
       files_(files),
       fitted_(fitted),
-      chunk_(flags.context > 0 ? flags.context : std::min(kDefaultChunk, files.info.context)) {
+      chunk_(chunk_for(flags, files.info)),
+      price_tokens_(price_tokens_for(flags, chunk_)) {
   if (chunk_ > files.info.context)
     fail("a context of {} tokens is longer than the model's, {}", chunk_, files.info.context);
   if (flags.price_tokens > 0 && flags.price_tokens < kLeastCalibrationTokens)
@@ -45,12 +61,15 @@ Calibrator::Calibrator(const CalibrateFlags& flags, const ModelFiles& files, Fit
 }
 
 std::vector<std::string> Calibrator::calibrate_modes() {
-  const int priced_chunk = flags_.price_tokens > 0 ? std::min(chunk_, flags_.price_tokens) : chunk_;
+  const int priced_chunk = price_tokens_ > 0 ? std::min(chunk_, price_tokens_) : chunk_;
   CalibrationPlan plan(flags_, priced_chunk);
-  plan.sift(*files_.checkpoint, priced_chunk);
+  plan.sift(*files_.checkpoint, priced_chunk,
+            priced_chunk == files_.info.context ? "which is beyond the model's context"
+                                                : "by --context and --price-tokens");
   const auto is_due = [&](const std::string& kind) { return flags_.refits || !fitted_.contains(kind); };
   take_text(std::ranges::any_of(plan.kinds(), is_due));
-  if (!text_.price.empty()) plan.sift(*files_.checkpoint, longest_of(text_.price));
+  if (!text_.price.empty())
+    plan.sift(*files_.checkpoint, longest_of(text_.price), "by a --text of four times that");
 
   try {
     prices_ = read_prices(*open().checkpoint);
@@ -137,8 +156,8 @@ std::unique_ptr<Backend> Calibrator::cpu() const {
 
 void Calibrator::take_text(bool fits) {
   if (fits) cpu();  // so that too little memory shows before the model writes
-  const TextSizes sizes{chunk_, fits ? flags_.fit_tokens : 0, flags_.max_kl ? flags_.price_tokens : 0,
-                        flags_.price_tokens};
+  const TextSizes sizes{chunk_, fits ? flags_.fit_tokens : 0, flags_.max_kl ? price_tokens_ : 0,
+                        price_tokens_};
   if (flags_.text) {
     text_ = read_calibration_text(*flags_.text, *files_.text.tokenizer, sizes);
   } else if (sizes.fit + sizes.price > 0) {

@@ -50,6 +50,7 @@ class Calibrator {
   const ModelFiles& files_;
   FittedKinds& fitted_;
   int chunk_;  // the most tokens in one
+  int price_tokens_;
   CalibrationText text_;
   std::vector<Price> prices_;  // the earlier ones that still hold, and the new
   std::vector<std::string> findings_;

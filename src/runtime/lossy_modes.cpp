@@ -49,6 +49,13 @@ struct PriceList {
   std::string obstacle;
 };
 
+std::string how_to_measure(const Checkpoint& checkpoint) {
+  const Modes& modes = checkpoint.modes();
+  if (modes.attention_budget > 0 && modes.attention_budget > describe_model(checkpoint).context / 2)
+    return "only a budget of up to half the model's context can be measured";
+  return "to measure it: turing calibrate MODEL -o X.tgate --mode " + spell(modes);
+}
+
 }  // namespace
 
 std::string spell(const Modes& modes) {
@@ -94,9 +101,9 @@ std::vector<std::string> quote_prices(const Checkpoint& checkpoint) {
     for (const Modes& part : each_alone(modes)) {
       if (const Price* alone = list.find(part)) lines.push_back("alone, " + list_entry(*alone));
     }
-    lines.push_back(fmt::format(
-        "the price of {0} is unmeasured{1}; to measure it: turing calibrate MODEL -o X.tgate --mode {0}",
-        spell(modes), list.obstacle.empty() ? "" : ", since " + list.obstacle));
+    lines.push_back(fmt::format("the price of {} is unmeasured{}; {}", spell(modes),
+                                list.obstacle.empty() ? "" : ", since " + list.obstacle,
+                                how_to_measure(checkpoint)));
   }
   return lines;
 }

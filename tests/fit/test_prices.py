@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -92,6 +93,48 @@ def test_later_runs_add_and_a_refit_voids(calibrate, llama, tmp_path):
     assert prices(path).keys() == {"kv=q8", "kv=latent"}
 
 
+def test_an_output_takes_from_the_model_what_does_not_rest_on_a_fit_of_its_own(
+    calibrate, llama, calibrated, tmp_path
+):
+    path = tmp_path / "m.tgate"
+    calibrate(llama, path, "--attention-budget", "160")
+    assert "left out" not in calibrate(calibrated, path, "--kv", "q8").stderr
+    assert prices(path).keys() == prices(calibrated).keys() | {"attention-budget=160"}
+    assert "fitted/cold-code" in tgate.read(path)[0]
+
+    calibrate(llama, path := tmp_path / "own.tgate", "--kv", "latent")
+    notices = calibrate(calibrated, path, "--kv", "q8").stderr
+    assert "cold-code is left out" in notices and "prices of kv=latent-5x, " in notices
+    assert prices(calibrated).keys() - prices(path).keys() == {
+        "kv=latent-5x",
+        "kv=latent-half-rank",
+        "cold=hex",
+    }
+    assert "fitted/cold-code" not in tgate.read(path)[0]
+
+
+def test_an_output_that_cannot_be_read_is_left_alone(calibrate, llama, calibrated, tmp_path):
+    (path := tmp_path / "m.tgate").write_bytes(cut := calibrated.read_bytes()[:-100])
+    assert "cannot add to" in calibrate(llama, path, "--kv", "q8", status=1).stderr
+    assert path.read_bytes() == cut
+
+
+def test_a_budget_is_priced_in_chunks_of_twice_its_size(turing, llama, text, tmp_path):
+    folder, path = shutil.copytree(llama, tmp_path / "long"), tmp_path / "m.tgate"
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 8192}))
+    hint = turing("run", folder, *PROMPT, "--attention-budget", "2080").stderr.split("X.tgate")[1].split()
+    turing("calibrate", folder, "-o", path, *hint)
+    assert prices(path)["attention-budget=2080"]["context"] == 4160
+    assert "up to half" in turing("run", folder, *PROMPT, "--attention-budget", "4128").stderr
+    for flags, cause in [
+        ([*hint, "--context", "4096"], "at least 4160, by --context"),
+        ([*hint, "--text", text], "at least 4160, by a --text"),
+        (["--attention-budget", "4128"], "beyond the model's context"),
+    ]:
+        assert cause in turing("calibrate", folder, "-o", path, *flags, status=1).stderr
+
+
 def test_a_fine_tune_of_any_one_matrix_adopts_nothing(calibrate, llama, tmp_path):
     folder, path = shutil.copytree(llama, tmp_path / "tuned"), tmp_path / "m.tgate"
     calibrate(folder, path, "--kv", "q8")
@@ -122,7 +165,9 @@ def test_a_budget_is_kept_and_a_larger_one_buys_more(calibrate, calibrated, tmp_
     assert "nothing stays within a KL of 1e-12" in refusal and not (tmp_path / "none.tgate").exists()
 
 
-def test_a_mask_makes_a_smaller_model_that_tells_its_price(turing, calibrate, llama, calibrated, tmp_path):
+def test_a_mask_makes_a_smaller_model_that_tells_its_price(
+    build, turing, calibrate, text, calibrated, tmp_path
+):
     path = tmp_path / "masked.tgate"
     calibrate(calibrated, path, "--mask", "0.25")
     assert prices(path).keys() == {"mask=0.25"} and prices(path)["mask=0.25"]["kl_divergence"] > 0
@@ -130,6 +175,16 @@ def test_a_mask_makes_a_smaller_model_that_tells_its_price(turing, calibrate, ll
     broken = with_perplexity(path, tmp_path / "broken.tgate", "mask=0.25", 3.86)
     assert "mask=0.25 breaks this model" in turing("run", broken, *PROMPT, status=1).stderr
     assert "also being read" in calibrate(path, path, "--mask", "0.25", status=1).stderr
+
+    (prompts := tmp_path / "prompts.jsonl").write_text('{"prompt": "Hi"}\n')
+    for data in (["--text", text, "--baseline", calibrated], ["--data", prompts, "--max-tokens", "4"]):
+        turing("eval", "perplexity", broken, "--chunks", "1", *data)
+    # A blob is known for a .tgate only by the opening that Turing writes.
+    blob = re.sub(rb'(kl_divergence\\":)\d', rb"\g<1>9", path.read_bytes())
+    add_model(tmp_path, "library/broken/latest", model=blob)
+    with Server(build, calibrated, env=os.environ | {"OLLAMA_MODELS": str(tmp_path)}) as server:
+        assert "breaks this model" in server.post("/v1/completions", model="broken", prompt="a").text
+        assert "will run exact" not in server.log()
 
 
 def test_a_mode_that_cannot_apply_is_skipped_unless_it_is_named(calibrate, tmp_path):
@@ -208,3 +263,18 @@ def test_a_server_keeps_its_modes_for_the_models_that_can_take_them(
         assert "kv=latent (" in server.log() and "will run exact" not in server.log()
         assert server.post("/v1/completions", model="talker", prompt="a", max_tokens=2).status_code == 200
         assert "will run exact" in server.log()
+
+
+def test_a_coded_cache_resumes_a_chat_after_its_system_prompt(build, llama, tmp_path):
+    folder = shutil.copytree(llama, tmp_path / "chat")
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}[{{ m.role }}]{{ m.content }};{% endfor %}"
+        "{% if add_generation_prompt %}[assistant]{% endif %}"
+    )
+    with Server(build, folder, "--kv", "q8") as server:
+        for letter in "ab":
+            messages = [{"role": "system", "content": "s" * 400}, {"role": "user", "content": letter * 500}]
+            usage = server.post("/v1/chat/completions", model="chat", messages=messages, max_tokens=1).json()[
+                "usage"
+            ]
+    assert usage["prompt_tokens_details"]["cached_tokens"] > 400
