@@ -24,7 +24,7 @@ TURING_INLINE void score_keys(const SegmentView& view, int first, Scores* scores
     for (int key = 0; key < kPageTokens; key += kTileWidth) {
       F32 sums[Count][2] = {};
       add_float_products(sums, view.task.queries + first * width, width, view.keys(page) + key, kPageTokens,
-                         width, view.values(page) + key);
+                         width, view.values(page) + key * width);
       TURING_UNROLL
       for (int r = 0; r < Count; ++r) {
         store(scores[r] + page * kPageTokens + key, sums[r][0]);
@@ -45,7 +45,7 @@ TURING_INLINE void sum_values(const SegmentView& view, int first, const Scores* 
       const int end = smaller(view.range.end, (page + 1) * kPageTokens);
       const int offset = begin % kPageTokens * width + column;
       add_float_products(sums, weights[0] + begin, kSegmentTokens, view.values(page) + offset, width,
-                         end - begin, view.keys(page + kSegmentPages) + offset);
+                         end - begin, view.keys(page + kSegmentPages) + column * kPageTokens);
     }
     TURING_UNROLL
     for (int r = 0; r < Count; ++r) {
