@@ -42,9 +42,9 @@ class Counter final : public Pruning {
   void count(ElementType type, int rows, int columns, const float* inputs, const float* cutoffs) {
     int skipped = 0;
     for (int i = 0; i < columns; ++i) skipped += std::abs(inputs[i]) < cutoffs[i] ? 1 : 0;
-    const auto bytes = static_cast<double>(stored_bytes(type, int64_t{rows} * columns));
-    bytes_ += bytes;
-    skipped_ += bytes * share_of_codes(type) * skipped / columns;
+    const ColumnLayout layout = column_layout(type, rows, columns);
+    bytes_ += static_cast<double>(layout.bytes);
+    skipped_ += static_cast<double>(layout.column_bytes) * skipped;
   }
 
   Backend& backend_;

@@ -1,7 +1,9 @@
 #include "formats/columns.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <span>
 #include <type_traits>
 #include <vector>
 
@@ -20,8 +22,8 @@ void pack_tile(const MatrixSource& source, const ColumnLayout& layout, int tile,
   source.read(0, rows, reinterpret_cast<std::byte*>(blocks.data()));
 
   constexpr bool kIsBytes = std::is_same_v<Block, BlockQ8_0>;
-  for (int slice = 0; slice < layout.slices; ++slice, out += layout.slice_bytes) {
-    Half* scales = reinterpret_cast<Half*>(out) + first;
+  for (int slice = 0; slice < layout.slices; ++slice) {
+    Half* scales = reinterpret_cast<Half*>(out + layout.scales_at(slice)) + first;
     const int start = slice % parts * kSliceInputs;
     uint8_t codes[kSliceInputs][kIsBytes ? kColumnTile : kColumnTile / 2] = {};
     for (int row = 0; row < rows; ++row) {
@@ -40,8 +42,21 @@ void pack_tile(const MatrixSource& source, const ColumnLayout& layout, int tile,
       }
     }
     for (int i = 0; i < kSliceInputs; ++i)
-      std::memcpy(out + layout.codes_at + i * layout.column_bytes + tile * sizeof codes[i], codes[i],
+      std::memcpy(out + layout.codes_at(slice) + i * layout.column_bytes + tile * sizeof codes[i], codes[i],
                   sizeof codes[i]);
+  }
+}
+
+void share_scale(std::span<BlockQ8_0> run) {
+  float largest = 0;
+  for (const BlockQ8_0& block : run) largest = std::max(largest, std::abs(block.step(0)));
+  for (BlockQ8_0& block : run) {
+    const float ratio = largest > 0 ? block.step(0) / largest : 0;
+    // The shift makes truncation round.
+    for (int8_t& code : block.values)
+      code = static_cast<int8_t>(
+          std::isfinite(ratio) ? std::min(static_cast<int>(code * ratio + 128.5F) - 128, 127) : 0);
+    block.scale = to_half(largest);
   }
 }
 
@@ -54,20 +69,25 @@ ElementType column_type(ElementType stored) {
 
 MatrixSource with_column_type(const MatrixSource& source) {
   if (column_type(source.type) != ElementType::kQ8_0) return source;
-  return convert(source, ElementType::kQ8_0, "of a feed-forward layer");
-}
-
-double share_of_codes(ElementType type) {
-  return (type == ElementType::kQ8_0 ? 32.0 : 16.0) / info(type).block_bytes;
+  const MatrixSource bytes = convert(source, ElementType::kQ8_0, "of a feed-forward layer");
+  const size_t across = bytes.columns / kSliceInputs;
+  return {bytes.type, bytes.rows, bytes.columns, [bytes, across](int first, int count, std::byte* out) {
+            bytes.read(first, count, out);
+            for (int row = 0; row < count; ++row) {
+              const std::span blocks(reinterpret_cast<BlockQ8_0*>(out) + row * across, across);
+              for (size_t at = 0; at < across; at += kByteRunSlices)
+                share_scale(blocks.subspan(at, std::min<size_t>(kByteRunSlices, across - at)));
+            }
+          }};
 }
 
 ColumnLayout column_layout(ElementType stored, int rows, int columns) {
   ColumnLayout layout{column_type(stored), round_up(rows, kColumnTile), columns / kSliceInputs};
   const size_t outputs = layout.outputs;
-  layout.codes_at = outputs * sizeof(Half) * (layout.type == ElementType::kQ4_1 ? 2 : 1);
+  layout.run = layout.type == ElementType::kQ8_0 ? kByteRunSlices : 1;
+  layout.scale_bytes = outputs * sizeof(Half) * (layout.type == ElementType::kQ4_1 ? 2 : 1);
   layout.column_bytes = layout.type == ElementType::kQ8_0 ? outputs : outputs / 2;
-  layout.slice_bytes = layout.codes_at + kSliceInputs * layout.column_bytes;
-  layout.bytes = layout.slices * layout.slice_bytes;
+  layout.bytes = layout.codes_at(layout.slices - 1) + kSliceInputs * layout.column_bytes;
   return layout;
 }
 

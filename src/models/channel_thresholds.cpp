@@ -19,11 +19,9 @@ std::string entry(const char* name, size_t site) {
   return fmt::format("{}.{}.{}", site / 2, site % 2 == 0 ? "inputs" : "hidden", name);
 }
 
-double column_bytes(const MatrixUse& use) {
-  return static_cast<double>(stored_bytes(column_type(use.type), int64_t{use.rows} * use.columns));
-}
-
-double code_bytes(const MatrixUse& use) { return column_bytes(use) * share_of_codes(column_type(use.type)); }
+ColumnLayout layout_of(const MatrixUse& use) { return column_layout(use.type, use.rows, use.columns); }
+double column_bytes(const MatrixUse& use) { return static_cast<double>(layout_of(use).bytes); }
+double code_bytes(const MatrixUse& use) { return static_cast<double>(layout_of(use).code_bytes()); }
 
 double share_below(const Site& site, double score) {
   const auto above = std::ranges::upper_bound(site.quantiles, score);

@@ -11,7 +11,7 @@ namespace {
 void count_bytes(const MatrixUse& use, double share, ModelInfo& info) {
   const int64_t size = int64_t{use.rows} * use.columns;
   const auto held = static_cast<int64_t>(column_layout(use.type, use.rows, use.columns).bytes);
-  const double read = (1 - share) * static_cast<double>(stored_bytes(column_type(use.type), size));
+  const double read = (1 - share) * static_cast<double>(held);
   info.column_bytes += held;
   info.weight_bytes += held;
   info.step_bytes += static_cast<int64_t>(read) - stored_bytes(use.type, size);

@@ -60,7 +60,8 @@ def test_decoding_skips_what_is_below_its_cutoff(build, tmp_path, variant):
     # Rounding takes a channel across its cutoff now and then, which changes that row.
     rows = [mean_kl(expected[[row]], ours[[row]]) for row in range(len(TOKENS))]
     assert np.median(rows) < mean_kl(dense, expected) / 200
-    assert (2 * np.mean(inputs) + np.mean(hidden)) / 3 * 32 / 34 == pytest.approx(0.4, abs=0.03)
+    # Each matrix is one tile of outputs, with a byte for each input and two for its scale.
+    assert (2 * 64 * np.mean(inputs) + 96 * np.mean(hidden)) / (2 * 66 + 98) == pytest.approx(0.4, abs=0.03)
 
 
 @pytest.mark.parametrize("variant", ["llama", "phi3"])

@@ -19,11 +19,9 @@ std::unique_ptr<KvPages> Attention::allocate_pages(KvShape shape) {
 
 void Attention::copy_page(KvPages& cache, int from, int to) {
   const auto& pages = static_cast<const HalfPages&>(cache);
-  const auto copy = [&](Half* data, size_t size) { std::copy_n(data + from * size, size, data + to * size); };
-  for (int head = 0; head < pages.shape.heads; ++head) {
-    copy(pages.keys(head), kPageTokens * pages.shape.head_width);
-    copy(pages.values(head), kPageTokens * pages.value_width);
-  }
+  for (int head = 0; head < pages.shape.heads; ++head)
+    std::copy_n(pages.page(head, from), kPageTokens * (pages.shape.head_width + pages.value_width),
+                pages.page(head, to));
 }
 
 void Attention::reserve(const StepLimits& limits) {
@@ -37,8 +35,7 @@ void Attention::store(KvPages& cache, Rows keys, Rows values, const Batch& batch
   workers_.for_each_row(keys.count, keys.width, [&](int row, int) {
     const size_t slot = batch.slots[row];
     for (int head = 0; head < pages.shape.heads; ++head) {
-      workers_.kernels.to_halves(pages.values(head) + slot * pages.value_width,
-                                 values.row(row) + head * width, width);
+      workers_.kernels.to_halves(pages.value_row(head, slot), values.row(row) + head * width, width);
       Half key[kMaxHeadWidth];
       workers_.kernels.to_halves(key, keys.row(row) + head * width, width);
       Half* column = pages.key_column(head, slot);
@@ -52,7 +49,7 @@ void Attention::graft(KvPages& cache, std::span<const Graft> grafts) {
   const size_t width = pages.value_width;
   for (int head = 0; head < pages.shape.heads; ++head) {
     for (const auto [from, to, count] : grafts) {
-      std::copy_n(pages.values(head) + from * width, count * width, pages.values(head) + to * width);
+      std::copy_n(pages.value_row(head, from), count * width, pages.value_row(head, to));
       const Half* source = pages.key_column(head, from);
       Half* target = pages.key_column(head, to);
       for (int i = 0; i < pages.shape.head_width; ++i)

@@ -106,9 +106,10 @@ void Bundle::attend(const Kernels& kernels, int piece, Partial out) const {
     visible[i] = {within(visible_[stretch][i].begin), within(visible_[stretch][i].end)};
 
   if (job_.codes == nullptr || stretch != kMiddle) {
-    return kernels.attend({cache_.keys(head_), cache_.values(head_), pages, cache_.shape.head_width,
-                           cache_.value_width, run_.count, queries_, visible, out.totals, out.sums,
-                           job_.args.cap});
+    const Half* halves[2 * kSegmentPages];
+    std::ranges::transform(pages, halves, [&](int32_t page) { return cache_.page(head_, page); });
+    return kernels.attend({halves, cache_.shape.head_width, cache_.value_width, run_.count, queries_, visible,
+                           out.totals, out.sums, job_.args.cap});
   }
   const auto part = [&](int index) {
     const auto [first, stride] = job_.codes->part(index);

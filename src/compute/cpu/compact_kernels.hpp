@@ -23,7 +23,7 @@ struct CodedPart {
   const uint8_t* bits;  // [bands]
 };
 
-// As `SegmentTask`.
+// As `SegmentTask`, but with the numbers of its pages.
 struct CodedTask {
   CodedPart keys;
   CodedPart values;

@@ -60,7 +60,7 @@ class CpuCompaction final : public Compaction {
       const std::span keys(room(thread), size), values(room(thread) + size, size);
       for (int token = 0; token < kPageTokens; ++token) {
         const Half* key = source.key_column(head, first_slot + token);
-        const Half* value = source.values(head) + (first_slot + token) * source.value_width;
+        const Half* value = source.value_row(head, first_slot + token);
         for (int i = 0; i < width; ++i) {
           keys[token * width + i] = to_float(key[i * kPageTokens]);
           values[token * width + i] = to_float(value[i]);

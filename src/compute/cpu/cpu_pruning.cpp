@@ -12,12 +12,13 @@ namespace {
 
 constexpr int kSegmentChannels = 256;
 constexpr int kSegmentSlices = kSegmentChannels / kSliceInputs;
+static_assert(kSegmentSlices % kByteRunSlices == 0);
 constexpr int kStripChannels = 4096;  // at most, so that a slice's sums stay in the first-level cache
 constexpr int kPassRows = 16;         // share the weights while those are in the cache
 constexpr int kSumOutputs = 1024;
 
 struct Columns {
-  const std::byte* slice(int index) const { return memory + index * layout.slice_bytes; }
+  const std::byte* slice(int index) const { return memory + layout.scales_at(index); }
 
   ColumnLayout layout;
   std::byte* memory = nullptr;

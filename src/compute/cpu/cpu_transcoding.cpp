@@ -136,8 +136,7 @@ class CpuTranscoding final : public Transcoding {
       const size_t slot = slots[row];
       for (int head = 0; head < heads; ++head) {
         Half *key = rows.at(row, head), *cached_key = pages.key_column(head, slot);
-        Half *value = rows.at(row, heads + head),
-             *cached_value = pages.values(head) + slot * pages.value_width;
+        Half *value = rows.at(row, heads + head), *cached_value = pages.value_row(head, slot);
         for (int i = 0; i < width; ++i) visit(key[i], cached_key[i * kPageTokens]);
         for (int i = 0; i < width; ++i) visit(value[i], cached_value[i]);
       }

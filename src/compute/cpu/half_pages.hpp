@@ -1,42 +1,54 @@
 #pragma once
 
+#include <algorithm>
+
 #include "base/arithmetic.hpp"
 #include "base/platform.hpp"
-#include "compute/batch.hpp"
 #include "compute/cpu/kernels.hpp"
 
 namespace turing::cpu {
 
-// Each head has its pages to itself, so a sequence's neighbouring pages read as one stream.
+// Pages lie in groups of a segment's worth. In a group, each head has its pages side by side, to be read as
+// one stream. So the cache fills from its start, and can take huge pages, without which a long context's
+// attention spends a fifth of its time on translating addresses.
 class HalfPages final : public KvPages {
  public:
-  using KvPages::KvPages;
+  explicit HalfPages(KvShape shape) : KvPages(shape) {
+    if (bytes_ > kSmallBytes) prefer_huge_pages(memory_.as<std::byte>() + kSmallBytes, bytes_ - kSmallBytes);
+  }
 
   const int value_width = round_up(shape.head_width, kValueAlignment);
 
-  Half* keys(int head) const { return keys_.as<Half>() + head * slots_ * shape.head_width; }
-  Half* values(int head) const { return values_.as<Half>() + head * slots_ * value_width; }
+  // As in `SegmentTask`.
+  Half* page(int head, size_t index) const {
+    const size_t first = index / kSegmentPages * kSegmentPages;
+    const size_t group = std::min<size_t>(kSegmentPages, shape.pages - first);
+    return memory_.as<Half>() + (first * shape.heads + head * group + index - first) * page_halves_;
+  }
 
   // A slot's first feature. The others follow a page's width apart.
   Half* key_column(int head, size_t slot) const {
-    return keys(head) + slot / kPageTokens * shape.head_width * kPageTokens + slot % kPageTokens;
+    return page(head, slot / kPageTokens) + slot % kPageTokens;
+  }
+  Half* value_row(int head, size_t slot) const {
+    return page(head, slot / kPageTokens) + kPageTokens * shape.head_width + slot % kPageTokens * value_width;
   }
 
+  // A cache that lends starts by lending all, and from then on must take no more than it uses.
   void lend(int first, int count) override {
-    for (int head = 0; head < shape.heads; ++head) {
-      const auto release = [&](const VirtualMemory& memory, int width) {
-        const size_t page_bytes = sizeof(Half) * kPageTokens * width;
-        memory.release((static_cast<size_t>(head) * shape.pages + first) * page_bytes, count * page_bytes);
-      };
-      release(keys_, shape.head_width);
-      release(values_, value_width);
-    }
+    if (count == shape.pages) memory_ = VirtualMemory(bytes_);
+    const size_t begin = round_up(first, kSegmentPages), page_bytes = bytes_ / shape.pages;
+    const size_t end =
+        first + count == shape.pages ? shape.pages : (first + count) / kSegmentPages * kSegmentPages;
+    if (begin < end) memory_.release(begin * page_bytes, (end - begin) * page_bytes);
   }
 
  private:
-  size_t slots_ = static_cast<size_t>(shape.pages) * kPageTokens;
-  VirtualMemory keys_{shape.heads * slots_ * shape.head_width * sizeof(Half)};
-  VirtualMemory values_{shape.heads * slots_ * value_width * sizeof(Half)};
+  static constexpr size_t kSmallBytes = 2 << 20;  // so that a short context pays for no huge page
+
+  size_t page_halves_ = static_cast<size_t>(kPageTokens) * (shape.head_width + value_width);
+  size_t bytes_ = sizeof(Half) * page_halves_ * shape.heads * shape.pages;
+  VirtualMemory memory_{bytes_};
 };
 
 }  // namespace turing::cpu

@@ -54,9 +54,9 @@ struct Visible {
 
 // Some queries of one key head against one segment.
 struct SegmentTask {
-  const Half* keys;      // [page, head width, kPageTokens]
-  const Half* values;    // [page, kPageTokens, value width]
-  const int32_t* pages;  // the segment's, and then as many to fetch for the next
+  // The segment's, and then as many to fetch for the next. Each has its keys, [head width, kPageTokens], and
+  // then its values, [kPageTokens, value width].
+  const Half* const* pages;
   int head_width;
   int value_width;
 

@@ -22,7 +22,7 @@ struct alignas(64) KeptSlice {
   int code_sum;
 };
 
-// Some consecutive slices of a matrix.
+// Some consecutive slices of a matrix, from the start of a run to the end of one.
 struct ColumnTask {
   const ColumnLayout& layout;
   const std::byte* slices;

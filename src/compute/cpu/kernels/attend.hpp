@@ -10,9 +10,8 @@ struct SegmentView {
   const SegmentTask& task;
   TileRange range;
 
-  size_t first_slot(int page) const { return static_cast<size_t>(task.pages[page]) * kPageTokens; }
-  const Half* keys(int page) const { return task.keys + first_slot(page) * task.head_width; }
-  const Half* values(int page) const { return task.values + first_slot(page) * task.value_width; }
+  const Half* keys(int page) const { return task.pages[page]; }
+  const Half* values(int page) const { return keys(page) + kPageTokens * task.head_width; }
 };
 
 // Reading a page's keys fetches its values, and reading those fetches keys of the next segment, so

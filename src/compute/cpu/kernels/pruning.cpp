@@ -79,8 +79,6 @@ using Streams = const std::byte* [kColumnStreams];
 // [line, half, nibble], with a line's worth of bytes each.
 template <bool HasOffsets>
 struct Nibbles {
-  static constexpr int kBits = 4, kHalvesPerOutput = HasOffsets ? 2 : 1;
-
   Words inputs[kColumnStreams / 2];
 
   TURING_INLINE Nibbles(const KeptSlice& kept, int first) {
@@ -110,11 +108,13 @@ struct Nibbles {
     }
   }
 
-  static TURING_INLINE void finish(float* totals, float* sums, const Half* scales, int outputs,
-                                   const KeptSlice& kept) {
+  static TURING_INLINE void finish(float* totals, float* sums, const Half* scales, const Half* coming,
+                                   int outputs, const KeptSlice& kept) {
     const auto centring = static_cast<uint16_t>(8 * kept.code_sum);
     const F32 unit = broadcast(kept.scale * 0x1p-16F), input_sum = broadcast(kept.scale * kept.code_sum);
     for (int first = 0; first < outputs; first += 32, sums += 16) {
+      __builtin_prefetch(coming + first, 0, 2);
+      if constexpr (HasOffsets) __builtin_prefetch(coming + outputs + first, 0, 2);
       TURING_UNROLL
       for (int word = 0; word < 16; word += kLanes) {
         const auto pair = bits_as<U32>(load_as<Words>(sums + word) - centring);
@@ -136,8 +136,6 @@ struct Nibbles {
 };
 
 struct WholeBytes {
-  static constexpr int kBits = 8, kHalvesPerOutput = 1;
-
   F32 inputs[kColumnStreams];
 
   TURING_INLINE WholeBytes(const KeptSlice& kept, int first) {
@@ -159,9 +157,10 @@ struct WholeBytes {
     }
   }
 
-  static TURING_INLINE void finish(float* totals, float* sums, const Half* scales, int outputs,
-                                   const KeptSlice&) {
+  static TURING_INLINE void finish(float* totals, float* sums, const Half* scales, const Half* coming,
+                                   int outputs, const KeptSlice&) {
     for (int i = 0; i < outputs; i += kLanes) {
+      __builtin_prefetch(coming + i, 0, 2);
       store(totals + i, multiply_add(load(sums + i), load(scales + i), load(totals + i)));
       store(sums + i, F32{});
     }
@@ -174,18 +173,13 @@ void accumulate(const ColumnTask& task) {
   const size_t bytes = layout.column_bytes, ahead = smaller(kAhead, bytes);
   float* const sums = task.sums;
   const auto find = [&](Streams & streams, int slice, int turn) __attribute__((always_inline)) {
-    const std::byte* codes = task.slices + slice * layout.slice_bytes + layout.codes_at;
+    const std::byte* codes = task.slices + layout.codes_at(slice);
     TURING_UNROLL
     for (int i = 0; i < kColumnStreams; ++i)
       streams[i] = codes + task.kept[slice].columns[turn * kColumnStreams + i] * bytes;
   };
   for (int slice = 0; slice < task.count; ++slice) {
     const KeptSlice& kept = task.kept[slice];
-    if (kept.turns == 0) continue;
-    const std::byte* scales = task.slices + slice * layout.slice_bytes;
-    // The scales are fetched as one more stream, at a pace that has them all by the last turn.
-    const int scale_lines = (16 * Format::kHalvesPerOutput / Format::kBits + kept.turns - 1) / kept.turns;
-    size_t fetched = 0;
     for (int turn = 0; turn < kept.turns; ++turn) {
       const Format format(kept, turn * kColumnStreams);
       Streams columns, next;
@@ -196,15 +190,19 @@ void accumulate(const ColumnTask& task) {
         for (size_t at = begin; at < end; at += kLine, from += kLine) {
           TURING_UNROLL
           for (const std::byte* column : coming) __builtin_prefetch(column + from);
-          for (int i = 0; i < scale_lines && fetched < layout.codes_at; ++i, fetched += kLine)
-            __builtin_prefetch(scales + fetched);
           format.add_line(sums, columns, at);
         }
       };
       add_lines(0, bytes - ahead, columns, ahead);
       add_lines(bytes - ahead, bytes, next, 0);
     }
-    Format::finish(task.totals, sums, reinterpret_cast<const Half*>(scales), layout.outputs, kept);
+    if ((slice + 1) % layout.run != 0 && slice + 1 < task.count) continue;
+    // The next run's scales are fetched meanwhile, or memory would idle.
+    const auto scales_of = [&](int index) __attribute__((always_inline)) {
+      return reinterpret_cast<const Half*>(task.slices + layout.scales_at(index));
+    };
+    Format::finish(task.totals, sums, scales_of(slice), scales_of(smaller(slice + 1, task.known - 1)),
+                   layout.outputs, kept);
   }
 }
 

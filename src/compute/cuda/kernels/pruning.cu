@@ -44,8 +44,9 @@ __device__ void sum_slices(float* parts, const ColumnFactor& factor, const float
   for (int slice = warp_index(); slice < layout.slices; slice += kWarps) {
     const int at = slice * kSliceInputs + lane_index();
     const float own = fabsf(input[at]) < cutoffs[at] ? 0 : input[at];
-    const std::byte* start = factor.data + slice * layout.slice_bytes;
-    const std::byte* column = start + layout.codes_at + (blockIdx.x * kLanes + lane_index()) * sizeof(Codes);
+    const std::byte* start = factor.data + layout.scales_at(slice);
+    const std::byte* column =
+        factor.data + layout.codes_at(slice) + (blockIdx.x * kLanes + lane_index()) * sizeof(Codes);
     float sums[kLaneOutputs] = {}, input_sum = 0;
 #pragma unroll 1
     for (int first = 0; first < kSliceInputs; first += kInFlight) {
