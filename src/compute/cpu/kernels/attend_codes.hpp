@@ -14,7 +14,13 @@ inline constexpr int kCodedTile = 4;
 inline constexpr int kLineVectors = kLineBytes / sizeof(U32);
 
 using Dots = int32_t[kSegmentTokens];
-using Weights = InputSlice[kSegmentPages];
+
+// One query's weights, times the values' scales, as `step * code` with a step for each page.
+struct Weights {
+  uint32_t groups[kSegmentPages][kBandLines];
+  float steps[kSegmentPages];
+  int32_t offsets8[kSegmentPages];  // -128 * the sum of the codes
+};
 
 // One line of a part, in each of a segment's pages.
 struct Lines {
@@ -86,7 +92,8 @@ __attribute__((noinline)) void add_value_band(float* out, int width, Lines lines
     ByteDot<larger(Bits, 4)> sums[Count][kLineVectors];
     TURING_UNROLL
     for (int i = 0; i < Count * kLineVectors; ++i)
-      sums[i / kLineVectors][i % kLineVectors].start(Bits == 8 ? weights[i / kLineVectors][page].offset8 : 0);
+      sums[i / kLineVectors][i % kLineVectors].start(Bits == 8 ? weights[i / kLineVectors].offsets8[page]
+                                                               : 0);
     TURING_UNROLL
     for (int group = 0; group < kBandLines; ++group) {
       U32 unpacked[kLineVectors];
@@ -95,7 +102,7 @@ __attribute__((noinline)) void add_value_band(float* out, int width, Lines lines
         unpacked[vector] = unpack<Bits>(packed, group, vector);
       TURING_UNROLL
       for (int r = 0; r < Count; ++r) {
-        const U32 inputs = broadcast(weights[r][page].groups[group]);
+        const U32 inputs = broadcast(weights[r].groups[page][group]);
         TURING_UNROLL
         for (int vector = 0; vector < kLineVectors; ++vector)
           sums[r][vector].add(unpacked[vector], inputs, group);
@@ -106,7 +113,7 @@ __attribute__((noinline)) void add_value_band(float* out, int width, Lines lines
       const int r = i / kLineVectors, vector = i % kLineVectors;
       float* to = out + r * width + vector * kLanes;
       store(to,
-            multiply_add(as_floats(sums[r][vector].finish(0)), broadcast(weights[r][page].scale), load(to)));
+            multiply_add(as_floats(sums[r][vector].finish(0)), broadcast(weights[r].steps[page]), load(to)));
     }
   }
 }
@@ -139,11 +146,43 @@ TURING_INLINE void scale_tokens(Scores* scores, const CodedTask& task, const Cod
   }
 }
 
+// Returns the sum of what the codes stand for. It goes through the pages twice, so that no chain is long.
+inline float round_weights(Weights& out, const float* weights, TileRange range) {
+  using Words = int16_t __attribute__((vector_size(2 * kLanes)));
+  using Bytes = int8_t __attribute__((vector_size(kLanes)));
+  float inverses[kSegmentPages];
+  for (int page = range.first_page(); page < range.end_page(); ++page) {
+    I32 peaks{};  // as integers, where a NaN is largest and so reaches the step
+    TURING_UNROLL
+    for (int i = 0; i < kPageTokens; i += kLanes)
+      peaks = larger(peaks, load_as<I32>(weights + page * kPageTokens + i) & 0x7fffffff);
+    const auto peak = bits_as<float>(reduce(peaks, larger));
+    inverses[page] = peak > 1e-30F ? 127 / peak : 0;
+    out.steps[page] = peak * (codes::kUnit / 127);
+  }
+  float total = 0;
+  for (int page = range.first_page(); page < range.end_page(); ++page) {
+    I32 sums{};
+    TURING_UNROLL
+    for (int i = 0; i < kPageTokens; i += kLanes) {
+      const F32 shifted = multiply_add(load(weights + page * kPageTokens + i), broadcast(inverses[page]),
+                                       broadcast(kRounder));
+      const I32 levels = bits_as<I32>(shifted) & 127;
+      const Bytes bytes = __builtin_convertvector(__builtin_convertvector(levels, Words), Bytes);
+      std::memcpy(out.groups[page] + i / 4, &bytes, sizeof bytes);
+      sums += levels;
+    }
+    const int32_t sum = reduce(sums, plus);
+    out.offsets8[page] = -128 * sum;
+    total += out.steps[page] * sum;
+  }
+  return total;
+}
+
 template <int Count>
 void attend_coded_tile(const CodedTask& task, int first) {
   const RoundedQuery* queries = task.queries + first;
   const TileRange range(task.visible + first, Count);
-  const int first_page = range.first_page(), pages = range.end_page() - first_page;
 
   alignas(64) Dots dots[Count] = {};
   for_each_band(task, task.keys, [&]<int Bits>(int band, Lines lines) {
@@ -157,17 +196,14 @@ void attend_coded_tile(const CodedTask& task, int first) {
     task.totals[first + r] = weigh_scores(range, task.visible[first + r], task.cap, scores[r]);
 
   scale_tokens<Count>(scores, task, task.values, range,
-                      [&](int r, int token) { return load(scores[r] + token) * codes::kUnit; });
+                      [&](int r, int token) { return load(scores[r] + token); });
   Weights weights[Count];
   float* sums = task.sums + first * task.value_width;
   for (int r = 0; r < Count; ++r) {
-    quantise(weights[r] + first_page, scores[r] + first_page * kPageTokens, pages);
-    float negated_sum = 0;
-    for (int page = first_page; page < first_page + pages; ++page)
-      negated_sum += weights[r][page].negated_sum;
+    const float total = round_weights(weights[r], scores[r], range);
     for (int i = 0; i < task.value_width; i += kLanes) {
       const float middle = i < task.bands * kBandWidth ? task.value_middles[i / kBandWidth] : 0;
-      store(sums + r * task.value_width + i, broadcast(negated_sum * middle));
+      store(sums + r * task.value_width + i, broadcast(-total * middle));
     }
   }
   for_each_band(task, task.values, [&]<int Bits>(int band, Lines lines) {

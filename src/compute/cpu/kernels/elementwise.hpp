@@ -9,20 +9,36 @@ namespace {
 // Adding this to a float below 2^22 rounds it, and leaves the integer in the sum's low bits.
 inline constexpr float kRounder = 0x1.8p23F;
 
-// e^x to about two ulps. Exactly 0 below -80, which keeps subnormals away, and e^80 above 80.
-TURING_INLINE F32 exponential(F32 x) {
-  const F32 clamped = smaller(broadcast(80.0F), x);
-  const F32 sum = multiply_add(clamped, broadcast(1.44269504F), broadcast(kRounder));
-  const F32 twos = sum - kRounder;
-  // ln 2 in two parts, the first short enough that its product is exact.
-  const F32 r =
-      multiply_add(twos, broadcast(2.12194440e-4F), multiply_add(twos, broadcast(-0.693359375F), clamped));
-  constexpr float kTerms[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
-  F32 series = broadcast(1.0F / 720);
+// e^x to about two ulps. Exactly 0 below -80, which keeps subnormals away, and e^80 above 80. Each is one
+// long chain of operations, so several that go in step take little longer than one.
+template <int Count>
+TURING_INLINE void exponentiate(F32 (&x)[Count]) {
+  F32 r[Count], power[Count], series[Count];
   TURING_UNROLL
-  for (const float term : kTerms) series = multiply_add(series, r, broadcast(term));
-  const F32 power = bits_as<F32>((bits_as<U32>(sum) + 127) << 23);
-  return x < -80.0F ? F32{} : series * power;
+  for (int i = 0; i < Count; ++i) {
+    const F32 clamped = smaller(broadcast(80.0F), x[i]);
+    const F32 sum = multiply_add(clamped, broadcast(1.44269504F), broadcast(kRounder));
+    const F32 twos = sum - kRounder;
+    // ln 2 in two parts, the first short enough that its product is exact.
+    r[i] =
+        multiply_add(twos, broadcast(2.12194440e-4F), multiply_add(twos, broadcast(-0.693359375F), clamped));
+    power[i] = bits_as<F32>((bits_as<U32>(sum) + 127) << 23);
+    series[i] = broadcast(1.0F / 720);
+  }
+  constexpr float kTerms[] = {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F};
+  TURING_UNROLL
+  for (const float term : kTerms) {
+    TURING_UNROLL
+    for (int i = 0; i < Count; ++i) series[i] = multiply_add(series[i], r[i], broadcast(term));
+  }
+  TURING_UNROLL
+  for (int i = 0; i < Count; ++i) x[i] = x[i] < -80.0F ? F32{} : series[i] * power[i];
+}
+
+TURING_INLINE F32 exponential(F32 x) {
+  F32 one[] = {x};
+  exponentiate(one);
+  return one[0];
 }
 
 TURING_INLINE F32 times_sigmoid(F32 x, F32 u) { return u < -80.0F ? F32{} : x / (1.0F + exponential(-u)); }

@@ -27,23 +27,26 @@ struct TileRange {
 inline SoftmaxTotals weigh_scores(TileRange range, Visible seen, float cap, float* scores) {
   const int begin = range.first_page() * kPageTokens, end = range.end_page() * kPageTokens;
   if (cap != 0) scale_values(scores + begin, scores + begin, end - begin, {1, cap}, Write::kReplace);
-  F32 peaks = broadcast(-FLT_MAX);
-  for (int i = begin; i < end; i += kLanes) {
-    F32 score = load(scores + i);
-    if (i < seen.begin || i + kLanes > seen.end) {
-      const auto from_begin = bits_as<U32>(kLaneNumbers + (i - seen.begin));
-      score =
-          from_begin < static_cast<uint32_t>(seen.end - seen.begin) ? score : broadcast(-__builtin_inff());
-      store(scores + i, score);
-    }
-    peaks = larger(score, peaks);
+  for (int i = begin; i < seen.begin; ++i) scores[i] = -__builtin_inff();
+  for (int i = seen.end; i < end; ++i) scores[i] = -__builtin_inff();
+  F32 peaks[2] = {broadcast(-FLT_MAX), broadcast(-FLT_MAX)};
+  for (int i = begin; i < end; i += 2 * kLanes) {
+    peaks[0] = larger(load(scores + i), peaks[0]);
+    peaks[1] = larger(load(scores + i + kLanes), peaks[1]);
   }
-  const float peak = reduce(peaks, larger);
+  const float peak = reduce(larger(peaks[0], peaks[1]), larger);
+  constexpr int kInStep = smaller(kPageTokens / kLanes, 4);
   F32 sums{};
-  for (int i = begin; i < end; i += kLanes) {
-    const F32 weights = exponential(load(scores + i) - peak);
-    store(scores + i, weights);
-    sums += weights;
+  for (int i = begin; i < end; i += kInStep * kLanes) {
+    F32 weights[kInStep];
+    TURING_UNROLL
+    for (int v = 0; v < kInStep; ++v) weights[v] = load(scores + i + v * kLanes) - peak;
+    exponentiate(weights);
+    TURING_UNROLL
+    for (int v = 0; v < kInStep; ++v) {
+      store(scores + i + v * kLanes, weights[v]);
+      sums += weights[v];
+    }
   }
   return {peak, reduce(sums, plus)};
 }
