@@ -19,9 +19,10 @@ std::unique_ptr<KvPages> Attention::allocate_pages(KvShape shape) {
 
 void Attention::copy_page(KvPages& cache, int from, int to) {
   const auto& pages = static_cast<const HalfPages&>(cache);
-  for (int head = 0; head < pages.shape.heads; ++head)
-    std::copy_n(pages.page(head, from), kPageTokens * (pages.shape.head_width + pages.value_width),
-                pages.page(head, to));
+  for (int head = 0; head < pages.shape.heads; ++head) {
+    std::copy_n(pages.keys(head, from), kPageTokens * pages.shape.head_width, pages.keys(head, to));
+    std::copy_n(pages.values(head, from), kPageTokens * pages.value_width, pages.values(head, to));
+  }
 }
 
 void Attention::reserve(const StepLimits& limits) {

@@ -106,10 +106,11 @@ void Bundle::attend(const Kernels& kernels, int piece, Partial out) const {
     visible[i] = {within(visible_[stretch][i].begin), within(visible_[stretch][i].end)};
 
   if (job_.codes == nullptr || stretch != kMiddle) {
-    const Half* halves[2 * kSegmentPages];
-    std::ranges::transform(pages, halves, [&](int32_t page) { return cache_.page(head_, page); });
-    return kernels.attend({halves, cache_.shape.head_width, cache_.value_width, run_.count, queries_, visible,
-                           out.totals, out.sums, job_.args.cap});
+    const Half *keys[2 * kSegmentPages], *values[kSegmentPages];
+    for (int i = 0; i < 2 * kSegmentPages; ++i) keys[i] = cache_.keys(head_, pages[i]);
+    for (int i = 0; i < kSegmentPages; ++i) values[i] = cache_.values(head_, pages[i]);
+    return kernels.attend({keys, values, cache_.shape.head_width, cache_.value_width, run_.count, queries_,
+                           visible, out.totals, out.sums, job_.args.cap});
   }
   const auto part = [&](int index) {
     const auto [first, stride] = job_.codes->part(index);

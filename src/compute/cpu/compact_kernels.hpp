@@ -23,7 +23,7 @@ struct CodedPart {
   const uint8_t* bits;  // [bands]
 };
 
-// As `SegmentTask`, but with the numbers of its pages.
+// As `SegmentTask`, but with the numbers of its pages and the next.
 struct CodedTask {
   CodedPart keys;
   CodedPart values;

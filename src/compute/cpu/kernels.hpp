@@ -54,9 +54,9 @@ struct Visible {
 
 // Some queries of one key head against one segment.
 struct SegmentTask {
-  // The segment's, and then as many to fetch for the next. Each has its keys, [head width, kPageTokens], and
-  // then its values, [kPageTokens, value width].
-  const Half* const* pages;
+  // The segment's pages. Of keys, as many follow to be fetched for the next.
+  const Half* const* keys;    // each [head width, kPageTokens]
+  const Half* const* values;  // each [kPageTokens, value width]
   int head_width;
   int value_width;
 

@@ -9,9 +9,6 @@ namespace {
 struct SegmentView {
   const SegmentTask& task;
   TileRange range;
-
-  const Half* keys(int page) const { return task.pages[page]; }
-  const Half* values(int page) const { return keys(page) + kPageTokens * task.head_width; }
 };
 
 // Reading a page's keys fetches its values, and reading those fetches keys of the next segment, so
@@ -22,8 +19,8 @@ TURING_INLINE void score_keys(const SegmentView& view, int first, Scores* scores
   for (int page = view.range.first_page(); page < view.range.end_page(); ++page) {
     for (int key = 0; key < kPageTokens; key += kTileWidth) {
       F32 sums[Count][2] = {};
-      add_float_products(sums, view.task.queries + first * width, width, view.keys(page) + key, kPageTokens,
-                         width, view.values(page) + key * width);
+      add_float_products(sums, view.task.queries + first * width, width, view.task.keys[page] + key,
+                         kPageTokens, width, view.task.values[page] + key * width);
       TURING_UNROLL
       for (int r = 0; r < Count; ++r) {
         store(scores[r] + page * kPageTokens + key, sums[r][0]);
@@ -43,8 +40,8 @@ TURING_INLINE void sum_values(const SegmentView& view, int first, const Scores* 
       const int begin = larger(view.range.begin, page * kPageTokens);
       const int end = smaller(view.range.end, (page + 1) * kPageTokens);
       const int offset = begin % kPageTokens * width + column;
-      add_float_products(sums, weights[0] + begin, kSegmentTokens, view.values(page) + offset, width,
-                         end - begin, view.keys(page + kSegmentPages) + column * kPageTokens);
+      add_float_products(sums, weights[0] + begin, kSegmentTokens, view.task.values[page] + offset, width,
+                         end - begin, view.task.keys[page + kSegmentPages] + column * kPageTokens);
     }
     TURING_UNROLL
     for (int r = 0; r < Count; ++r) {
