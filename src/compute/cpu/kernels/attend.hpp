@@ -6,13 +6,23 @@
 namespace turing::cpu {
 namespace {
 
+// Pages between the one that is read and the one that is fetched. More would not stay in the first-level
+// cache.
+inline constexpr int kPagesAhead = 2;
+
 struct SegmentView {
+  // A segment's keys are read page by page, then its values, and then the next one's keys.
+  const Half* ahead_of(int read) const {
+    const int turn = read + kPagesAhead;
+    return turn < kSegmentPages       ? task.keys[turn]
+           : turn < 2 * kSegmentPages ? task.values[turn - kSegmentPages]
+                                      : task.keys[turn - kSegmentPages];
+  }
+
   const SegmentTask& task;
   TileRange range;
 };
 
-// Reading a page's keys fetches its values, and reading those fetches keys of the next segment, so
-// memory stays busy throughout.
 template <int Count>
 TURING_INLINE void score_keys(const SegmentView& view, int first, Scores* scores) {
   const int width = view.task.head_width;
@@ -20,7 +30,7 @@ TURING_INLINE void score_keys(const SegmentView& view, int first, Scores* scores
     for (int key = 0; key < kPageTokens; key += kTileWidth) {
       F32 sums[Count][2] = {};
       add_float_products(sums, view.task.queries + first * width, width, view.task.keys[page] + key,
-                         kPageTokens, width, view.task.values[page] + key * width);
+                         kPageTokens, width, view.ahead_of(page) + key * width);
       TURING_UNROLL
       for (int r = 0; r < Count; ++r) {
         store(scores[r] + page * kPageTokens + key, sums[r][0]);
@@ -34,19 +44,22 @@ TURING_INLINE void score_keys(const SegmentView& view, int first, Scores* scores
 template <int Count>
 TURING_INLINE void sum_values(const SegmentView& view, int first, const Scores* weights) {
   const int width = view.task.value_width;
-  for (int column = 0; column < width; column += kTileWidth) {
-    F32 sums[Count][2] = {};
-    for (int page = view.range.first_page(); page < view.range.end_page(); ++page) {
-      const int begin = larger(view.range.begin, page * kPageTokens);
-      const int end = smaller(view.range.end, (page + 1) * kPageTokens);
-      const int offset = begin % kPageTokens * width + column;
-      add_float_products(sums, weights[0] + begin, kSegmentTokens, view.task.values[page] + offset, width,
-                         end - begin, view.task.keys[page + kSegmentPages] + column * kPageTokens);
-    }
-    TURING_UNROLL
-    for (int r = 0; r < Count; ++r) {
-      store(view.task.sums + (first + r) * width + column, sums[r][0]);
-      store(view.task.sums + (first + r) * width + column + kLanes, sums[r][1]);
+  float* out = view.task.sums + first * width;
+  std::memset(out, 0, Count * width * sizeof(float));
+  for (int page = view.range.first_page(); page < view.range.end_page(); ++page) {
+    const int begin = larger(view.range.begin, page * kPageTokens);
+    const int end = smaller(view.range.end, (page + 1) * kPageTokens);
+    for (int column = 0; column < width; column += kTileWidth) {
+      F32 sums[Count][2];
+      TURING_UNROLL
+      for (int i = 0; i < 2 * Count; ++i)
+        sums[i / 2][i % 2] = load(out + i / 2 * width + column + i % 2 * kLanes);
+      add_float_products(sums, weights[0] + begin, kSegmentTokens,
+                         view.task.values[page] + begin % kPageTokens * width + column, width, end - begin,
+                         view.ahead_of(kSegmentPages + page) + column * kPageTokens);
+      TURING_UNROLL
+      for (int i = 0; i < 2 * Count; ++i)
+        store(out + i / 2 * width + column + i % 2 * kLanes, sums[i / 2][i % 2]);
     }
   }
 }

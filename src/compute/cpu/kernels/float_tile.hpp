@@ -19,7 +19,7 @@ TURING_INLINE void add_float_products(F32 (&sums)[Count][2], const float* a, siz
                                       Fetched fetched = nullptr) {
 #pragma GCC unroll 2
   for (int k = 0; k < depth; ++k, b += b_stride) {
-    if constexpr (std::is_pointer_v<Fetched>) __builtin_prefetch(fetched + k * kTileWidth, 0, 2);
+    if constexpr (std::is_pointer_v<Fetched>) __builtin_prefetch(fetched + k * kTileWidth);
     const F32 low = load(b), high = load(b + kLanes);
     TURING_UNROLL
     for (int r = 0; r < Count; ++r) {
