@@ -17,7 +17,6 @@ namespace turing::cli {
 namespace {
 
 constexpr char kUnfittedKv[] = "q8";
-constexpr std::array kUsualKv{kUnfittedKv, kSearchedKv, "latent-5x", "latent-half-rank"};
 constexpr std::array kUsualSparsities{0.25, 0.4, kMostSparsity};
 // In a shorter chunk, most of what a token attends to is kept exact.
 constexpr int kLeastChunkForCache = 128;
@@ -25,8 +24,8 @@ constexpr int kLeastChunkForCache = 128;
 std::vector<Variant> usual_variants(bool searches, int chunk) {
   if (searches) return {{{.kv = kUnfittedKv}}, {{.kv = kSearchedKv}}, {{.sparsity = kMostSparsity}}};
   std::vector<Variant> variants;
-  variants.reserve(kUsualKv.size() + kUsualSparsities.size() + 2);
-  for (const char* kv : kUsualKv) variants.push_back({{.kv = kv}});
+  variants.reserve(kCodedCaches.size() + kUsualSparsities.size() + 2);
+  for (const char* kv : kCodedCaches) variants.push_back({{.kv = kv}});
   if (const int budget = chunk / 4 / kPageTokens * kPageTokens; budget >= kLeastAttentionBudget)
     variants.push_back({{.attention_budget = budget}});
   for (const double sparsity : kUsualSparsities) variants.push_back({{.sparsity = sparsity}});
@@ -41,8 +40,8 @@ bool changes_cache(const Variant& variant) {
 std::string obstacle_to(const Variant& variant, const Checkpoint& checkpoint, int64_t priced_chunk,
                         std::string_view limit) {
   const Modes& modes = variant.modes;
-  if (modes.kv != kExactKv && std::ranges::count(kUsualKv, modes.kv) == 0)
-    return fmt::format("the settings of the cache are {}", fmt::join(kUsualKv, ", "));
+  if (modes.kv != kExactKv && std::ranges::count(kCodedCaches, modes.kv) == 0)
+    return fmt::format("the settings of the cache are {}", fmt::join(kCodedCaches, ", "));
   if (modes.sparsity > kMostSparsity) return fmt::format("the most sparsity is {}", kMostSparsity);
   if (modes.attention_budget > 0 && modes.attention_budget < kLeastAttentionBudget)
     return fmt::format("the least attention budget is {}", kLeastAttentionBudget);

@@ -21,6 +21,7 @@ namespace turing::cli {
 namespace {
 
 constexpr int kDefaultChunk = 2048;
+constexpr int kLeastTrustedChunk = 1024;
 constexpr size_t kTokensForSkippedShare = 512;
 // Between the settings that `--max-kl` tries.
 constexpr double kShrinkingStep = 0.25, kSparsityStep = 0.02;
@@ -107,6 +108,8 @@ std::vector<std::string> Calibrator::calibrate_modes() {
 std::vector<std::string> Calibrator::calibrate_mask(std::optional<Checkpoint>& masked) {
   if (const std::string obstacle = pruning_obstacle(*files_.checkpoint); !obstacle.empty())
     fail("cannot mask this model: {}", obstacle);
+  if (!(*flags_.mask > 0 && *flags_.mask <= kMostSparsity))
+    fail("the mask is {}, but must be above 0 and at most {}", *flags_.mask, kMostSparsity);
   take_text(true);
   const Stage stage("choosing the mask");
   masked = mask_channels(*files_.checkpoint, text_.fit, cpu(), *flags_.mask,
@@ -172,6 +175,13 @@ void Calibrator::fit(const std::string& kind) {
   const std::string name = short_name(flags_.model.name);
   const Stage stage(fmt::format("fitting the {}", kind));
   if (kind == kCacheBasisKind) {
+    if (const int chunk = longest_of(text_.fit); chunk < std::min(kLeastTrustedChunk, files.info.context))
+      tell(
+          fmt::format("a basis fitted on chunks of only {} tokens may lose far more in longer contexts than "
+                      "its price shows",
+                      chunk));
+    if (fitted_.contains(kind) && !flags_.max_kl)
+      tell(fmt::format("{} goes back to its usual size, if --max-kl had chosen another", kSearchedKv));
     if (fitted_.erase(kColdCodeKind) > 0)
       tell(fmt::format("the {} goes with the old basis; --cold fits it again", kColdCodeKind));
     fitted_.insert_or_assign(
@@ -183,8 +193,7 @@ void Calibrator::fit(const std::string& kind) {
     const auto on_progress = [&](int done, int all) { stage(static_cast<double>(done) / all); };
     fitted_.insert_or_assign(kind, fit_thresholds(checkpoint, text_.fit, cpu(), name, on_progress));
   }
-  std::erase_if(prices_,
-                [&](const Price& price) { return depends_on(price.modes, !price.cold.empty(), kind); });
+  drop_prices([&](const Price& price) { return depends_on(price.modes, !price.cold.empty(), kind); });
 }
 
 Referee Calibrator::referee_of(std::span<const Chunk> chunks, bool is_cold) const {
@@ -240,9 +249,8 @@ void Calibrator::search(std::span<const Variant> variants, Referee& pricer) {
       misses.push_back("even " + list_entry(price));
       return false;
     }
-    std::erase_if(prices_, [&](const Price& old) {
-      return old.modes.kv == kSearchedKv && price.modes.kv == kSearchedKv;
-    });
+    drop_prices(
+        [&](const Price& old) { return old.modes.kv == kSearchedKv && price.modes.kv == kSearchedKv; });
     choices.push_back(price.modes.sparsity > 0 ? fmt::format("--sparsity {}", price.modes.sparsity)
                                                : "--kv " + price.modes.kv);
     keep(price);
@@ -298,7 +306,24 @@ bool Calibrator::is_within_budget(const Price& price) const {
   return price.kl_divergence <= *flags_.max_kl && !price.breaks_model();
 }
 
+void Calibrator::drop_prices(FunctionRef<bool(const Price&)> is_void) {
+  std::vector<std::string> names;
+  for (const Price& price : prices_) {
+    if (is_void(price)) names.push_back(name_of(price));
+  }
+  if (!names.empty()) tell(fmt::format("the earlier prices of {} no longer hold", fmt::join(names, "; ")));
+  std::erase_if(prices_, is_void);
+}
+
+// Losses grow with the context, so a price from a shorter one would flatter.
 void Calibrator::keep(Price price) {
+  const auto earlier = std::ranges::find(prices_, name_of(price), name_of);
+  if (earlier != prices_.end() && earlier->context > price.context &&
+      earlier->kl_divergence > price.kl_divergence) {
+    findings_.push_back(
+        fmt::format("{}; the file keeps its price at a context of {}", list_entry(price), earlier->context));
+    return;
+  }
   if (price.modes.sparsity > 0) {
     const ModelFiles files = open();
     files.checkpoint->set_modes({.sparsity = price.modes.sparsity});

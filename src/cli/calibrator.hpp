@@ -44,6 +44,7 @@ class Calibrator {
   // The price of the harshest setting within the budget, or else of the mildest.
   Price climb(const Ladder& ladder, Referee& searcher, Referee& pricer) const;
   bool is_within_budget(const Price& price) const;
+  void drop_prices(FunctionRef<bool(const Price&)> is_void);
   void keep(Price price);
 
   const CalibrateFlags& flags_;

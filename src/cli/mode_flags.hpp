@@ -36,7 +36,7 @@ inline void add_modes(CLI::App& command, Modes& modes) {
     const auto take = [name, &modes](const std::string& value) { set_mode(modes, name, value); };
     command.add_option_function<std::string>("--" + name, take, help)->type_name(type);
   };
-  add("kv", "NAME", "The cache: f16 (default), q8, or a fitted setting such as latent");
+  add("kv", "NAME", "The cache: f16 (default), q8, latent, latent-5x or latent-half-rank");
   add("attention-budget", "N", "The most positions that a token attends to (default: all)");
   add("sparsity", "X", "The share of the feed-forward weights that decoding skips (default: 0)");
 }

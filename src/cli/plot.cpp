@@ -96,13 +96,16 @@ std::string draw_panel(int left, const Axis& quality, const std::string& name, d
     svg += label(x_of(tick), kBottom + 16, "middle", fmt::format("{:g}", tick));
   }
   for (const double tick : up.ticks()) {
+    if (tick < 0 && std::ranges::min(ys) >= 0) continue;
     svg += fmt::format("<path d='M{} {:.1f}h{}' stroke='#e4e4e4'/>\n", left, y_of(tick), kPanelWidth);
     svg += label(left - 6, y_of(tick) + 4, "end", fmt::format("{:g}", tick));
   }
   svg += fmt::format("<rect x='{}' y='{}' width='{}' height='{}' fill='none' stroke='#888'/>\n", left, kTop,
                      kPanelWidth, kPanelHeight);
   svg += label(left + kPanelWidth / 2.0, kBottom + 38, "middle", name);
-  svg += label(-(kTop + kPanelHeight / 2.0), left - 46, "middle", quality.name, " transform='rotate(-90)'");
+  svg += label(-(kTop + kPanelHeight / 2.0), left - 46, "middle",
+               quality.name + (quality.is_logarithmic ? " (logarithmic beyond 1)" : ""),
+               " transform='rotate(-90)'");
   // A marker that would hide another moves aside, and points at its place.
   std::vector<std::pair<double, double>> taken;
   std::string markers;

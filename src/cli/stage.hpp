@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -15,10 +16,10 @@ class Stage {
 
   void operator()(double share) const {
     const int percent = static_cast<int>(100 * share), last = std::exchange(percent_, percent);
-    if (percent == last) return;
+    if (percent == last || percent == 100) return;
     const double minutes = (steady_seconds() - start_) / 60;
-    const std::string line =
-        fmt::format("{}: {}%, about {:.0f} min left", name_, percent, minutes / share - minutes);
+    const std::string line = fmt::format("{}: {}%, about {:.0f} min left", name_, percent,
+                                         std::max(minutes / share - minutes, 1.0));
     (percent / 10 > last / 10 && minutes > 0.1 ? tell : show_status)(line);
   }
 

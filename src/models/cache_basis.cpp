@@ -57,7 +57,9 @@ std::string entry_name(int64_t layer, const char* side, const Field& field) {
 Fitted read_cache_fit(const Checkpoint& checkpoint, const ModelInfo& info) {
   const auto reader = checkpoint.fitted().find(kCacheBasisKind);
   if (reader == checkpoint.fitted().end())
-    fail("the model has no fitted basis for its cache; make one with turing calibrate MODEL -o X.tgate");
+    fail(
+        "the model has no fitted basis for its cache; make one with turing calibrate MODEL -o X.tgate --kv "
+        "latent");
   Fitted fitted = reader->second();
   if (const int version = fitted.record.integer("version", 1, INT32_MAX); version > kVersion)
     fail("{} has version {}, but this Turing reads only up to {}; update Turing", fitted.origin, version,

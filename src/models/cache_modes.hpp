@@ -1,10 +1,14 @@
 #pragma once
 
+#include <array>
+
 #include "models/blocks/attention.hpp"
 #include "models/transformer.hpp"
 
 namespace turing {
 
+// The values of `Modes::kv` that are lossy. All but the first are fitted.
+inline constexpr std::array kCodedCaches{"q8", "latent", "latent-5x", "latent-half-rank"};
 inline constexpr int kLeastAttentionBudget = 128;
 
 // By layer. Null for one that slides, or whose attention is of another kind.

@@ -48,8 +48,8 @@ std::vector<Site> read_sites(const Checkpoint& checkpoint, std::span<const FeedF
   const auto reader = checkpoint.fitted().find(kThresholdsKind);
   if (reader == checkpoint.fitted().end())
     fail(
-        "--sparsity needs fitted thresholds, and this model has none; make them with turing calibrate "
-        "--sparsity");
+        "--sparsity needs fitted thresholds, and this model has none; make them with turing calibrate MODEL "
+        "-o X.tgate --sparsity 0.4");
   const Fitted fitted = reader->second();
   fitted.record.require("version", int64_t{kVersion});
   fitted.require_made_for(checkpoint);

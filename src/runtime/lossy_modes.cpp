@@ -7,6 +7,8 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "models/cache_modes.hpp"
+#include "models/channel_thresholds.hpp"
 
 namespace turing {
 namespace {
@@ -53,7 +55,9 @@ std::string how_to_measure(const Checkpoint& checkpoint) {
   const Modes& modes = checkpoint.modes();
   if (modes.attention_budget > 0 && modes.attention_budget > describe_model(checkpoint).context / 2)
     return "only a budget of up to half the model's context can be measured";
-  return "to measure it: turing calibrate MODEL -o X.tgate --mode " + spell(modes);
+  return fmt::format("to measure it: {}turing calibrate MODEL -o X.tgate --mode {}",
+                     checkpoint.quant_mix() != nullptr ? "turing convert with that --quant, and then " : "",
+                     spell(modes));
 }
 
 }  // namespace
@@ -77,9 +81,21 @@ std::string list_entry(const Price& price) {
                      price.describe(), price.breaks_model() ? ", which breaks the model" : "");
 }
 
+void validate(const Modes& modes) {
+  if (modes.kv != kExactKv && std::ranges::count(kCodedCaches, modes.kv) == 0)
+    fail("the cache has no setting {}; there are {}, {}", printable(modes.kv), kExactKv,
+         fmt::join(kCodedCaches, ", "));
+  if (modes.attention_budget != 0 && modes.attention_budget < kLeastAttentionBudget)
+    fail("an attention budget of {} tokens is too small; the least is {}", modes.attention_budget,
+         kLeastAttentionBudget);
+  if (!(modes.sparsity >= 0 && modes.sparsity <= kMostSparsity))
+    fail("sparsity is {}, but must be from 0 to {}", modes.sparsity, kMostSparsity);
+}
+
 void apply_modes(Checkpoint& checkpoint, ModelInfo& info, const Modes& modes) {
   if (checkpoint.modes() == modes) return;
   if (info.task != Task::kGenerate) fail("only a model that writes text can run with {}", spell(modes));
+  validate(modes);
   Modes before = checkpoint.modes();
   checkpoint.set_modes(modes);
   try {

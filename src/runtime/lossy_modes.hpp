@@ -17,6 +17,9 @@ std::string name_of(const Price& price);
 // That, what it buys, its figures, and whether it is refused.
 std::string list_entry(const Price& price);
 
+// Fails on modes that no model can take.
+void validate(const Modes& modes);
+
 // Has the checkpoint and its `info` follow `modes`. Fails, and changes neither, if the model cannot.
 void apply_modes(Checkpoint& checkpoint, ModelInfo& info, const Modes& modes);
 

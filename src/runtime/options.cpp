@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "compute/cuda/footprint.hpp"
+#include "runtime/lossy_modes.hpp"
 
 namespace turing {
 
@@ -15,10 +16,7 @@ void validate(const RuntimeOptions& options) {
   if (!(options.cache_share >= 0 && options.cache_share <= 1)) {
     fail("cache_share is {}, but must be from 0 to 1", options.cache_share);
   }
-  if (options.modes.attention_budget < 0)
-    fail("the attention budget is {}, but cannot be negative", options.modes.attention_budget);
-  if (!(options.modes.sparsity >= 0 && options.modes.sparsity < 1))
-    fail("the sparsity is {}, but must be at least 0 and under 1", options.modes.sparsity);
+  validate(options.modes);
   if (!(options.scheduling.inter_token_seconds >= 0)) {
     fail("the inter-token target is {} seconds, but must be at least 0",
          options.scheduling.inter_token_seconds);

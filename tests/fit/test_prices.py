@@ -135,6 +135,15 @@ def test_a_budget_is_priced_in_chunks_of_twice_its_size(turing, llama, text, tmp
         assert cause in turing("calibrate", folder, "-o", path, *flags, status=1).stderr
 
 
+def test_a_shorter_context_does_not_lower_a_price(calibrate, turing, llama, text, tmp_path):
+    calibrate(llama, path := tmp_path / "m.tgate", "--attention-budget", "128")
+    again = turing(
+        "calibrate", path, "-o", path, "--text", text, "--attention-budget", "128", "--price-tokens", "256"
+    )
+    assert "keeps its price at a context of 512" in again.stdout
+    assert prices(path)["attention-budget=128"]["context"] == 512
+
+
 def test_a_fine_tune_of_any_one_matrix_adopts_nothing(calibrate, llama, tmp_path):
     folder, path = shutil.copytree(llama, tmp_path / "tuned"), tmp_path / "m.tgate"
     calibrate(folder, path, "--kv", "q8")
@@ -211,6 +220,7 @@ def test_what_cannot_work_is_refused_before_any_work(calibrate, llama, text, tmp
         (["--kv", "q8", "--max-kl", "0.1"], 1, "neither is named"),
         (["--max-kl", "nan"], 2, "not above 0"),
         (["--mask", "0.2", "--kv", "q8"], 2, "excludes"),
+        (["--mask", "0.9"], 1, "at most 0.57"),
         (["--mode", "kv=q8,latent"], 2, "two values"),
     ]:
         refusal = calibrate(llama, tmp_path / "m.tgate", *flags, status=status).stderr
@@ -257,6 +267,8 @@ def test_a_server_keeps_its_modes_for_the_models_that_can_take_them(
     build, turing, llama, calibrated, hub_folder, tmp_path
 ):
     assert "turing calibrate" in turing("serve", llama, "--port", "0", "--kv", "latent", status=1).stderr
+    for flags, cause in [(["--kv", "Q8_0"], "there are f16, q8"), (["--sparsity", "0.9"], "from 0 to 0.57")]:
+        assert cause in turing("serve", "--port", "0", *flags, status=1).stderr
     add_model(tmp_path, "library/talker/latest", model=write_talker(tmp_path / "talker"))
     environment = os.environ | {"OLLAMA_MODELS": str(tmp_path)}
     with Server(build, calibrated, hub_folder(EMBEDDER), "--kv", "latent", env=environment) as server:
