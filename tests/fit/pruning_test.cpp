@@ -168,14 +168,15 @@ TEST_F(Pruned, TheSecondCopyIsCounted) {
   // Outputs are padded to 640 and 128, and 32 weights take 18 bytes.
   EXPECT_EQ(sparse.column_bytes, kTiny.layers * (2 * 640 * 64 + 128 * 608) / 32 * 18);
   EXPECT_EQ(sparse.weight_bytes, dense.weight_bytes + sparse.column_bytes);
-  EXPECT_NEAR(dense.step_bytes - sparse.step_bytes, 0.4 * kTiny.layers * 3 * 608 * 64 / 32 * 18, 8);
+  EXPECT_NEAR(dense.step_bytes - sparse.step_bytes,
+              kTiny.layers * 3 * 608 * 64 / 32 * 18 - 0.6 * sparse.column_bytes, 8);
 }
 
 TEST_F(Pruned, WhatCannotWorkIsRefusedByName) {
   EXPECT_FAILS(describe_model(pruned(exact_, fitted_, 0.58)), "must be from 0 to 0.57");
   Checkpoint unfitted = exact_;
   unfitted.set_modes({.sparsity = 0.4});
-  EXPECT_FAILS(describe_model(unfitted), "turing calibrate --sparsity");
+  EXPECT_FAILS(describe_model(unfitted), "turing calibrate MODEL -o X.tgate --sparsity");
 
   TinyModel other = kTiny;
   other.seed = 1;
