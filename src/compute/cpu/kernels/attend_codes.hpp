@@ -146,10 +146,29 @@ TURING_INLINE void scale_tokens(Scores* scores, const CodedTask& task, const Cod
   }
 }
 
-// Returns the sum of what the codes stand for. It goes through the pages twice, so that no chain is long.
-inline float round_weights(Weights& out, const float* weights, TileRange range) {
+// Of numbers from 0 to 127.
+TURING_INLINE void store_bytes(uint32_t* to, const I32 (&levels)[kPageTokens / kLanes]) {
+#if defined(TURING_ISA_avxvnni) || defined(TURING_ISA_avx2)
+  // The compiler would narrow each vector alone, in five times the operations.
+  const auto pair = [&](int first) {
+    return _mm256_packs_epi32(bits_as<__m256i>(levels[first]), bits_as<__m256i>(levels[first + 1]));
+  };
+  const auto words = bits_as<U32>(_mm256_packs_epi16(pair(0), pair(2)));
+  const U32 ordered = __builtin_shufflevector(words, words, 0, 4, 1, 5, 2, 6, 3, 7);
+  std::memcpy(to, &ordered, sizeof ordered);
+#else
   using Words = int16_t __attribute__((vector_size(2 * kLanes)));
   using Bytes = int8_t __attribute__((vector_size(kLanes)));
+  TURING_UNROLL
+  for (const I32& own : levels) {
+    const Bytes bytes = __builtin_convertvector(__builtin_convertvector(own, Words), Bytes);
+    std::memcpy(to + (&own - levels) * kLanes / 4, &bytes, sizeof bytes);
+  }
+#endif
+}
+
+// Returns the sum of what the codes stand for. It goes through the pages twice, so that no chain is long.
+inline float round_weights(Weights& out, const float* weights, TileRange range) {
   float inverses[kSegmentPages];
   for (int page = range.first_page(); page < range.end_page(); ++page) {
     I32 peaks{};  // as integers, where a NaN is largest and so reaches the step
@@ -162,16 +181,14 @@ inline float round_weights(Weights& out, const float* weights, TileRange range) 
   }
   float total = 0;
   for (int page = range.first_page(); page < range.end_page(); ++page) {
-    I32 sums{};
+    I32 levels[kPageTokens / kLanes], sums{};
     TURING_UNROLL
-    for (int i = 0; i < kPageTokens; i += kLanes) {
-      const F32 shifted = multiply_add(load(weights + page * kPageTokens + i), broadcast(inverses[page]),
-                                       broadcast(kRounder));
-      const I32 levels = bits_as<I32>(shifted) & 127;
-      const Bytes bytes = __builtin_convertvector(__builtin_convertvector(levels, Words), Bytes);
-      std::memcpy(out.groups[page] + i / 4, &bytes, sizeof bytes);
-      sums += levels;
+    for (int v = 0; v < kPageTokens / kLanes; ++v) {
+      const F32 own = load(weights + page * kPageTokens + v * kLanes);
+      levels[v] = bits_as<I32>(multiply_add(own, broadcast(inverses[page]), broadcast(kRounder))) & 127;
+      sums += levels[v];
     }
+    store_bytes(out.groups[page], levels);
     const int32_t sum = reduce(sums, plus);
     out.offsets8[page] = -128 * sum;
     total += out.steps[page] * sum;
@@ -193,7 +210,7 @@ void attend_coded_tile(const CodedTask& task, int first) {
     return (as_floats(load_as<I32>(dots[r] + token)) - queries[r].middle) * queries[r].scale;
   });
   for (int r = 0; r < Count; ++r)
-    task.totals[first + r] = weigh_scores(range, task.visible[first + r], task.cap, scores[r]);
+    task.totals[first + r] = weigh_scores<true>(range, task.visible[first + r], task.cap, scores[r]);
 
   scale_tokens<Count>(scores, task, task.values, range,
                       [&](int r, int token) { return load(scores[r] + token); });

@@ -23,8 +23,22 @@ struct TileRange {
   int end;
 };
 
+// As `exponentiate` for x <= 0, but only to 1e-4, for weights that will be rounded to 8 bits.
+template <int Count>
+TURING_INLINE void exponentiate_roughly(F32 (&x)[Count]) {
+  TURING_UNROLL
+  for (F32& own : x) {
+    const F32 sum = multiply_add(own, broadcast(1.44269504F), broadcast(kRounder + 127));
+    const F32 r = multiply_add(sum - (kRounder + 127), broadcast(-0.693147181F), own);
+    F32 series = multiply_add(r, broadcast(0.16568F), broadcast(0.50496F));
+    series = multiply_add(multiply_add(series, r, broadcast(1.00016F)), r, broadcast(0.99993F));
+    own = own < -80.0F ? F32{} : series * bits_as<F32>(bits_as<U32>(sum) << 23);
+  }
+}
+
 // Turns one query's scores into exp(score - peak).
-inline SoftmaxTotals weigh_scores(TileRange range, Visible seen, float cap, float* scores) {
+template <bool IsRough = false>
+SoftmaxTotals weigh_scores(TileRange range, Visible seen, float cap, float* scores) {
   const int begin = range.first_page() * kPageTokens, end = range.end_page() * kPageTokens;
   if (cap != 0) scale_values(scores + begin, scores + begin, end - begin, {1, cap}, Write::kReplace);
   for (int i = begin; i < seen.begin; ++i) scores[i] = -__builtin_inff();
@@ -41,7 +55,7 @@ inline SoftmaxTotals weigh_scores(TileRange range, Visible seen, float cap, floa
     F32 weights[kInStep];
     TURING_UNROLL
     for (int v = 0; v < kInStep; ++v) weights[v] = load(scores + i + v * kLanes) - peak;
-    exponentiate(weights);
+    IsRough ? exponentiate_roughly(weights) : exponentiate(weights);
     TURING_UNROLL
     for (int v = 0; v < kInStep; ++v) {
       store(scores + i + v * kLanes, weights[v]);
