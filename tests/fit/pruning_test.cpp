@@ -169,7 +169,7 @@ TEST_F(Pruned, TheSecondCopyIsCounted) {
   EXPECT_EQ(sparse.column_bytes, kTiny.layers * (2 * 640 * 64 + 128 * 608) / 32 * 18);
   EXPECT_EQ(sparse.weight_bytes, dense.weight_bytes + sparse.column_bytes);
   EXPECT_NEAR(dense.step_bytes - sparse.step_bytes,
-              kTiny.layers * 3 * 608 * 64 / 32 * 18 - 0.6 * sparse.column_bytes, 8);
+              kTiny.layers * 3 * 608 * 2 * 18 - 0.6 * sparse.column_bytes, 8);
 }
 
 TEST_F(Pruned, WhatCannotWorkIsRefusedByName) {
