@@ -108,8 +108,7 @@ std::vector<std::string> Calibrator::calibrate_modes() {
 std::vector<std::string> Calibrator::calibrate_mask(std::optional<Checkpoint>& masked) {
   if (const std::string obstacle = pruning_obstacle(*files_.checkpoint); !obstacle.empty())
     fail("cannot mask this model: {}", obstacle);
-  if (!(*flags_.mask > 0 && *flags_.mask <= kMostSparsity))
-    fail("the mask is {}, but must be above 0 and at most {}", *flags_.mask, kMostSparsity);
+  check_mask(*flags_.mask);
   take_text(true);
   const Stage stage("choosing the mask");
   masked = mask_channels(*files_.checkpoint, text_.fit, cpu(), *flags_.mask,

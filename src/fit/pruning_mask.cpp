@@ -19,8 +19,7 @@ using Channels = std::vector<int>;
 
 // A tile is a whole number of every layer's blocks.
 int count_kept(const Checkpoint& checkpoint, std::span<const FeedForward> branches, double share) {
-  if (!(share > 0 && share <= kMostSparsity))
-    fail("the mask is {}, but must be above 0 and at most {}", share, kMostSparsity);
+  check_mask(share);
   int tile = kSliceInputs;
   for (const FeedForward& branch : branches) {
     tile = std::max({tile, info(branch.down.type).block_size,
@@ -112,6 +111,11 @@ void mask_branch(Tensors& tensors, const FeedForward& branch, Channels channels)
 }
 
 }  // namespace
+
+void check_mask(double share) {
+  if (!(share > 0 && share <= kMostSparsity))
+    fail("the mask is {}, but must be above 0 and at most {}", share, kMostSparsity);
+}
 
 Checkpoint mask_channels(const Checkpoint& checkpoint, std::span<const Chunk> chunks,
                          std::unique_ptr<Backend> cpu, double share, FunctionRef<void(int)> on_chunk) {

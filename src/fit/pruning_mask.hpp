@@ -9,6 +9,9 @@
 
 namespace turing {
 
+// Fails on a share that no model can take.
+void check_mask(double share);
+
 // An ordinary, smaller model that reads its weights from the first's files. Each feed-forward layer has lost
 // the `share` of its hidden channels that add least on `chunks`, to the nearest whole tile. It has neither
 // fitted data nor a multi-token head. `on_chunk` hears how many chunks are done.

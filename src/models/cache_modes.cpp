@@ -98,6 +98,11 @@ std::vector<CompactCache::Parts> coded_parts(std::span<Attention* const> layers,
 
 }  // namespace
 
+void check_attention_budget(int budget) {
+  if (budget != 0 && budget < kLeastAttentionBudget)
+    fail("an attention budget of {} tokens is too small; the least is {}", budget, kLeastAttentionBudget);
+}
+
 std::vector<Attention*> compactable_layers(const Transformer& transformer) {
   std::vector<Attention*> layers;
   for (const auto& block : transformer.blocks) {
@@ -124,8 +129,7 @@ int64_t compact_caches(Transformer& transformer, const Checkpoint& checkpoint, W
   if (!is_coded && budget == 0) return 0;
   if (const std::string why = compaction_obstacle(transformer, info); !why.empty())
     fail("the model cannot take {}: {}", is_coded ? "a coded cache" : "an attention budget", why);
-  if (budget != 0 && budget < kLeastAttentionBudget)
-    fail("an attention budget of {} tokens is too small; the least is {}", budget, kLeastAttentionBudget);
+  check_attention_budget(budget);
 
   const std::vector<Attention*> layers = compactable_layers(transformer);
   int64_t bytes = 0;

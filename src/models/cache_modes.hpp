@@ -11,6 +11,9 @@ namespace turing {
 inline constexpr std::array kCodedCaches{"q8", "latent", "latent-5x", "latent-half-rank"};
 inline constexpr int kLeastAttentionBudget = 128;
 
+// Fails on one that no model can take.
+void check_attention_budget(int budget);
+
 // By layer. Null for one that slides, or whose attention is of another kind.
 std::vector<Attention*> compactable_layers(const Transformer& transformer);
 

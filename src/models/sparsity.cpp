@@ -19,12 +19,16 @@ void count_bytes(const MatrixUse& use, double share, ModelInfo& info) {
 
 }  // namespace
 
+void check_sparsity(double share) {
+  if (!(share >= 0 && share <= kMostSparsity))
+    fail("sparsity is {}, but must be from 0 to {}", share, kMostSparsity);
+}
+
 void apply_sparsity(const Checkpoint& checkpoint, Backend* backend, const HostShare& host_share,
                     Transformer& transformer, WeightStore& store, ModelInfo& info) {
   const double share = checkpoint.modes().sparsity;
   if (share == 0) return;
-  if (!(share > 0 && share <= kMostSparsity))
-    fail("sparsity is {}, but must be from 0 to {}", share, kMostSparsity);
+  check_sparsity(share);
   const std::vector<FeedForward> branches = feed_forwards_of(info);
   const std::vector<Site> sites = read_sites(checkpoint, branches);
   if (host_share.layers > 0)

@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "models/cache_modes.hpp"
-#include "models/channel_thresholds.hpp"
+#include "models/sparsity.hpp"
 
 namespace turing {
 namespace {
@@ -85,11 +85,8 @@ void validate(const Modes& modes) {
   if (modes.kv != kExactKv && std::ranges::count(kCodedCaches, modes.kv) == 0)
     fail("the cache has no setting {}; there are {}, {}", printable(modes.kv), kExactKv,
          fmt::join(kCodedCaches, ", "));
-  if (modes.attention_budget != 0 && modes.attention_budget < kLeastAttentionBudget)
-    fail("an attention budget of {} tokens is too small; the least is {}", modes.attention_budget,
-         kLeastAttentionBudget);
-  if (!(modes.sparsity >= 0 && modes.sparsity <= kMostSparsity))
-    fail("sparsity is {}, but must be from 0 to {}", modes.sparsity, kMostSparsity);
+  check_attention_budget(modes.attention_budget);
+  check_sparsity(modes.sparsity);
 }
 
 void apply_modes(Checkpoint& checkpoint, ModelInfo& info, const Modes& modes) {

@@ -32,7 +32,7 @@ void Attention::add_to(Rows sum, Rows x, Backend& backend, const Batch& batch, S
                                     {parts_.value, values},
                                     {parts_.gate.value_or(Linear{}), gates}};
   project(backend, input, parts_.norm_place, std::span(projections).first(parts_.gate ? 4 : 3));
-  if (compact_ && compact_->has_codes()) {
+  if (is_coded()) {
     prepare(queries, parts_.query_norm, backend, batch);
     prepare(keys, parts_.key_norm, backend, batch);
     compact_->enter_basis(backend, queries, keys, values);
