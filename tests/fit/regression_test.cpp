@@ -68,22 +68,36 @@ TEST_F(TransferFit, ARowThatOthersExplainBecomesZero) {
               Pointwise(FloatNear(1e-5F), std::vector<float>{1, 0, 0, 0, 0, 0, 0, 0, 1}));
 }
 
+TEST_F(TransferFit, ASampleOfFeaturesRunsAcrossParts) {
+  Observed parts[] = {observed(noise(2, 4)), observed(noise(2, 4))};
+  parts[1].mean[2] = 5;
+  parts[1].scale[2] = 7;
+  Array whole(2, 8), sampled(2, 3);
+  parts[0].read(View(whole).columns(0, 4), 0, 1);
+  parts[1].read(View(whole).columns(4, 8), 0, 1);
+
+  sample_features(Parts{&parts[0], &parts[1]}, 3).read(sampled, 0, 1);
+
+  for (int row = 0; row < 2; ++row)
+    EXPECT_THAT(sampled[row], testing::ElementsAre(whole[row][0], whole[row][3], whole[row][6]));
+}
+
 TEST_F(TransferFit, RecoversALowRankMapAndTellsWhichInputsItNeeds) {
   constexpr int kTokens = 1500, kPart = 24, kOutputs = 30, kRank = 6;
   const Array first = noise(kTokens, kPart), second = noise(kTokens, kPart);
   const Array map = product(noise(kOutputs, kRank), noise(kRank, 2 * kPart, 0.1F), kOutputs, 2 * kPart);
   const Observed inputs[] = {observed(first), observed(second), observed(noise(kTokens, kPart))},
                  outputs = observed(product(beside(first, second), transposed(map), kTokens, kOutputs));
-  Regression regression({&inputs[0], &inputs[1], &inputs[2]}, {&outputs}, {1200, 300}, algebra_);
+  const Regression regression({&inputs[0], &inputs[1], &inputs[2]}, outputs, {1200, 300}, algebra_);
 
   // A ridge of 1 halves each coefficient, where features have variance 1.
   const double energy = dot(map.values(), map.values());
-  EXPECT_NEAR(regression.solve(1)[1] / energy, 0.25, 0.05);
-  const std::vector<double> errors = regression.solve(1e-5F);
+  EXPECT_NEAR(regression.errors(1)[1] / energy, 0.25, 0.05);
+  const std::vector<double> errors = regression.errors(1e-5F);
   EXPECT_NEAR(errors[0] / energy, 0.5, 0.2);
   EXPECT_LT(errors[1] / energy, 1e-5);
 
-  const auto [encoder, decoder] = regression.reduce(2, kRank);
+  const auto [encoder, decoder] = regression.solve(2, {&outputs}, 1e-5F, kRank);
   EXPECT_THAT(product(decoder, encoder, kOutputs, 2 * kPart).values(),
               Pointwise(FloatNear(1e-3F), map.values()));
 }

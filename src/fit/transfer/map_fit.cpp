@@ -18,6 +18,7 @@ constexpr int kMostSourceLayers = 12, kMostSourceFeatures = 8192;
 constexpr double kWorkShare = 0.22;  // the map's multiplications, against the target's
 constexpr int kRankStep = 32, kLeastRank = 128, kMostRank = 2048;
 constexpr int kSurveyedTokens = 2048;  // for each source layer alone
+constexpr int kGaugedFeatures = 1024;  // about; their error chooses the source layers and the ridge
 constexpr float kSurveyRidge = 0.1F, kFirstRidge = 0.03F, kRidgeStep = 3;
 constexpr int kMostRidgeSteps = 4;
 constexpr double kWorthwhile = 0.002;  // of the error, that more source layers must save
@@ -67,6 +68,25 @@ float gain_of(View decoder, const Observed& output, int first, float restored) {
   return std::clamp(std::pow(own / predicted, restored), 1.0F, kMostGain);
 }
 
+struct RidgeTrial {
+  float ridge;
+  std::vector<double> errors;
+};
+
+RidgeTrial find_ridge(const Regression& regression) {
+  const auto try_out = [&](float ridge) { return RidgeTrial{ridge, regression.errors(ridge)}; };
+  RidgeTrial best = try_out(kFirstRidge);
+  for (const float factor : {1 / kRidgeStep, kRidgeStep}) {
+    for (int step = 0; step < kMostRidgeSteps; ++step) {
+      RidgeTrial next = try_out(best.ridge * factor);
+      if (!(std::ranges::min(next.errors) < std::ranges::min(best.errors))) break;
+      best = std::move(next);
+    }
+    if (best.ridge != kFirstRidge) break;
+  }
+  return best;
+}
+
 class GroupFit {
  public:
   GroupFit(const Observed& tokens, const std::vector<ObservedLayer>& sources, Parts outputs, int head_width,
@@ -74,6 +94,8 @@ class GroupFit {
       : tokens_(tokens),
         sources_(sources),
         outputs_(std::move(outputs)),
+        // An odd step falls on every place in a head.
+        gauged_(sample_features(outputs_, width_of(outputs_) / kGaugedFeatures | 1)),
         head_width_(head_width),
         split_(split),
         algebra_(algebra) {}
@@ -82,8 +104,8 @@ class GroupFit {
     std::vector<int> order = order_sources(most_sources);
     Parts inputs{&tokens_};
     for (const int layer : order) inputs.push_back(&sources_[layer].cache);
-    Regression regression(inputs, outputs_, split_, algebra_);
-    const std::vector<double> errors = solve_with_best_ridge(regression);
+    const Regression regression(inputs, gauged_, split_, algebra_);
+    const auto [ridge, errors] = find_ridge(regression);
 
     const double enough = *std::min_element(errors.begin() + 1, errors.end()) * (1 + kWorthwhile);
     const auto last =
@@ -93,7 +115,7 @@ class GroupFit {
     const int from = width_of(inputs), to = width_of(outputs_);
     const int afforded = static_cast<int>(multiplications / (from + to)) / kRankStep * kRankStep;
     const int rank = std::min({std::clamp(afforded, kLeastRank, kMostRank), from, to});
-    return assemble(regression.reduce(static_cast<int>(inputs.size()), rank), order);
+    return assemble(regression.solve(static_cast<int>(inputs.size()), outputs_, ridge, rank), order);
   }
 
  private:
@@ -104,28 +126,13 @@ class GroupFit {
     std::vector<double> errors;
     errors.reserve(sources_.size());
     for (const ObservedLayer& source : sources_)
-      errors.push_back(Regression({&source.cache}, outputs_, few, algebra_).solve(kSurveyRidge)[0]);
+      errors.push_back(Regression({&source.cache}, gauged_, few, algebra_).errors(kSurveyRidge)[0]);
     std::vector<int> order{static_cast<int>(std::ranges::min_element(errors) - errors.begin())};
     for (int below = order[0] - 1, above = order[0] + 1; std::ssize(order) < count;) {
       const bool goes_up = below < 0 || (above < std::ssize(errors) && errors[above] < errors[below]);
       order.push_back(goes_up ? above++ : below--);
     }
     return order;
-  }
-
-  static std::vector<double> solve_with_best_ridge(Regression& regression) {
-    float best = kFirstRidge;
-    double least = std::ranges::min(regression.solve(best));
-    for (const float factor : {1 / kRidgeStep, kRidgeStep}) {
-      for (int step = 0; step < kMostRidgeSteps; ++step) {
-        const double error = std::ranges::min(regression.solve(best * factor));
-        if (!(error < least)) break;
-        least = error;
-        best *= factor;
-      }
-      if (best != kFirstRidge) break;
-    }
-    return regression.solve(best);
   }
 
   // Folds the means and scales in, and puts the source layers in their own order.
@@ -181,6 +188,7 @@ class GroupFit {
   const Observed& tokens_;
   const std::vector<ObservedLayer>& sources_;
   Parts outputs_;
+  Observed gauged_;
   int head_width_;
   Split split_;
   Algebra& algebra_;

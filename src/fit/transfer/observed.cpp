@@ -43,4 +43,24 @@ void Observed::read(View to, int first, int step) const {
   }
 }
 
+Observed sample_features(std::span<const Observed* const> parts, int step) {
+  Observed sample;
+  std::vector<std::pair<const Observed*, int>> features;
+  for (int index = 0; const Observed* part : parts) {
+    for (int column = 0; column < part->width(); ++column) {
+      if (index++ % step != 0) continue;
+      features.emplace_back(part, column);
+      sample.mean.push_back(part->mean[column]);
+      sample.scale.push_back(part->scale[column]);
+    }
+  }
+  const size_t rows = parts[0]->numbers.size() / parts[0]->width();
+  sample.numbers.reserve(rows * features.size());
+  for (size_t row = 0; row < rows; ++row) {
+    for (const auto& [part, column] : features)
+      sample.numbers.push_back(part->numbers[row * part->width() + column]);
+  }
+  return sample;
+}
+
 }  // namespace turing::transfer

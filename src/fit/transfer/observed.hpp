@@ -24,4 +24,7 @@ struct Observed {
   std::vector<float> variance;
 };
 
+// Every `step`-th feature of these, side by side.
+Observed sample_features(std::span<const Observed* const> parts, int step);
+
 }  // namespace turing::transfer

@@ -17,8 +17,7 @@ struct Split {
   int step = 1;
 };
 
-// Ridge regression of some features of each token on others, both centred and scaled. One solution serves
-// every number of leading inputs.
+// Ridge regression of some features of each token on others, both centred and scaled.
 class Regression {
  public:
   // outputs = decoder * encoder * inputs. The encoder's coordinates are uncorrelated and of about variance 1,
@@ -28,24 +27,24 @@ class Regression {
     Array decoder;  // [outputs, rank]
   };
 
-  Regression(Parts inputs, const Parts& outputs, Split split, Algebra& algebra);
+  // Errors are those of `gauged`, which may be a sample of the outputs.
+  Regression(Parts inputs, const Observed& gauged, Split split, Algebra& algebra);
 
   // `ridge` is for each token. Gives the held-out squared error with the first input, the first two, and so
   // on.
-  std::vector<double> solve(float ridge);
-  // The latest solution for so many inputs, at the rank that keeps the most of what it predicts.
-  Factors reduce(int inputs, int rank) const;
+  std::vector<double> errors(float ridge) const;
+  // The solution for so many inputs, at the rank that keeps the most of what it predicts.
+  Factors solve(int inputs, const Parts& outputs, float ridge, int rank) const;
 
  private:
   Parts inputs_;
+  Split split_;
   Algebra& algebra_;
   int unknowns_;
-  int outputs_;
-  // [unknowns, unknowns + outputs + held-out tokens] the inputs' moments with themselves and with the
-  // outputs, and then the held-out inputs
+  // [unknowns, unknowns + gauged + held-out tokens] the inputs' moments with themselves and with the gauged
+  // features, and then the held-out inputs
   Array system_;
-  Array eliminated_;
-  Array held_out_;  // [held-out tokens, outputs]
+  Array held_out_;  // [held-out tokens, gauged]
 };
 
 }  // namespace turing::transfer
