@@ -91,8 +91,8 @@ struct PageChoice {
 
 // Each query takes a softmax over the summaries' keys in the pages in question, and may be rounded to 8 bits
 // for their codes. A page is rated by what a key head's queries together give it. The best pages win, and of
-// equals the earlier. The rest's token has the weight of all keys in the pages that lose, and the mean value
-// of all in question.
+// equals the earlier. The rest's token has the mean key and the mean value of the pages in question, and
+// counts once for each token of those that lose.
 struct ChooseArgs {
   PageChoice choice;
   Rows queries;

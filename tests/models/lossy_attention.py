@@ -65,23 +65,20 @@ def summary(page):
     return mean + code.round(page - mean)
 
 
-def within_budget(scores, values, budget):
-    """Which positions each row reads, and the scores and the value of the token that stands for the others.
-
-    `scores` are those of the summaries' keys: [queries, tokens, positions].
-    """
+def within_budget(queries, summaries, keys, values, capped, budget):
+    """The positions that each row reads, and the scores and value of the token that stands for the others."""
+    scores = capped(queries @ summaries.T)
     group, tokens, _ = scores.shape
     pages, by_page = torch.arange(tokens) // 32, scores.unflatten(-1, (-1, 32)).logsumexp(-1)
     reads = torch.ones(tokens, tokens, dtype=torch.bool)
     rest, rest_values = torch.full((group, tokens, 1), -torch.inf), torch.zeros_like(values)
     for row in range(budget, tokens):
         own = row // 32
-        candidates = by_page[:, row, 1 : own - 1]
-        ranked = candidates.softmax(-1).sum(0).argsort(descending=True)
-        skipped = ranked[budget // 32 - 3 :]
+        ranked = by_page[:, row, 1 : own - 1].softmax(-1).sum(0).argsort(descending=True)
+        skipped, rated = ranked[budget // 32 - 3 :], slice(32, (own - 1) * 32)
         reads[row] = ~torch.isin(pages, 1 + skipped)
-        rest[:, row, 0] = candidates[:, skipped].logsumexp(-1)
-        rest_values[row] = values[32 : (own - 1) * 32].mean(0)
+        rest[:, row, 0] = capped(queries[:, row] @ keys[rated].mean(0)) + np.log(32 * len(skipped))
+        rest_values[row] = values[rated].mean(0)
     return reads, rest, rest_values
 
 
@@ -108,7 +105,7 @@ def make_lossy(model, codes=None, budget=0):
             if budget and not sliding_window:
                 pages = stored[: tokens // 32 * 32].unflatten(0, (-1, 32))
                 summaries = rebuild(torch.cat([summary(page) for page in pages]))
-                reads, rest, rest_values = within_budget(capped(q @ summaries.T), v, budget)
+                reads, rest, rest_values = within_budget(q, summaries, k, v, capped, budget)
                 seen &= reads
             scores = capped(torch.where(is_coded, q @ rough_k.T, q @ k.T)).masked_fill(~seen, -torch.inf)
             sinks = torch.full((group,), -torch.inf) if s_aux is None else s_aux[heads]

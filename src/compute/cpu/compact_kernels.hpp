@@ -54,11 +54,9 @@ struct RatingTask {
 
   float cap;
 
-  float* room;     // [count, page count]
-  float* shares;   // [count, page count]: each query's softmax over the pages' keys, summed for each page
-  float* totals;   // [count] the logarithm of what each was divided by
-  float* ratings;  // [page count], to which the shares are added
-  float* values;   // [head width], to which the pages' mean values are added; or null
+  float* room;     // [2, count, page count]
+  float* ratings;  // [page count], to which each query's softmax over the pages' keys is added
+  float* means;    // [2, head width], to which the pages' mean keys and values are added; or null
 };
 
 struct CompactKernels {

@@ -1,7 +1,6 @@
 #include "compute/cpu/cpu_compaction.hpp"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
 #include <functional>
 #include <numeric>
@@ -18,8 +17,7 @@ class CpuCompaction final : public Compaction {
   CpuCompaction(Workers& workers, Attention& attention) : workers_(workers), attention_(attention) {}
 
   std::unique_ptr<CompactPages> allocate_pages(const CompactShape& shape, int context) override {
-    const int ratings =
-        shape.has_summaries ? (1 + kRatedQueries + shape.group) * divide_up(context, kPageTokens) : 0;
+    const int ratings = shape.has_summaries ? (1 + 2 * kRatedQueries) * divide_up(context, kPageTokens) : 0;
     if (const int floats = std::max(ratings, 2 * kPageTokens * shape.kv.head_width); floats > room_floats_) {
       room_floats_ = round_up(floats, 16);
       rooms_ = VirtualMemory(sizeof(float) * room_floats_ * workers_.pool.size());
@@ -96,32 +94,34 @@ class CpuCompaction final : public Compaction {
     const int width = args.pages.shape.kv.head_width, group = args.pages.shape.group;
     const int count = choice.count() + choice.skipped(batch.positions[row]);
     const auto sequence = std::ranges::upper_bound(batch.sequences, row, {}, &SequenceRows::first_row) - 1;
-    const std::span ratings(room, count), spare(room + count, count), value(choice.rest_of(row, head), width);
-    float *shares = room + (1 + kRatedQueries) * count, *scores = value.data() + width;
+    const std::span ratings(room, count), spare(room + count, count);
+    const float* queries = args.queries.row(row) + head * group * width;
+    alignas(64) float means[2 * kMaxHeadWidth];
     std::ranges::fill(ratings, 0);
-    std::ranges::fill(value, 0);
+    std::fill_n(means, 2 * width, 0);
     for (int first = 0; first < group; first += kRatedQueries) {
       rate({.summaries = static_cast<const HostCompactPages&>(args.pages).summaries(head).first,
             .pages = &batch.pages[sequence->first_page + 1],
             .page_count = count,
             .head_width = width,
             .count = std::min(group - first, kRatedQueries),
-            .queries = args.queries.row(row) + (head * group + first) * width,
+            .queries = queries + first * width,
             .cap = args.cap,
             .room = spare.data(),
-            .shares = shares + first * count,
-            .totals = scores + first,
             .ratings = ratings.data(),
-            .values = first == 0 ? value.data() : nullptr},
+            .means = first == 0 ? means : nullptr},
            args.scale);
     }
-    const std::span chosen(choice.chosen.row(row) + head * choice.count(), choice.count());
-    keep_best(chosen, ratings, spare);
+    keep_best({choice.chosen.row(row) + head * choice.count(), static_cast<size_t>(choice.count())}, ratings,
+              spare);
 
-    for (float& sum : value) sum /= static_cast<float>(count);
-    for (int query = 0; query < group; ++query, shares += count) {
-      for (const float page : chosen) shares[static_cast<int>(page) - 1] = 0;
-      scores[query] += std::log(std::reduce(shares, shares + count, FLT_MIN));
+    for (float& sum : std::span(means, 2 * width)) sum /= static_cast<float>(count);
+    float* scores = std::copy_n(means + width, width, choice.rest_of(row, head));
+    const float copies = std::log(static_cast<float>((count - choice.count()) * kPageTokens));
+    for (int query = 0; query < group; ++query) {
+      const float score =
+          args.scale * std::transform_reduce(means, means + width, queries + query * width, 0.0F);
+      scores[query] = (args.cap != 0 ? args.cap * std::tanh(score / args.cap) : score) + copies;
     }
   }
 

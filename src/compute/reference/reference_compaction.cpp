@@ -31,6 +31,8 @@ const Half* means_of(const std::byte* summary, int width) {
   return reinterpret_cast<const Half*>(summary + codes::means_offset(width));
 }
 
+double capped(double score, float cap) { return cap != 0 ? cap * std::tanh(score / cap) : score; }
+
 // The score of one key that would weigh as much as all of the summary's.
 double page_score(const float* query, const std::byte* summary, const ChooseArgs& args) {
   const int width = args.pages.shape.kv.head_width;
@@ -40,7 +42,7 @@ double page_score(const float* query, const std::byte* summary, const ChooseArgs
   for (int i = 0; i < kPageTokens * width; ++i)
     scores[i / width] +=
         args.scale * query[i % width] * (double{keys[i]} + to_float(means_of(summary, width)[i % width]));
-  for (double& score : scores) score = args.cap != 0 ? args.cap * std::tanh(score / args.cap) : score;
+  for (double& score : scores) score = capped(score, args.cap);
   return log_sum_exp(scores);
 }
 
@@ -92,14 +94,12 @@ class ReferenceCompaction final : public Compaction {
       const auto summary = [&](int i) {
         return own(args.pages).summaries(head).at(batch.pages[first_page + 1 + i]);
       };
-      std::vector<double> ratings(count);
-      std::vector scores(group, ratings);
+      const auto query_of = [&](int index) { return args.queries.row(row) + (head * group + index) * width; };
+      std::vector<double> ratings(count), scores(count);
       for (int query = 0; query < group; ++query) {
-        for (int i = 0; i < count; ++i)
-          scores[query][i] =
-              page_score(args.queries.row(row) + (head * group + query) * width, summary(i), args);
-        const double total = log_sum_exp(scores[query]);
-        for (int i = 0; i < count; ++i) ratings[i] += std::exp(scores[query][i] - total);
+        for (int i = 0; i < count; ++i) scores[i] = page_score(query_of(query), summary(i), args);
+        const double total = log_sum_exp(scores);
+        for (int i = 0; i < count; ++i) ratings[i] += std::exp(scores[i] - total);
       }
       std::vector<int> pages(count);
       std::iota(pages.begin(), pages.end(), 1);
@@ -108,15 +108,16 @@ class ReferenceCompaction final : public Compaction {
       std::ranges::sort(pages);
       std::ranges::copy(pages, choice.chosen.row(row) + head * choice.count());
 
+      std::vector<double> means(2 * width);
+      for (int i = 0; i < count * 2 * width; ++i)
+        means[i % (2 * width)] +=
+            double{to_float(means_of(summary(i / (2 * width)), width)[i % (2 * width)])} / count;
       float* rest = choice.rest_of(row, head);
-      for (int feature = 0; feature < width; ++feature) {
-        double sum = 0;
-        for (int i = 0; i < count; ++i) sum += to_float(means_of(summary(i), width)[width + feature]);
-        rest[feature] = sum / count;
-      }
+      std::copy_n(&means[width], width, rest);
       for (int query = 0; query < group; ++query) {
-        for (const int page : pages) scores[query][page - 1] = -INFINITY;
-        rest[width + query] = log_sum_exp(scores[query]);
+        const double product = std::inner_product(&means[0], &means[width], query_of(query), 0.0);
+        rest[width + query] =
+            capped(args.scale * product, args.cap) + std::log((count - choice.count()) * kPageTokens);
       }
     });
   }

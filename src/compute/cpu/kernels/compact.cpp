@@ -73,7 +73,7 @@ TURING_INLINE void score_codes(PageScores (&scores)[Count], const float* shared,
   }
 }
 
-// Leaves each page's peak in the room, and the sum of its weights below that in the shares.
+// Leaves each page's peak in the room's first half, and the sum of its weights below that in the second.
 template <int Count>
 void weigh_summaries(const RatingTask& task) {
   const int width = task.head_width, size = codes::summary_bytes(width);
@@ -89,8 +89,9 @@ void weigh_summaries(const RatingTask& task) {
       TURING_UNROLL
       for (int r = 0; r < Count; ++r)
         products[r] = multiply_add(load(task.queries + r * width + i), load(means + i), products[r]);
-      if (task.values != nullptr) store(task.values + i, load(task.values + i) + load(means + width + i));
     }
+    for (int i = 0; task.means != nullptr && i < 2 * width; i += kLanes)
+      store(task.means + i, load(task.means + i) + load(means + i));
     float shared[Count];
     TURING_UNROLL
     for (int r = 0; r < Count; ++r) shared[r] = reduce(products[r], plus);
@@ -111,13 +112,13 @@ void weigh_summaries(const RatingTask& task) {
       TURING_UNROLL
       for (const F32& own : weights) sums += own;
       task.room[r * task.page_count + page] = peak;
-      task.shares[r * task.page_count + page] = reduce(sums, plus);
+      task.room[(Count + r) * task.page_count + page] = reduce(sums, plus);
     }
   }
 }
 
-// Brings the pages' sums under one peak, and divides them by their total, whose logarithm it returns.
-float share_out(float* sums, const float* page_peaks, int count) {
+// Brings the pages' sums under one peak, and divides them by their total.
+void share_out(float* sums, const float* page_peaks, int count) {
   F32 peaks = broadcast(-FLT_MAX), totals{};
   for (int i = 0; i < count; i += kLanes)
     peaks = kLaneNumbers < count - i ? larger(load(page_peaks + i, count - i), peaks) : peaks;
@@ -127,16 +128,14 @@ float share_out(float* sums, const float* page_peaks, int count) {
     store(sums + i, weights, count - i);
     totals += kLaneNumbers < count - i ? weights : F32{};
   }
-  const float total = reduce(totals, plus);
-  scale_values(sums, sums, count, {1 / total}, Write::kReplace);
-  return peak + __builtin_logf(total);
+  scale_values(sums, sums, count, {1 / reduce(totals, plus)}, Write::kReplace);
 }
 
 void rate(const RatingTask& task) {
   with_count<kRatedQueries>(task.count, [&]<int Count>() { weigh_summaries<Count>(task); });
   for (int r = 0; r < task.count; ++r) {
-    float* shares = task.shares + r * task.page_count;
-    task.totals[r] = share_out(shares, task.room + r * task.page_count, task.page_count);
+    float* shares = task.room + (task.count + r) * task.page_count;
+    share_out(shares, task.room + r * task.page_count, task.page_count);
     scale_values(task.ratings, shares, task.page_count, {1}, Write::kAdd);
   }
 }

@@ -128,27 +128,29 @@ __device__ float total_score(const float* scores, int count) {
   return peak + log2f(lanes_sum(total));
 }
 
-// By a block. A thread sums eight features over some of the pages.
-__device__ void average_values(float* mean, const Compacted& compact, const int32_t* table, int count) {
+// By a block: the pages' mean key and mean value. A thread sums eight features over some of the pages.
+__device__ void average_pages(float* key, float* value, const Compacted& compact, const int32_t* table,
+                              int count) {
   __shared__ float sums[kRankingThreads * 8];
-  const int width = compact.head_width, across = width / 8, ways = kRankingThreads / across,
+  const int width = compact.head_width, across = 2 * width / 8, ways = kRankingThreads / across,
             way = threadIdx.x / across;
   float own[8] = {};
 #pragma unroll 4
   for (int page = way < ways ? way : count; page < count; page += ways) {
     const std::byte* means = compact.summary(table[page], blockIdx.y) + codes::means_offset(width);
-    const uint4 eight = reinterpret_cast<const uint4*>(means)[across + threadIdx.x % across];
+    const uint4 eight = reinterpret_cast<const uint4*>(means)[threadIdx.x % across];
 #pragma unroll
     for (int i = 0; i < 8; ++i) own[i] += half_at(eight, i);
   }
 #pragma unroll
   for (int i = 0; i < 8; ++i) sums[threadIdx.x * 8 + i] = own[i];
   __syncthreads();
-  for (int i = threadIdx.x; i < width; i += kRankingThreads) {
+  for (int i = threadIdx.x; i < 2 * width; i += kRankingThreads) {
     float sum = 0;
-    for (int other = 0; other < ways; ++other) sum += sums[other * width + i];
-    mean[i] = sum / static_cast<float>(count);
+    for (int other = 0; other < ways; ++other) sum += sums[other * 2 * width + i];
+    (i < width ? key[i] : value[i - width]) = sum / static_cast<float>(count);
   }
+  __syncthreads();
 }
 
 // Blocks are [rows, key heads].
@@ -162,9 +164,9 @@ __global__ void __launch_bounds__(kRankingThreads, 1)
   await_inputs();
   if (count == 0) return;
 
-  float* scores = scoring.scores_of(index, offset, blockIdx.y * group);
+  const float* scores = scoring.scores_of(index, offset, blockIdx.y * group);
   float* ratings = scoring.scores_of(index, offset, scoring.heads + blockIdx.y);
-  float* totals = dynamic_shared<float>();
+  float* totals = dynamic_shared<float>();  // and after them the rest's key
   for (int query = warp_index(); query < group; query += warp_count()) {
     const float total = total_score(scores + query * scoring.most_pages, count);
     if (lane_index() == 0) totals[query] = total;
@@ -177,18 +179,18 @@ __global__ void __launch_bounds__(kRankingThreads, 1)
     ratings[page] = sum;
   }
   __syncthreads();
-  float* chosen = row_of(rating.choice.chosen, row) + blockIdx.y * budget;
-  keep_best(chosen, budget, ratings, count, 1);
+  keep_best(row_of(rating.choice.chosen, row) + blockIdx.y * budget, budget, ratings, count, 1);
 
-  float* rest = rating.choice.rest_of(row, blockIdx.y);
-  average_values(rest, rating.compact, rating.page_tables + set.first_page + 1, count);
-  __syncthreads();  // until the choice is whole
+  const int width = rating.compact.head_width;
+  float *key = totals + group, *rest = rating.choice.rest_of(row, blockIdx.y);
+  average_pages(key, rest, rating.compact, rating.page_tables + set.first_page + 1, count);
+  const float copies = log2f(static_cast<float>((count - budget) * kPageTokens)) / kLog2E;
   for (int query = warp_index(); query < group; query += warp_count()) {
-    float* own = scores + query * scoring.most_pages;
-    for (int i = lane_index(); i < budget; i += kLanes) own[static_cast<int>(chosen[i]) - 1] = kNoPeak;
-    __syncwarp();
-    const float total = total_score(own, count);
-    if (lane_index() == 0) rest[rating.compact.head_width + query] = total / kLog2E;
+    const float* own = row_of(rating.queries, row) + (blockIdx.y * group + query) * width;
+    float product = 0;
+    for (int i = lane_index(); i < width; i += kLanes) product = fmaf(own[i], key[i], product);
+    product = lanes_sum(product);
+    if (lane_index() == 0) rest[width + query] = soft_cap(product * rating.scale, rating.cap) + copies;
   }
 }
 
@@ -222,8 +224,9 @@ void choose_pages(const Device& device, const Rating& rating, RowSets rows, int 
       width <= 8 * kBandWidth ? score.operator()<8>() : score.operator()<16>();
     }
     launch<rate_pages_kernel>(
-        device, {dim3(slices * rows_each, choice.heads), kRankingThreads, group * int{sizeof(float)}}, rating,
-        scoring);
+        device,
+        {dim3(slices * rows_each, choice.heads), kRankingThreads, (group + width) * int{sizeof(float)}},
+        rating, scoring);
   }
 }
 
