@@ -27,7 +27,7 @@ void load_adapter(Call& call) {
   if (path.empty()) body.refuse("lora_path", "is empty");
 
   const AdapterOptions& options = services.adapters;
-  const auto heed_client = [&] { call.await(nullptr, Clock::now()); };
+  const auto heed_client = [&] { call.heed_client(); };
   try {
     std::error_code unreadable;
     const bool is_free = options.trusts_paths &&

@@ -24,7 +24,7 @@ void Anchoring::resume(std::span<Request> requests) {
   if (const std::string_view name = call_.exchange().header(kAnchorHeader); !name.empty())
     key_ = anchor_key(call_, name);
 
-  const auto heed_client = [&] { call_.await(nullptr, Clock::now()); };
+  const auto heed_client = [&] { call_.heed_client(); };
   for (Request& request : requests) request.takes_cold_pages = is_cold;
   if (key_) {
     keeper.resume(requests.front(), *key_, heed_client);
@@ -38,7 +38,7 @@ void Anchoring::hear(const Event& event) {
   if (const auto* sampled = event.as<Sampled>()) reply_.push_back(sampled->token);
   if (event.as<Finished>() == nullptr) return;
   try {
-    model_.prefixes().follow(*key_, request_, reply_, [&] { call_.await(nullptr, Clock::now()); });
+    model_.prefixes().follow(*key_, request_, reply_, [&] { call_.heed_client(); });
   } catch (const Problem&) {
     throw;
   } catch (const Error& error) {  // the reply is worth more than the anchor's move

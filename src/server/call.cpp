@@ -118,7 +118,7 @@ Lease Call::lease(std::string_view name, std::optional<Task> task, std::optional
         "", "model");
   };
   if (task) require(own_task(found));
-  Lease model = services_.models.lease(found, keep_alive, [&] { await(nullptr, Clock::now()); });
+  Lease model = services_.models.lease(found, keep_alive, [&] { heed_client(); });
   if (task) require(model->info().task);  // its files may have changed while it waited to load
   adapter_ = found.adapter != nullptr ? found.adapter : model->prompter().defaults().adapter;
   try {

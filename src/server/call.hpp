@@ -79,6 +79,8 @@ class Call {
 
   // As `Exchange::await`, but it keeps a stream alive, and may return early.
   void await(const Signal* signal, Clock::time_point deadline = Clock::time_point::max());
+  // Amid long work: keeps a stream alive, and throws if the client has left.
+  void heed_client() { await(nullptr, Clock::now()); }
 
   // Sets what the request's envelope decides: its adapter, its lane, its drafts, its prefill, and who shares
   // its cache.

@@ -59,7 +59,7 @@ void receive_handoff(Call& call, ServedModel& model, std::span<Request> requests
   if (!lineage) return;
   if (is_anchored_or_compressed(call))
     call.body().refuse("handoff", "cannot be combined with an anchor or compressed pages");
-  const auto heed_client = [&] { call.await(nullptr, Clock::now()); };
+  const auto heed_client = [&] { call.heed_client(); };
   HandOvers(require_slots(model), model.engine(), model.prefixes(), heed_client).resume(requests, *lineage);
 }
 

@@ -85,7 +85,7 @@ void offer_transfers(Call& call, ServedModel& model, std::span<Request> requests
     if (source == nullptr || !request.use_cache) continue;
     const std::span<const Token> tokens = std::span(request.prompt).first(request.given->terms.tokens);
     if (!std::ranges::equal(tokens, std::exchange(last, tokens))) {
-      call.await(nullptr, Clock::now());
+      call.heed_client();
       recalled = recall(*source, model, request);
     }
     request.given = prefiller->offer(request, recalled);

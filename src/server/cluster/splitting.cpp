@@ -91,7 +91,7 @@ void Splitting::fetch(const std::string& prompt_digest, const Prefix& prefix, bo
         "no --peer has the address that the prefiller advertises, in its reply's remote_host and "
         "remote_port");
   if (!is_ticket(ticket_)) fail("remote_request_id is not one of Turing's");
-  const auto heed_client = [&] { call_.await(nullptr, Clock::now()); };
+  const auto heed_client = [&] { call_.heed_client(); };
   while (!peers->fetches.try_acquire_for(kTurnInterval)) heed_client();
   const std::shared_ptr<void> turn(nullptr, [&](void*) { peers->fetches.release(); });
 

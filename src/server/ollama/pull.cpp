@@ -45,7 +45,7 @@ class ProgressWriter {
 
   // Throws once the client has left, which stops the download.
   void report(std::string_view model, const hub::Progress& progress) {
-    call_.await(nullptr, Clock::now());
+    call_.heed_client();
     if (progress.file == file_ && progress.done < progress.total && Clock::now() < next_line_) return;
     file_ = progress.file;
     next_line_ = Clock::now() + kLineInterval;

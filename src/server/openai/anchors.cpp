@@ -77,7 +77,7 @@ void create_anchor(Call& call) {
   call.label(request);
 
   const AnchorBook::Shared anchor = model->prefixes().anchor(
-      anchor_key(call, name), request, source_of(body.json()), [&] { call.await(nullptr, Clock::now()); });
+      anchor_key(call, name), request, source_of(body.json()), [&] { call.heed_client(); });
   call.summary.usage.prompt_tokens = static_cast<int>(anchor->tokens.size());
   call.reply(describe(*anchor, call.services().models.anchors()));
 }

@@ -47,7 +47,7 @@ std::vector<Request> read_requests(Call& call, const ServedModel& model) {
   std::vector<Request> requests;
   auto shared = std::ssize(bare.prompt);
   for (const std::string& text : texts) {
-    call.await(nullptr, Clock::now());  // for a client that has left
+    call.heed_client();
     Request whole = followed_by(text, call, model.prompter());
     validate_prompt(whole, model.info().vocabulary, model.context());
     const auto own = std::ranges::mismatch(whole.prompt, bare.prompt).in1;

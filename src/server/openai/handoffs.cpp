@@ -20,7 +20,7 @@ void finish_reading(Call& call, Request& request) {
 void create_summary(Call& call) {
   require_opening(call.body());
   const Lease model = lease_model(call, Task::kGenerate);
-  const auto heed_client = [&] { call.await(nullptr, Clock::now()); };
+  const auto heed_client = [&] { call.heed_client(); };
   const HandOvers sender(require_slots(*model), model->engine(), model->prefixes(), heed_client);
   Request context = read_context(call, *model);
   finish_reading(call, context);
@@ -37,7 +37,7 @@ void create_handoff(Call& call) {
     body.refuse("handoff", "has its base already, so it takes neither messages nor a prompt");
   }
   const Lease model = lease_model(call, Task::kGenerate);
-  const auto heed_client = [&] { call.await(nullptr, Clock::now()); };
+  const auto heed_client = [&] { call.heed_client(); };
   const HandOvers receiver(require_slots(*model), model->engine(), model->prefixes(), heed_client);
   Request base = lineage ? Request{.prompt = lineage->tokens} : read_settled_opening(call, *model);
   finish_reading(call, base);
