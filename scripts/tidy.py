@@ -30,6 +30,7 @@ TIDY = [
 ]
 MOST_FILES = 32
 ONLY_FOR_CODE = re.compile(r"-O.|-fPI[CE]|-fno-(math-errno|trapping-math)")
+JOINED = re.compile(r'^#include "(.*)"$', re.M)  # in a unit that CMake wrote
 
 # These lean on clang-format, which starts whatever a namespace declares in the first column.
 PROSE = re.compile(r'//.*|R"(\w*)\((?s:.*?)\)\1"|"(?:\\.|[^"\\\n])*"|\'(?:\\.|[^\'\\\n])\'')
@@ -79,7 +80,9 @@ def read_sources(build: Path, paths: list[Path]) -> list[Source]:
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
         flags = [flag for flag in words[1 : words.index("-o")] if not ONLY_FOR_CODE.fullmatch(flag)]
-        commands.get(Path(entry["file"]).resolve(), []).append(flags)
+        unit = Path(entry["file"])
+        for file in JOINED.findall(unit.read_text()) if unit.parent.name == "Unity" else [unit]:
+            commands.get(Path(file).resolve(), []).append(flags)
     return [Source(path, flags) for path in paths for flags in commands[path] or [None]]
 
 

@@ -11,7 +11,7 @@
 namespace turing::cli {
 namespace {
 
-constexpr int kDefaultContext = 2048;
+constexpr int kDefaultHaystack = 2048;
 
 struct Haystack {
   int context;
@@ -83,7 +83,7 @@ Showing search(const Entrant& entrant, const std::vector<Haystack>& haystacks) {
 void eval_needle(const NeedleFlags& flags) {
   const ModelFiles files = open_generator(flags.model);
   std::vector<int> contexts(flags.contexts.begin(), flags.contexts.end());
-  if (contexts.empty()) contexts = {std::min(kDefaultContext, files.info.context)};
+  if (contexts.empty()) contexts = {std::min(kDefaultHaystack, files.info.context)};
   Comparison comparison(flags, files, flags.model.runtime, contexts.back());
   const std::vector<Haystack> haystacks = make_haystacks(flags, files, contexts);
 

@@ -11,7 +11,7 @@
 namespace turing::cli {
 namespace {
 
-constexpr int kDefaultContext = 512;
+constexpr int kDefaultChunk = 512;
 // One model's expert cache is still empty when the other sees what is free.
 constexpr double kShareForEach = 0.45;
 constexpr int kDefaultChats = 4;
@@ -148,7 +148,7 @@ void eval_perplexity(const PerplexityFlags& flags) {
 
   ModelFiles files = open_generator(flags.model);
   const RuntimeOptions& options = flags.model.runtime;
-  const int context = options.context > 0 ? options.context : std::min(kDefaultContext, files.info.context);
+  const int context = options.context > 0 ? options.context : std::min(kDefaultChunk, files.info.context);
   if (!has_chats && !flags.plot && flags.variants.empty() && options.modes.is_exact() &&
       !files.defaults.adapter)
     return evaluate_weights(flags, std::move(files), text, context);

@@ -69,7 +69,7 @@ unsigned char break_line(EditLine* editor, wint_t /*key*/) {
 }
 
 // Text pasted during a reply has no marks, but shows itself by the input that waits behind a line's end.
-unsigned char enter(EditLine* editor, wint_t key) {
+unsigned char press_enter(EditLine* editor, wint_t key) {
   pollfd input{.fd = STDIN_FILENO, .events = POLLIN, .revents = 0};
   if (poll(&input, 1, 0) == 1) return break_line(editor, key);
   el_push(editor, kSend);
@@ -98,7 +98,7 @@ LineEditor::LineEditor() : history_(history_init(), history_end), editor_(start_
   el_set(editor, EL_PROMPT, prompt);
   el_set(editor, EL_SIGNAL, 1);  // follows Ctrl-Z and the window's size
   el_wset(editor, EL_ADDFN, L"paste", L"", paste);
-  el_wset(editor, EL_ADDFN, L"enter", L"", enter);
+  el_wset(editor, EL_ADDFN, L"enter", L"", press_enter);
   el_wset(editor, EL_ADDFN, L"break-line", L"", break_line);
   el_wset(editor, EL_ADDFN, L"drop", L"", drop);
   for (const auto& [keys, action] : kBindings) el_set(editor, EL_BIND, keys, action, nullptr);

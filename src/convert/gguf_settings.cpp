@@ -11,7 +11,6 @@ namespace turing {
 namespace {
 
 constexpr std::string_view kInexpressible = "which GGUF cannot express for this family; a .tgate can";
-constexpr double kAny = 1e300;  // the family has already checked each setting's range
 
 // Other architectures are only read.
 constexpr std::string_view kWritten[] = {"gemma2",     "gemma3",  "gpt-oss",    "gpt2",   "granite",

@@ -8,6 +8,8 @@
 
 namespace turing {
 
+inline constexpr double kAny = 1e300;  // the bound of a setting whose range the family has checked
+
 // Fails, naming it, for a family that is not written as GGUF.
 const gguf_names::Architecture& gguf_architecture(const Settings& settings);
 

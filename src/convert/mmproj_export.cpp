@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "convert/gguf_export.hpp"
+#include "convert/gguf_settings.hpp"
 #include "formats/gguf_projector_names.hpp"
 #include "models/blocks/mlp.hpp"
 
@@ -12,8 +13,6 @@ namespace turing {
 namespace {
 
 using namespace gguf_names;
-
-constexpr double kAny = 1e300;  // the family has already checked each setting's range
 
 // Sizes are taken from the tensors, since a config.json leaves out whatever equals its default.
 class Projector {

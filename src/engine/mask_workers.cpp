@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kThreads = 4;
 
 using Place = MaskWorkers::Place;
-using Task = std::packaged_task<Place()>;
+using MaskTask = std::packaged_task<Place()>;
 
 }  // namespace
 
@@ -24,12 +24,12 @@ const Place* await_place(const Mask& mask, Deadline deadline) {
 }
 
 std::future<Place> MaskWorkers::start(const std::shared_ptr<grammar::Binding>& binding) {
-  return add({binding.get(), Task([binding] { return binding->start(); })});
+  return add({binding.get(), MaskTask([binding] { return binding->start(); })});
 }
 
 std::future<Place> MaskWorkers::after(const std::shared_ptr<grammar::Binding>& binding,
                                       grammar::Language state, Token token) {
-  return add({binding.get(), Task([=] { return binding->after(state, token); })});
+  return add({binding.get(), MaskTask([=] { return binding->after(state, token); })});
 }
 
 std::future<Place> MaskWorkers::add(Job job) {
@@ -52,7 +52,7 @@ void MaskWorkers::work(const std::stop_token& stop) {
   while (wake_.wait(lock, stop, [&] { return first_free() != jobs_.end(); }) && !stop.stop_requested()) {
     const auto next = first_free();
     const grammar::Binding* binding = next->binding;
-    Task task = std::move(next->task);
+    MaskTask task = std::move(next->task);
     jobs_.erase(next);
     in_use_.insert(binding);
     lock.unlock();

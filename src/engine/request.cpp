@@ -1,7 +1,6 @@
 #include "engine/request.hpp"
 
 #include <cmath>
-#include <limits>
 #include <utility>
 
 #include "adapters/adapter.hpp"
@@ -13,7 +12,6 @@
 namespace turing {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr std::string_view kGivenTree = "given ";
 
 // Callers state what must hold, so NaN fails every check.
@@ -25,7 +23,7 @@ void check(const char* field, Number value, bool holds, const char* expected) {
 void check_sampling(const Sampling& s, int vocabulary) {
   for (const auto& [token, bias] : s.logit_bias) {
     check_token("logit_bias", token, vocabulary);
-    if (bias != -kInfinity) check("a logit_bias", bias, true, "finite or -inf");
+    if (bias != -INFINITY) check("a logit_bias", bias, true, "finite or -inf");
   }
   check("repetition_penalty", s.repetition_penalty, s.repetition_penalty > 0, "finite and above 0");
   if (s.repetition_window)

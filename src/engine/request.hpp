@@ -47,6 +47,9 @@ struct ThoughtBudget {
 // In the order of their priority.
 enum class Lane : uint8_t { kInteractive, kBatch, kBackground };
 inline constexpr std::array kLaneNames{"interactive", "batch", "background"};
+// How long a request of each lane waits, for room or for its adapter, before it goes ahead of the higher
+// ones.
+inline constexpr std::array kOverdueSteps{0, 256, 1024};
 
 // A tile's tokens take the places of the prompt's, from `position` on.
 struct PlacedTile {

@@ -1,14 +1,11 @@
 #include "engine/sampler.hpp"
 
 #include <cmath>
-#include <limits>
 #include <random>
 #include <utility>
 
 namespace turing {
 namespace {
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // SplitMix64's output function: neighbouring inputs give unrelated results.
 uint64_t scramble(uint64_t bits) {
@@ -74,7 +71,7 @@ void Sampler::enter_window(Token token) {
 
 Scorer::Scorer(std::span<const float> row, const Logits& logits, int alternatives)
     : row_(row),
-      log_total_(logits.max() + std::log(logits.mass(-kInfinity, 1))),
+      log_total_(logits.max() + std::log(logits.mass(-INFINITY, 1))),
       likeliest_(logits.likeliest(alternatives)) {}
 
 TokenScore Scorer::score(Token token) const {

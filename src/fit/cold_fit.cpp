@@ -16,7 +16,7 @@ namespace {
 using pairs::Point;
 
 constexpr size_t kMostChunks = 2;
-constexpr int kRows = 128;  // in a step
+constexpr int kStepRows = 128;  // in a step
 constexpr int64_t kSamples = 1 << 20;
 constexpr int64_t kFewestSamples = 1 << 14;
 
@@ -93,7 +93,7 @@ Fitted fit_cold_code(const Checkpoint& checkpoint, const Tokenizer& tokenizer, s
 
   const std::unique_ptr<Model> model = load_model(checkpoint, *cpu);
   const int context = static_cast<int>(std::ranges::max(chunks, {}, &Chunk::size).size());
-  Engine engine(*model, *cpu, tokenizer, {kRows, 1, 1, context}, pages_for(context));
+  Engine engine(*model, *cpu, tokenizer, {kStepRows, 1, 1, context}, pages_for(context));
   std::vector<Point> samples;
   std::mt19937 random(1);  // NOLINT: the same text must give the same fit
   for (const Chunk& chunk : chunks) {

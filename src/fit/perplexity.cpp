@@ -17,8 +17,6 @@ struct Totals {
   double agreements = 0;
 };
 
-Token likeliest(const Scored& scored) { return scored.score.likeliest.front().token; }
-
 // In double precision, because nearly equal models differ by less than a float's rounding of either.
 double kl_divergence(const Scored& from, const Scored& to) {
   const double from_max = from.logits[likeliest(from)], to_max = to.logits[likeliest(to)];

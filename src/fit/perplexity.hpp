@@ -20,6 +20,8 @@ std::vector<Chunk> cut_chunks(std::span<const Token> text, std::span<const Token
 // At most `count` of them.
 std::vector<Chunk> spread_evenly(std::vector<Chunk> all, int count);
 
+inline Token likeliest(const Scored& scored) { return scored.score.likeliest.front().token; }
+
 // Means over every token of every chunk but its first.
 struct Evaluation {
   struct Comparison {

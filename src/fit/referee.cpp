@@ -13,8 +13,6 @@ namespace {
 constexpr float kStepsInNat = 2048;
 constexpr int kGaps = 1 << 16;
 
-Token likeliest(const Scored& scored) { return scored.score.likeliest.front().token; }
-
 void take_gaps(const Scored& scored, std::vector<uint16_t>& gaps) {
   const float top = scored.logits[likeliest(scored)];
   gaps.resize(scored.logits.size());

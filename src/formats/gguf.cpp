@@ -15,7 +15,7 @@ using namespace gguf_codes;
 static_assert(std::endian::native == std::endian::little, "files are read without swapping bytes");
 
 // The largest vocabularies take a tenth of each. Together they bound what a damaged count can allocate.
-constexpr uint64_t kMaxHeaderBytes = 256 << 20;
+constexpr uint64_t kMaxGgufHeaderBytes = 256 << 20;
 constexpr uint64_t kMaxArrayItems = 1 << 24;  // over all arrays
 constexpr uint64_t kMaxFields = 1 << 16;
 
@@ -91,8 +91,8 @@ class HeaderReader {
   const char* take(uint64_t count) {
     constexpr uint64_t kBufferBytes = 1 << 16;
     if (count > file_.size() - position_) refuse("is truncated");
-    if (count > kMaxHeaderBytes - position_)
-      refuse(fmt::format("has a header of more than {} MiB", kMaxHeaderBytes >> 20));
+    if (count > kMaxGgufHeaderBytes - position_)
+      refuse(fmt::format("has a header of more than {} MiB", kMaxGgufHeaderBytes >> 20));
     if (position_ + count > buffer_start_ + buffer_.size()) {
       buffer_start_ = position_;
       buffer_.resize(std::min(std::max(count, kBufferBytes), file_.size() - position_));

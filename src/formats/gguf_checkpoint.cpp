@@ -15,7 +15,7 @@ namespace {
 
 using gguf_names::Architecture;
 
-constexpr int kMaxSize = 1 << 24;  // families state tighter limits
+constexpr int kMaxGgufSetting = 1 << 24;  // families state tighter limits
 
 const Architecture& find_architecture(const Metadata& metadata) {
   const auto& name = metadata.get<std::string>("general.architecture");
@@ -42,15 +42,16 @@ Settings translate(const Metadata& metadata, const std::string& prefix, std::spa
 }
 
 int head_width_of(const Settings& settings) {
-  const int width = settings.integer("hidden_size", 1, kMaxSize);
-  return settings.integer("head_dim", 1, kMaxSize, width / settings.integer("num_attention_heads", 1, width));
+  const int width = settings.integer("hidden_size", 1, kMaxGgufSetting);
+  return settings.integer("head_dim", 1, kMaxGgufSetting,
+                          width / settings.integer("num_attention_heads", 1, width));
 }
 
 void translate_rope_scaling(Settings& settings) {
   // GGUF scales linearly unless it says otherwise, and a factor of 0 means none.
   const std::string type = settings.text("rope_parameters.rope_type", "linear");
   if (type == "none" ||
-      (type == "linear" && settings.number("rope_parameters.factor", 0, kMaxSize, 0) == 0)) {
+      (type == "linear" && settings.number("rope_parameters.factor", 0, kMaxGgufSetting, 0) == 0)) {
     settings.set("rope_parameters.rope_type", std::nullopt);
     settings.set("rope_parameters.factor", std::nullopt);
   } else if (type == "linear") {
@@ -88,9 +89,10 @@ void imply_settings(Settings& settings) {
   const std::string type = settings.text("model_type");
   const int head_width = head_width_of(settings);
   if (type == "gemma2" || type == "gemma3_text") {
-    const bool is_27b = settings.integer("num_hidden_layers", 1, kMaxSize) == (type == "gemma2" ? 46 : 62);
-    const int share =
-        settings.integer("hidden_size", 1, kMaxSize) / settings.integer("num_attention_heads", 1, kMaxSize);
+    const bool is_27b =
+        settings.integer("num_hidden_layers", 1, kMaxGgufSetting) == (type == "gemma2" ? 46 : 62);
+    const int share = settings.integer("hidden_size", 1, kMaxGgufSetting) /
+                      settings.integer("num_attention_heads", 1, kMaxGgufSetting);
     settings.set("query_pre_attn_scalar", int64_t{is_27b ? share : head_width});
   }
   if (type == "gemma2") {

@@ -5,14 +5,14 @@
 namespace turing::gguf_names {
 namespace {
 
-constexpr int kMaxLayers = 1 << 10;
+constexpr int kMaxGgufLayers = 1 << 10;
 
 }  // namespace
 
 int drop_drafting_layers(CheckpointContents& contents) {
   Settings& settings = contents.settings;
   const auto& tensors = contents.tensors;
-  const int stored = settings.integer("num_hidden_layers", 1, kMaxLayers);
+  const int stored = settings.integer("num_hidden_layers", 1, kMaxGgufLayers);
   const int layers = stored - settings.integer("gguf.nextn_predict_layers", 0, stored - 1, 0);
   settings.erase_all("gguf.nextn_predict_layers");
   // Some files state their number, but neither hold nor count them.

@@ -9,7 +9,7 @@
 namespace turing::gguf_names {
 namespace {
 
-constexpr int kMaxSize = 1 << 12;  // of layers and of heads' widths; families state tighter limits
+constexpr int kMaxLatentSetting = 1 << 12;  // of layers and of heads' widths; families state tighter limits
 
 // GGUF gives every tensor an ending, even a bare parameter.
 constexpr Spelling kBareParameters[] = {{".base.weight$", ".base"},
@@ -18,14 +18,14 @@ constexpr Spelling kBareParameters[] = {{".base.weight$", ".base"},
                                         {"_bias.weight$", "_bias"},
                                         {"_bias.bias$", "_bias"}};
 
-constexpr Spelling kDeepSeekV4Parts[] = {{"_a_layernorm.", "_a_norm."},
-                                         {".kv_a_norm.", ".kv_norm."},
-                                         {".indexer.", ".compressor.indexer."},
-                                         {".wq_b.", ".q_b_proj."},
-                                         {".weights_proj.", ".scorer.weights_proj."}};
+constexpr Spelling kGgufDeepSeekV4Parts[] = {{"_a_layernorm.", "_a_norm."},
+                                             {".kv_a_norm.", ".kv_norm."},
+                                             {".indexer.", ".compressor.indexer."},
+                                             {".wq_b.", ".q_b_proj."},
+                                             {".weights_proj.", ".scorer.weights_proj."}};
 
-constexpr Spelling kGlmParts[] = {{".indexer.gate_proj.", ".indexer.index_kpool_compress_gate."},
-                                  {".indexer.position_bias", ".indexer.index_kpool_compress_ape"}};
+constexpr Spelling kGgufGlmParts[] = {{".indexer.gate_proj.", ".indexer.index_kpool_compress_gate."},
+                                      {".indexer.position_bias", ".indexer.index_kpool_compress_ape"}};
 
 // What llama.cpp assumes is not what transformers does.
 void translate_routing(Settings& settings, int usual_scoring) {
@@ -68,9 +68,9 @@ void translate_limit(Settings& settings) {
 // A file that has each head's maps apart gives the cache's widths as its heads', and theirs under other keys.
 void translate_head_widths(Settings& settings) {
   const bool is_split = settings.has("gguf.attention.key_length_mla");
-  const int turned = settings.integer("qk_rope_head_dim", 0, kMaxSize);
+  const int turned = settings.integer("qk_rope_head_dim", 0, kMaxLatentSetting);
   const int key_width =
-      settings.integer(is_split ? "gguf.attention.key_length_mla" : "head_dim", 1, kMaxSize);
+      settings.integer(is_split ? "gguf.attention.key_length_mla" : "head_dim", 1, kMaxLatentSetting);
   settings.set("qk_nope_head_dim", int64_t{key_width - turned}, "the unturned width of a key");
   settings.rename(is_split ? "gguf.attention.value_length_mla" : "gguf.attention.value_length", "v_head_dim");
   for (const char* key : {"gguf.attention.key_length_mla", "gguf.attention.value_length"})
@@ -120,7 +120,7 @@ void adapt_deepseek_v4(CheckpointContents& contents) {
   adapt_shared(contents, 4);
   translate_limit(contents.settings);
   contents.settings.erase_all("gguf.embedding_length_out");  // the width of all streams
-  respell_tensors(contents, kDeepSeekV4Parts);
+  respell_tensors(contents, kGgufDeepSeekV4Parts);
   reshape_latent_tensors(contents);
 }
 
@@ -131,13 +131,13 @@ void adapt_glm5_next(CheckpointContents& contents) {
   translate_head_widths(settings);
   name_flags(settings, "num_key_value_heads", "layer_types", "linear_attention", "indexed_attention");
   name_flags(settings, "gguf.attention.indexer.types", "indexer_types", "shared", "full");
-  settings.set("linear_num_heads", int64_t{settings.integer("num_attention_heads", 1, kMaxSize)});
-  respell_tensors(contents, kGlmParts);
+  settings.set("linear_num_heads", int64_t{settings.integer("num_attention_heads", 1, kMaxLatentSetting)});
+  respell_tensors(contents, kGgufGlmParts);
   reshape_latent_tensors(contents);
   for (auto& [name, tensor] : contents.tensors) {
     if (name.ends_with("_conv1d.weight")) tensor.stored.shape = {tensor.stored.elements()};
   }
-  for (int layer = 0; layer < settings.integer("num_hidden_layers", 1, kMaxSize); ++layer) {
+  for (int layer = 0; layer < settings.integer("num_hidden_layers", 1, kMaxLatentSetting); ++layer) {
     const auto rates = contents.tensors.extract(fmt::format("blk.{}.ssm_a", layer));
     if (rates.empty()) continue;
     add_tensor(contents, fmt::format("model.layers.{}.self_attn.A_log", layer),

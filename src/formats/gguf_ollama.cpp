@@ -40,10 +40,10 @@ constexpr Spelling kTowerTensors[] = {
 
 constexpr Spelling kQwenHybridEndings[] = {{".ssm_dt", ".ssm_dt.bias"}};
 
-constexpr Spelling kGptOssEndings[] = {{".attn_out.weight", ".attn_output.weight"},
-                                       {".attn_out.bias", ".attn_output.bias"},
-                                       {".attn_sinks", ".attn_sinks.weight"},
-                                       {".ffn_norm.weight", ".post_attention_norm.weight"}};
+constexpr Spelling kOllamaGptOssEndings[] = {{".attn_out.weight", ".attn_output.weight"},
+                                             {".attn_out.bias", ".attn_output.bias"},
+                                             {".attn_sinks", ".attn_sinks.weight"},
+                                             {".ffn_norm.weight", ".post_attention_norm.weight"}};
 
 // Ollama lays out Gemma's chats with a Go template, so the file has none. Gemma has no turn for the system.
 constexpr const char* kGemma3Template = R"({{- bos_token -}}
@@ -281,7 +281,7 @@ void normalise_gpt_oss(Gguf& model, Fields text) {
   }
   text.assume("rope.scaling.type", std::string("yarn"));
   mend_experts(model, text);
-  respell_endings(model, kGptOssEndings);
+  respell_endings(model, kOllamaGptOssEndings);
   model.metadata.entries["tokenizer.ggml.pre"] = std::string("gpt-4o");  // the file says "default"
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 using namespace gguf_names;
 
-constexpr int kMaxSize = 1 << 16;  // families state tighter limits
+constexpr int kMaxProjectorSetting = 1 << 16;  // families state tighter limits
 
 using Tensors = std::map<std::string, Tensor, std::less<>>;
 
@@ -146,9 +146,9 @@ void mend_swapped_names(Tensors& tensors, int width, int layers) {
 }
 
 void adapt_gemma3(Settings& settings, Tensors& tensors) {
-  const int64_t tile = settings.integer("vision_config.image_size", 1, kMaxSize);
-  const int64_t side = tile / settings.integer("vision_config.patch_size", 1, kMaxSize) /
-                       settings.integer("scale_factor", 1, kMaxSize, 4);
+  const int64_t tile = settings.integer("vision_config.image_size", 1, kMaxProjectorSetting);
+  const int64_t side = tile / settings.integer("vision_config.patch_size", 1, kMaxProjectorSetting) /
+                       settings.integer("scale_factor", 1, kMaxProjectorSetting, 4);
   settings.set("mm_tokens_per_image", side * side, "the number of an image's tokens");
   tensor_of_rank(tensors, kGemmaProjectionNorm, 1).offset = 1;
   Tensor& projection = tensor_of_rank(tensors, kGemmaProjection, 2);
@@ -200,7 +200,7 @@ void adapt(const ProjectorType& type, Settings& settings, Tensors& tensors) {
   unless_stated(settings, "processor.image_mean", std::vector(3, 0.5));
   unless_stated(settings, "processor.image_std", std::vector(3, 0.5));
   const int layers = settings.integer("vision_config.num_hidden_layers", 1, 1 << 10);
-  mend_swapped_names(tensors, settings.integer("vision_config.hidden_size", 1, kMaxSize), layers);
+  mend_swapped_names(tensors, settings.integer("vision_config.hidden_size", 1, kMaxProjectorSetting), layers);
   settings.set("vision_config.intermediate_size",
                tensor_of_rank(tensors, "v.blk.0.ffn_up.weight", 2).stored.shape[0], "the width of ffn_up");
   if (type.name.common == "qwen3_vl") {

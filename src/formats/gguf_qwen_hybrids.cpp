@@ -8,7 +8,7 @@
 namespace turing::gguf_names {
 namespace {
 
-constexpr int kMaxSize = 1 << 10;  // of layers and of heads, as for every family
+constexpr int kMaxHybridCount = 1 << 10;  // of layers and of heads, as for every family
 
 int take_integer(Settings& settings, const std::string& key, int least, int most,
                  std::optional<int> fallback = {}) {
@@ -30,14 +30,14 @@ void adapt_layer_types(Settings& settings, int layers) {
 }
 
 void adapt_heads(Settings& settings) {
-  const int value_heads = settings.integer("linear_num_value_heads", 1, kMaxSize);
+  const int value_heads = settings.integer("linear_num_value_heads", 1, kMaxHybridCount);
   if (settings.integer("gguf.ssm.inner_size", 1, INT32_MAX) % value_heads != 0)
     settings.refuse("gguf.ssm.inner_size", fmt::format("which {} heads cannot share", value_heads));
   settings.set("linear_value_head_dim",
                int64_t{take_integer(settings, "gguf.ssm.inner_size", 1, INT32_MAX) / value_heads},
                "the width of a head's values");
 
-  const int head_width = settings.integer("head_dim", 1, kMaxSize);
+  const int head_width = settings.integer("head_dim", 1, kMaxHybridCount);
   const int turned = take_integer(settings, "gguf.rope.dimension_count", 2, head_width, head_width);
   set_turned_share(settings, turned, head_width);
   if (settings.text("model_type") == "qwen3_next") return;

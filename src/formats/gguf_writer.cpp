@@ -14,7 +14,7 @@ namespace {
 
 using namespace gguf_codes;
 
-constexpr uint32_t kVersion = 3;
+constexpr uint32_t kGgufVersion = 3;
 constexpr int kTaskNumbers = 1 << 17;
 
 size_t type_number(ElementType type) {
@@ -76,7 +76,7 @@ uint64_t aligned(uint64_t bytes) { return round_up<uint64_t>(bytes, kUsualAlignm
 Header make_header(const Metadata& fields, std::span<const GgufTensor> tensors) {
   Header header;
   header.add(kMagic);
-  header.add(kVersion);
+  header.add(kGgufVersion);
   header.add<uint64_t>(tensors.size());
   header.add<uint64_t>(fields.entries.size());
   for (const auto& [key, value] : fields.entries) {

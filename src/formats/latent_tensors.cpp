@@ -7,7 +7,7 @@
 namespace turing {
 namespace {
 
-constexpr int kMaxSize = 1 << 12;  // of heads and their widths; families state tighter limits
+constexpr int kMaxHeadSetting = 1 << 12;  // of heads and their widths; families state tighter limits
 
 // DeepSeek's own names for V4.
 constexpr Spelling kDeepSeekV4Parts[] = {
@@ -117,7 +117,7 @@ struct HeadMaps {
 void split_maps(CheckpointContents& contents) {
   constexpr std::string_view kEnding = "kv_b_proj.weight";
   for (const std::string& name : names_ending(contents, kEnding)) {
-    const auto size = [&](const char* key) { return contents.settings.integer(key, 1, kMaxSize); };
+    const auto size = [&](const char* key) { return contents.settings.integer(key, 1, kMaxHeadSetting); };
     const int heads = size("num_attention_heads"), keys = size("qk_nope_head_dim"),
               values = size("v_head_dim");
     const Tensor whole = std::move(contents.tensors.extract(name).mapped());

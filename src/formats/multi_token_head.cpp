@@ -9,8 +9,8 @@ namespace {
 
 constexpr int kMaxLayers = 1 << 10;
 
-constexpr std::string_view kModelTypes[] = {"deepseek_v3", "glm5_next", "qwen3_5_moe_text", "qwen3_5_text",
-                                            "qwen3_next"};
+constexpr std::string_view kTypesWithHeads[] = {"deepseek_v3", "glm5_next", "qwen3_5_moe_text",
+                                                "qwen3_5_text", "qwen3_next"};
 
 // How names start as stored, with "{}" for the layer, and then in common. The first that fits counts.
 constexpr std::pair<std::string_view, std::string_view> kStarts[] = {
@@ -35,7 +35,7 @@ constexpr std::pair<std::string_view, std::string_view> kStarts[] = {
 }  // namespace
 
 void find_multi_token_head(CheckpointContents& contents, AdaptTensors adapt) {
-  if (std::ranges::count(kModelTypes, contents.settings.text("model_type")) == 0) return;
+  if (std::ranges::count(kTypesWithHeads, contents.settings.text("model_type")) == 0) return;
   // GGUF counts a head among the layers.
   const int stored = contents.settings.integer("num_hidden_layers", 1, kMaxLayers);
   const int layer = stored - contents.settings.integer("gguf.nextn_predict_layers", 0, stored - 1, 0);

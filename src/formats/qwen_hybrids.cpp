@@ -8,9 +8,9 @@
 namespace turing {
 namespace {
 
-constexpr int kMaxSize = 1 << 10;  // the family states tighter limits
+constexpr int kMaxHybridSetting = 1 << 10;  // the family states tighter limits
 
-constexpr std::string_view kModelTypes[] = {"qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"};
+constexpr std::string_view kHybridTypes[] = {"qwen3_next", "qwen3_5_text", "qwen3_5_moe_text"};
 
 constexpr std::pair<const char*, int64_t> kDefaultSizes[] = {
     {"head_dim", 256},
@@ -85,7 +85,7 @@ void separate(CheckpointContents& contents, const std::string& prefix, const Min
 }
 
 std::vector<Mingled> list_mingled(const Settings& settings) {
-  const auto size = [&](std::string_view key) { return settings.integer(key, 1, kMaxSize); };
+  const auto size = [&](std::string_view key) { return settings.integer(key, 1, kMaxHybridSetting); };
   const int heads = size("num_attention_heads"), head_width = size("head_dim");
   const int key_heads = size("linear_num_key_heads"), value_heads = size("linear_num_value_heads");
   if (value_heads % key_heads != 0)
@@ -113,7 +113,7 @@ std::vector<Mingled> list_mingled(const Settings& settings) {
 }  // namespace
 
 void separate_qwen_hybrid_maps(CheckpointContents& contents) {
-  if (std::ranges::count(kModelTypes, contents.settings.text("model_type")) == 0) return;
+  if (std::ranges::count(kHybridTypes, contents.settings.text("model_type")) == 0) return;
   for (const auto& [key, size] : kDefaultSizes) contents.settings.assume(key, size);
   for (const Mingled& mingled : list_mingled(contents.settings)) {
     std::vector<std::string> names;

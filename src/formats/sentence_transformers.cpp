@@ -13,7 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kMaxModulesBytes = 16 << 10;
-constexpr int kMaxSize = 1 << 18;
+constexpr int kMaxModuleSetting = 1 << 18;
 
 // The one order that is supported: the model, then for an embedding its pooling, dense layers and Normalize.
 struct Modules {
@@ -90,8 +90,8 @@ Readout::Layer read_dense(const fs::path& folder, const std::string& module) {
   const std::string activation = settings.text("activation_function");
   const bool tanh = activation == "torch.nn.modules.activation.Tanh";
   if (!tanh && activation != "torch.nn.modules.linear.Identity") settings.refuse("activation_function");
-  return {module + ".linear", settings.integer("out_features", 1, kMaxSize), settings.flag("bias", true),
-          tanh};
+  return {module + ".linear", settings.integer("out_features", 1, kMaxModuleSetting),
+          settings.flag("bias", true), tanh};
 }
 
 bool classifies(const Settings& config) {

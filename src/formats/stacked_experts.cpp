@@ -49,9 +49,9 @@ MatrixSource alternate_rows(const MatrixSource& source, int parity) {
 
 // One expert's gate and up, whose numbers are mingled in the file. Sources of the two that live at the same
 // time read the file once between them, and what they read goes when they do.
-class Mingled {
+class MingledExperts {
  public:
-  Mingled(Tensor both, bool alternates) : both_(std::move(both)), alternates_(alternates) {}
+  MingledExperts(Tensor both, bool alternates) : both_(std::move(both)), alternates_(alternates) {}
 
   MatrixSource part(int index) {
     const std::lock_guard lock(mutex_);
@@ -125,7 +125,7 @@ void unstack(CheckpointContents& contents, const std::string& prefix, const Stac
     }
     Tensor view{.stored = own.stored};
     view.stored.shape = each;
-    const auto mingled = std::make_shared<Mingled>(std::move(own), layout.alternates);
+    const auto mingled = std::make_shared<MingledExperts>(std::move(own), layout.alternates);
     for (int part = 0; part < parts; ++part) {
       view.gather = [mingled, part] { return mingled->part(part); };
       add(part, view);

@@ -14,7 +14,7 @@ namespace turing::tgate {
 namespace {
 
 constexpr std::string_view kPoolings[] = {"mean", "first", "last"};  // in the order of `Pooling`
-constexpr int kMaxSize = 1 << 24;
+constexpr int kMaxRecordSetting = 1 << 24;
 constexpr int kMaxReadoutLayers = 64;
 constexpr size_t kMaxTextFiles = 64;  // each holds a descriptor
 
@@ -26,7 +26,7 @@ GenerationSettings read_generation(const Settings& record) {
 
 Readout read_readout(const Settings& record) {
   const auto size = [&](const std::string& key) {
-    return record.has(key) ? std::optional(record.integer(key, 1, kMaxSize)) : std::nullopt;
+    return record.has(key) ? std::optional(record.integer(key, 1, kMaxRecordSetting)) : std::nullopt;
   };
   const auto* pooling = std::ranges::find(kPoolings, record.text("pooling"));
   if (pooling == std::end(kPoolings)) record.refuse("pooling");
@@ -140,8 +140,8 @@ class Reader : public std::enable_shared_from_this<Reader> {
 
     int rows = 0, columns = 0;
     words >> rows >> columns;
-    const bool is_possible = words && words.eof() && rows > 0 && rows <= kMaxSize && columns > 0 &&
-                             columns <= kMaxSize && columns % type->block_size == 0;
+    const bool is_possible = words && words.eof() && rows > 0 && rows <= kMaxRecordSetting && columns > 0 &&
+                             columns <= kMaxRecordSetting && columns % type->block_size == 0;
     if (!is_possible || entry.type_name != "U8" ||
         entry.shape != Shape{static_cast<int64_t>(packed_bytes(type->type, rows, columns))}) {
       refuse("holds {} as {} {}, which cannot be {}", printable(entry.name), entry.type_name,

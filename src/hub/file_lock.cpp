@@ -25,7 +25,7 @@ FileLock::FileLock(const std::filesystem::path& path, FunctionRef<void()> while_
 FileLock::~FileLock() { close(descriptor_); }
 
 bool FileLock::try_lock(const std::filesystem::path& path) {
-  descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0664);
+  descriptor_ = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0664);
   if (descriptor_ < 0) fail("cannot open {}: {}", path.string(), std::strerror(errno));
   const int failure = flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
   // A holder may delete the file as it lets go, and a lock on a deleted file excludes nobody.

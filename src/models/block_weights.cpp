@@ -9,9 +9,9 @@
 namespace turing {
 namespace {
 
-constexpr int kVersion = 1;
-constexpr int kMaxWidth = 1 << 14;
-constexpr int kMaxLayers = 16;
+constexpr int kBlockWeightsVersion = 1;
+constexpr int kMaxDrafterWidth = 1 << 14;
+constexpr int kMaxDrafterLayers = 16;
 constexpr int kWidthStep = 32;
 
 bool stands_for_tokens(const MatrixUse& use, const ModelInfo& info) {
@@ -47,7 +47,7 @@ void read_trials(const Settings& record, BlockWeights& weights) {
       record.refuse("widths", fmt::format("but they ascend, by multiples of {}, to at most the rank", step));
     weights.trials.push_back({static_cast<int>(width), figures[weights.trials.size()]});
   }
-  weights.default_width = record.integer("default_width", 1, kMaxWidth);
+  weights.default_width = record.integer("default_width", 1, kMaxDrafterWidth);
   if (std::ranges::count(widths, weights.default_width) == 0)
     record.refuse("default_width", "which is not one of the widths");
   weights.fitted_tokens = record.integer("fitted_tokens", 0, INT32_MAX);
@@ -106,15 +106,15 @@ bool has_block_drafter(const Checkpoint& holder) { return holder.fitted().contai
 BlockWeights read_block_drafter(const Checkpoint& holder, const Checkpoint* model, const ModelInfo& info) {
   const Fitted fitted = holder.fitted().at(kBlockDrafterKind)();
   const Settings& record = fitted.record;
-  if (const int version = record.integer("version", 1, INT32_MAX); version > kVersion)
+  if (const int version = record.integer("version", 1, INT32_MAX); version > kBlockWeightsVersion)
     fail("{} has version {}, but this Turing reads only up to {}; update Turing", fitted.origin, version,
-         kVersion);
+         kBlockWeightsVersion);
   if (model != nullptr) fitted.require_made_for(*model);
 
-  BlockWeights weights{.shape = {.rank = record.integer("rank", 1, kMaxWidth),
-                                 .state = record.integer("state", 1, kMaxWidth),
-                                 .hidden = record.integer("hidden", 1, kMaxWidth),
-                                 .layers = record.integer("layers", 0, kMaxLayers),
+  BlockWeights weights{.shape = {.rank = record.integer("rank", 1, kMaxDrafterWidth),
+                                 .state = record.integer("state", 1, kMaxDrafterWidth),
+                                 .hidden = record.integer("hidden", 1, kMaxDrafterWidth),
+                                 .layers = record.integer("layers", 0, kMaxDrafterLayers),
                                  .head_tokens = record.integer("head_tokens", 1, info.vocabulary)}};
   weights.layers.resize(weights.shape.layers);
   for_each_matrix(weights, info.vocabulary, info.width,
@@ -134,7 +134,7 @@ Fitted store_block_drafter(const BlockWeights& weights, const Checkpoint& model,
                            std::string model_name) {
   Fitted fitted{"the new drafter"};
   fitted.sign(model, std::move(model_name), embedding_of(info).tensor);
-  for (const auto& [key, value] : {std::pair{"version", kVersion},
+  for (const auto& [key, value] : {std::pair{"version", kBlockWeightsVersion},
                                    {"rank", weights.shape.rank},
                                    {"state", weights.shape.state},
                                    {"hidden", weights.shape.hidden},

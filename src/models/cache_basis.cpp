@@ -12,7 +12,7 @@
 namespace turing {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kBasisVersion = 1;
 constexpr std::string_view kBitsPrefix = "bits/";
 
 // What the record says of the entries.
@@ -61,9 +61,9 @@ Fitted read_cache_fit(const Checkpoint& checkpoint, const ModelInfo& info) {
         "the model has no fitted basis for its cache; make one with turing calibrate MODEL -o X.tgate --kv "
         "latent");
   Fitted fitted = reader->second();
-  if (const int version = fitted.record.integer("version", 1, INT32_MAX); version > kVersion)
+  if (const int version = fitted.record.integer("version", 1, INT32_MAX); version > kBasisVersion)
     fail("{} has version {}, but this Turing reads only up to {}; update Turing", fitted.origin, version,
-         kVersion);
+         kBasisVersion);
   fitted.require_made_for(checkpoint);
   if (const Layout layout(fitted.record);
       layout.layers != info.layers || layout.heads != info.key_heads || layout.width != info.head_width) {
@@ -130,7 +130,7 @@ Fitted store_cache_basis(const std::vector<LayerBasis>& basis, const Checkpoint&
       }
     }
   }
-  for (const auto& [key, value] : {std::pair{"version", kVersion},
+  for (const auto& [key, value] : {std::pair{"version", kBasisVersion},
                                    {"layers", info.layers},
                                    {"heads", info.key_heads},
                                    {"head_width", info.head_width}})

@@ -11,7 +11,7 @@
 namespace turing {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kThresholdsVersion = 1;
 // No site loses more than this many quantiles. Beyond them, harm outgrows the squared scores.
 constexpr int kMostSkipped = 58;
 
@@ -34,7 +34,7 @@ double share_below(const Site& site, double score) {
 
 Fitted store_sites(std::span<const Site> sites) {
   Fitted fitted{fmt::format("the {}", kThresholdsKind)};
-  fitted.record.set("version", int64_t{kVersion});
+  fitted.record.set("version", int64_t{kThresholdsVersion});
   fitted.record.set("channels", static_cast<int64_t>(sites.back().lengths.size()));
   for (size_t index = 0; index < sites.size(); ++index) {
     fitted.entries[entry("lengths", index)] = sites[index].lengths;
@@ -51,7 +51,7 @@ std::vector<Site> read_sites(const Checkpoint& checkpoint, std::span<const FeedF
         "--sparsity needs fitted thresholds, and this model has none; make them with turing calibrate MODEL "
         "-o X.tgate --sparsity 0.4");
   const Fitted fitted = reader->second();
-  fitted.record.require("version", int64_t{kVersion});
+  fitted.record.require("version", int64_t{kThresholdsVersion});
   fitted.require_made_for(checkpoint);
   // A mask changes nothing that the signature samples.
   if (fitted.record.integer("channels", 1, INT32_MAX) != branches.back().down.columns)

@@ -8,7 +8,7 @@
 namespace turing {
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kMapVersion = 1;
 constexpr int kMaxRank = 1 << 14, kMaxSourceWidth = 1 << 16, kMaxNative = 1 << 12;
 // The source's signature lies under this, beside the target's.
 constexpr std::string_view kSource = "source/";
@@ -94,9 +94,9 @@ TransferMap read_transfer_map(const Checkpoint& target, const ModelInfo& info, c
         "SOURCE -o X.tgate");
   const Fitted fitted = target.fitted().at(kTransferKind)();
   const Settings& record = fitted.record;
-  if (const int version = record.integer("version", 1, INT32_MAX); version > kVersion)
+  if (const int version = record.integer("version", 1, INT32_MAX); version > kMapVersion)
     fail("{} has version {}, but this Turing reads only up to {}; update Turing", fitted.origin, version,
-         kVersion);
+         kMapVersion);
   fitted.require_made_for(target);
 
   TransferMap map{.source_name = record.text("source"),
@@ -127,7 +127,7 @@ Fitted store_transfer_map(const TransferMap& map, const Checkpoint& target, std:
 
   Settings& record = fitted.record;
   record.set("source", map.source_name);
-  for (const auto& [key, value] : {std::pair{"version", kVersion},
+  for (const auto& [key, value] : {std::pair{"version", kMapVersion},
                                    {"source_layers", map.source_layers},
                                    {"source_width", map.source_width},
                                    {"native_head", map.native_head},

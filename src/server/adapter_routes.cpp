@@ -63,11 +63,11 @@ void unload_adapter(Call& call) {
                           fmt::format("Success: LoRA adapter '{}' removed successfully.", name));
 }
 
-const Route kRoutes[] = {{"POST", "/v1/load_lora_adapter", load_adapter, &openai::kDialect},
-                         {"POST", "/v1/unload_lora_adapter", unload_adapter, &openai::kDialect}};
+const Route kAdapterRoutes[] = {{"POST", "/v1/load_lora_adapter", load_adapter, &openai::kDialect},
+                                {"POST", "/v1/unload_lora_adapter", unload_adapter, &openai::kDialect}};
 
 }  // namespace
 
-std::span<const Route> adapter_routes() { return kRoutes; }
+std::span<const Route> adapter_routes() { return kAdapterRoutes; }
 
 }  // namespace turing::server

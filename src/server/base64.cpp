@@ -10,8 +10,6 @@
 namespace turing::server {
 namespace {
 
-constexpr std::string_view kBlanks = " \t\r\n";
-
 // The value of each digit, or -1.
 constexpr std::array<int, 256> kDigits = [] {
   constexpr std::string_view kShared = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";

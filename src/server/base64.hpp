@@ -7,6 +7,8 @@
 
 namespace turing::server {
 
+inline constexpr std::string_view kBlanks = " \t\r\n";
+
 // Of their little-endian bytes.
 std::string to_base64(std::span<const float> values);
 

@@ -14,7 +14,6 @@ namespace {
 
 constexpr std::string_view kAdvice =
     "this server fetches no URL, opens no path and keeps no files: send the file's data inline, in base64";
-constexpr std::string_view kBlanks = " \t\r\n";
 constexpr size_t kMaxSchemeBytes = 16;
 
 [[noreturn]] void refuse(const std::string& path, std::string_view why) {

@@ -24,11 +24,11 @@ void metrics(Call& call) {
   call.exchange().respond(200, "text/plain; version=0.0.4; charset=utf-8", report);
 }
 
-const Route kRoutes[] = {{"GET", "/health", health, &openai::kDialect, "", Entry::kOpen},
-                         {"GET", "/metrics", metrics, &openai::kDialect, "", Entry::kKeyOrRouter}};
+const Route kMonitoringRoutes[] = {{"GET", "/health", health, &openai::kDialect, "", Entry::kOpen},
+                                   {"GET", "/metrics", metrics, &openai::kDialect, "", Entry::kKeyOrRouter}};
 
 }  // namespace
 
-std::span<const Route> monitoring_routes() { return kRoutes; }
+std::span<const Route> monitoring_routes() { return kMonitoringRoutes; }
 
 }  // namespace turing::server

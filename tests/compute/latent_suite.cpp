@@ -16,7 +16,7 @@ namespace {
 using Floats = std::vector<float>;
 using Pieces = std::vector<RigPiece>;
 
-constexpr int kPages = Rig::kLimits.context / kPageTokens * Rig::kLimits.sequences;
+constexpr int kEntryPages = Rig::kLimits.context / kPageTokens * Rig::kLimits.sequences;
 
 int rows_in(const Pieces& pieces) {
   int rows = 0;
@@ -35,7 +35,7 @@ Rows rows_for(Rig& rig, const Pieces& pieces, int width, uint32_t seed, bool coa
 struct Filled {
   // With the entries of the first 600 positions of sequence 0, and the first 40 of sequence 1.
   Filled(Rig& rig, int width, int span, bool coarse = false)
-      : pages(rig->latent().allocate_pages({width, span, kPages})) {
+      : pages(rig->latent().allocate_pages({width, span, kEntryPages})) {
     const Pieces pieces{{1, 0, 40}, {0, 0, 600}};
     const Rows front = rows_for(rig, pieces, width - 3, span, coarse),
                back = rows_for(rig, pieces, 3, 99, coarse);

@@ -14,7 +14,6 @@ using testing::HasSubstr;
 
 constexpr Token kEnd = 299;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Makes the model answer a one-token prompt with `pieces`, a token each, and then end.
 Outcome script(const std::vector<std::string>& pieces, Request request = {}) {
@@ -107,10 +106,10 @@ TEST(BadRequest, IsNamedAndFailsAlone) {
       {{.prompt = {1}, .sampling = {{{300, 1}}}}, "logit_bias holds token 300"},
       {{.prompt = {1}, .sampling = {{{-7, 1}}}}, "logit_bias holds token -7"},
       {{.prompt = {1}, .sampling = {{{int64_t{1} << 40, 1}}}}, "logit_bias holds token 1099511627776"},
-      {{.prompt = {1}, .sampling = {{{5, kInfinity}}}}, "logit_bias is inf"},
+      {{.prompt = {1}, .sampling = {{{5, INFINITY}}}}, "logit_bias is inf"},
       {{.prompt = {1}, .sampling = {.repetition_penalty = 0}}, "repetition_penalty is 0"},
       {{.prompt = {1}, .sampling = {.presence_penalty = kNan}}, "presence_penalty is nan"},
-      {{.prompt = {1}, .sampling = {.frequency_penalty = kInfinity}}, "frequency_penalty is inf"},
+      {{.prompt = {1}, .sampling = {.frequency_penalty = INFINITY}}, "frequency_penalty is inf"},
       {{.prompt = {1}, .sampling = {.temperature = -1}}, "temperature is -1"},
       {{.prompt = {1}, .sampling = {.top_k = -1}}, "top_k is -1"},
       {{.prompt = {1}, .sampling = {.top_p = 1.5F}}, "top_p is 1.5"},

@@ -23,7 +23,7 @@ struct Machine {
 };
 
 constexpr Machine kCpu{25e-3, 3e-3, 1e-6};
-constexpr StepLimits kLimits{.rows = 512, .sequences = 8, .outputs = 8, .context = 4096};
+constexpr StepLimits kPacedLimits{.rows = 512, .sequences = 8, .outputs = 8, .context = 4096};
 
 Request ask(Token first, int prompt_tokens, int max_tokens, Lane lane) {
   return {.prompt = std::vector<Token>(prompt_tokens, first),
@@ -34,7 +34,7 @@ Request ask(Token first, int prompt_tokens, int max_tokens, Lane lane) {
 
 struct Paced : FakeEngine {
   explicit Paced(const Machine& machine, double target = 0)
-      : FakeEngine(kLimits, 1024, {.inter_token_seconds = target}) {
+      : FakeEngine(kPacedLimits, 1024, {.inter_token_seconds = target}) {
     model.seconds = machine;
     model.predict = [](auto, auto) {};
   }

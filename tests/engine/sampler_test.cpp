@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numeric>
 #include <random>
 #include <set>
@@ -13,8 +12,6 @@ namespace turing {
 namespace {
 
 using testing::ElementsAre;
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 std::vector<Token> sample(const std::vector<float>& row, const Sampling& options, int count,
                           const std::vector<Token>& prompt = {}) {
@@ -69,13 +66,13 @@ TEST(Sampler, TheRepetitionPenaltyForgetsWhatLeavesItsWindow) {
 TEST(Logits, RefuseWhatIsNoDistribution) {
   Logits logits;
   for (const int token : {0, 131, 299}) {
-    for (const float bad : {std::nanf(""), kInfinity}) {
+    for (const float bad : {std::nanf(""), INFINITY}) {
       std::vector<float> row(300);
       row[token] = bad;
       EXPECT_FAILS(logits.assign(row), "the model's logits hold NaN or infinity");
     }
   }
-  EXPECT_FAILS(sample({1, 2}, {{{0, -kInfinity}, {1, -kInfinity}}}, 1),
+  EXPECT_FAILS(sample({1, 2}, {{{0, -INFINITY}, {1, -INFINITY}}}, 1),
                "logit_bias and penalties, the logits rule out");
 }
 
@@ -88,14 +85,14 @@ TEST(Sampler, PenaltiesCountTheReplyButRepetitionThePromptToo) {
 }
 
 TEST(Sampler, ExtremeSettingsStillChooseSoundly) {
-  const std::vector<float> row{1, 2, -kInfinity, 0};
+  const std::vector<float> row{1, 2, -INFINITY, 0};
   for (const Sampling& options :
        {Sampling{.temperature = 1e-44F}, {.top_k = 1}, {.top_p = 0}, {.min_p = 1}}) {
     EXPECT_THAT(support(row, options), ElementsAre(1));
   }
   EXPECT_THAT(support(row, {.temperature = 3e38F}), ElementsAre(0, 1, 3));
   EXPECT_THAT(support(row, {.top_k = 1000}), ElementsAre(0, 1, 3));
-  EXPECT_THAT(support(row, {{{1, -kInfinity}}}), ElementsAre(0, 3));
+  EXPECT_THAT(support(row, {{{1, -INFINITY}}}), ElementsAre(0, 3));
 }
 
 TEST(Sampler, FiltersKeepTokensThatTieWithTheLastOneKept) {
@@ -106,7 +103,7 @@ TEST(Sampler, FiltersKeepTokensThatTieWithTheLastOneKept) {
 TEST(Sampler, BanningATokenChangesOnlyTheDrawsThatChoseIt) {
   const std::vector<float> row(20);
   const std::vector<Token> free = sample(row, {.seed = 5}, 500);
-  const std::vector<Token> banned = sample(row, {.logit_bias = {{7, -kInfinity}}, .seed = 5}, 500);
+  const std::vector<Token> banned = sample(row, {.logit_bias = {{7, -INFINITY}}, .seed = 5}, 500);
   EXPECT_THAT(free, testing::Contains(7));
   for (size_t draw = 0; draw < free.size(); ++draw) EXPECT_EQ(free[draw] != banned[draw], free[draw] == 7);
 }

@@ -7,7 +7,7 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr StepLimits kLimits{.rows = 512, .sequences = 4, .outputs = 8, .context = 2048};
+constexpr StepLimits kSnapshotLimits{.rows = 512, .sequences = 4, .outputs = 8, .context = 2048};
 constexpr int kPages = 256;
 const VisionInfo kVision{.token_pixels = 1, .most_tokens = 24};
 
@@ -25,7 +25,7 @@ Request chat(std::initializer_list<std::pair<Token, int>> messages, int max_toke
 struct Recurrent : FakeEngine {
   explicit Recurrent(int slots = 16, const SchedulerOptions& options = {}, const VisionInfo& vision = kVision,
                      int pages = kPages)
-      : FakeEngine(kLimits, {pages, 0, slots}, options, Task::kGenerate, vision) {}
+      : FakeEngine(kSnapshotLimits, {pages, 0, slots}, options, Task::kGenerate, vision) {}
 
   RequestId submit(const Request& request) {
     const RequestId id = engine.submit(request);
@@ -35,7 +35,8 @@ struct Recurrent : FakeEngine {
 
   int cached(RequestId id) {
     drain();
-    const Outcome cold = FakeEngine(kLimits, kPages, {}, Task::kGenerate, kVision).run(requests.at(id));
+    const Outcome cold =
+        FakeEngine(kSnapshotLimits, kPages, {}, Task::kGenerate, kVision).run(requests.at(id));
     EXPECT_EQ(outcomes[id].tokens, cold.tokens);
     EXPECT_EQ(outcomes[id].logprobs, cold.logprobs);
     return outcomes[id].finished ? outcomes[id].finished->usage.cached_tokens : -1;
@@ -195,9 +196,9 @@ TEST(Snapshots, OfASystemPromptLastAsLongAsTheChatsThatOpenWithIt) {
 }
 
 TEST(Snapshots, GoWithThePagesBeforeThem) {
-  Recurrent fake(16, {}, kVision, pages_for(kLimits.context));
+  Recurrent fake(16, {}, kVision, pages_for(kSnapshotLimits.context));
   fake.cached(chat({{1, 100}}));
-  Request filling = chat({{2, kLimits.context}});
+  Request filling = chat({{2, kSnapshotLimits.context}});
   filling.use_cache = false;
   fake.cached(filling);
   EXPECT_EQ(fake.states().pool().used(), 0);

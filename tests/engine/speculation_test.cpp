@@ -11,12 +11,12 @@
 namespace turing {
 namespace {
 
-constexpr StepLimits kLimits{.rows = 40, .sequences = 5, .outputs = 32, .context = 400};
+constexpr StepLimits kDraftLimits{.rows = 40, .sequences = 5, .outputs = 32, .context = 400};
 
 struct Speculating : FakeEngine {
   explicit Speculating(Speculation speculation, PageCounts pages = 80,
                        std::unique_ptr<Backend> device = make_reference_backend())
-      : FakeEngine(kLimits, pages, {.expected_reply_tokens = 0}, Task::kGenerate, {}, std::move(device),
+      : FakeEngine(kDraftLimits, pages, {.expected_reply_tokens = 0}, Task::kGenerate, {}, std::move(device),
                    std::move(speculation)) {}
 };
 
@@ -128,7 +128,7 @@ TEST(Speculation, FollowsAnImage) {
       .prompt = std::vector<Token>(24, 7), .tiles = {{3, tile}}, .sampling = {.seed = 1}, .max_tokens = 60};
   const auto run = [&](Speculation speculation) {
     const VisionInfo vision{.token_pixels = 1, .most_tokens = 24, .sees_both_ways = true};
-    return FakeEngine(kLimits, 80, {}, Task::kGenerate, vision, make_reference_backend(),
+    return FakeEngine(kDraftLimits, 80, {}, Task::kGenerate, vision, make_reference_backend(),
                       std::move(speculation))
         .run(request);
   };

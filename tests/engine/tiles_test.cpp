@@ -6,11 +6,11 @@ namespace {
 
 using testing::Each;
 
-constexpr StepLimits kLimits{.rows = 32, .sequences = 4, .outputs = 8, .context = 128};
+constexpr StepLimits kTileLimits{.rows = 32, .sequences = 4, .outputs = 8, .context = 128};
 
 struct SeeingEngine : FakeEngine {
   explicit SeeingEngine(bool both_ways = false, int pages = 16)
-      : FakeEngine(kLimits, pages, {}, Task::kGenerate,
+      : FakeEngine(kTileLimits, pages, {}, Task::kGenerate,
                    VisionInfo{.token_pixels = 1, .most_tokens = 24, .sees_both_ways = both_ways}) {}
 
   int64_t encoded() const { return engine.load().encoded_tiles; }
@@ -128,7 +128,7 @@ TEST(Tiles, SurvivePreemption) {
     request.max_tokens = 90;
     return request;
   };
-  FakeEngine fake(kLimits, 5, {.expected_reply_tokens = 0}, Task::kGenerate,
+  FakeEngine fake(kTileLimits, 5, {.expected_reply_tokens = 0}, Task::kGenerate,
                   VisionInfo{.token_pixels = 1, .most_tokens = 24});
   for (const uint8_t shade : {0, 1, 2}) fake.engine.submit(lengthened(shade));
   fake.drain();

@@ -34,8 +34,8 @@ Checkpoint pruned(Checkpoint checkpoint, const Fitted& fitted, double share = 0.
   return checkpoint;
 }
 
-struct Answer {
-  bool operator==(const Answer& other) const { return tokens == other.tokens && logprobs == other.logprobs; }
+struct Scores {
+  bool operator==(const Scores& other) const { return tokens == other.tokens && logprobs == other.logprobs; }
 
   Chunk tokens;
   std::vector<float> logprobs;  // of what was scored, and then of the reply
@@ -51,13 +51,13 @@ struct Served {
                {pages, 0, model->info().state_bytes > 0 ? 8 : 0}, {.expected_reply_tokens = 1},
                steady_seconds, std::move(speculation)) {}
 
-  std::vector<Answer> answer(const std::vector<Request>& requests) {
+  std::vector<Scores> answer(const std::vector<Request>& requests) {
     std::map<RequestId, size_t> places;
     for (size_t place = 0; const Request& request : requests) places[engine.submit(request)] = place++;
-    std::vector<Answer> answers(requests.size());
+    std::vector<Scores> answers(requests.size());
     while (!engine.idle()) {
       for (const Event& event : engine.step()) {
-        Answer& answer = answers[places.at(event.request)];
+        Scores& answer = answers[places.at(event.request)];
         if (const auto* scored = event.as<Scored>()) answer.logprobs.push_back(scored->score.logprob);
         if (const auto* finished = event.as<Finished>()) answer.usage = finished->usage;
         if (const auto* sampled = event.as<Sampled>()) {
@@ -69,7 +69,7 @@ struct Served {
     return answers;
   }
 
-  Answer operator()(const Request& request) { return answer({request}).front(); }
+  Scores operator()(const Request& request) { return answer({request}).front(); }
 
   FakeTokenizer tokenizer;
   std::unique_ptr<Backend> backend;
@@ -115,14 +115,14 @@ TEST_F(Pruned, TheFitDoesNotDependOnThreads) {
 }
 
 TEST_F(Pruned, APromptIsDenseAndItsReplyIsNot) {
-  const Answer dense = Served(exact_)(request_), sparse = Served(sparse_)(request_);
+  const Scores dense = Served(exact_)(request_), sparse = Served(sparse_)(request_);
   EXPECT_EQ(sparse.logprobs[0], dense.logprobs[0]);
   EXPECT_NE(sparse.logprobs[1], dense.logprobs[1]);
 }
 
 TEST_F(Pruned, APromptCanBeScoredAsItWasDecoded) {
   Served served(sparse_);
-  const Answer decoded = served(request_);
+  const Scores decoded = served(request_);
   Request scoring = ask(joined(request_.prompt, decoded.tokens), 0);
   scoring.score_prompt = true;
   scoring.first_scored = 45;
@@ -133,7 +133,7 @@ TEST_F(Pruned, APromptCanBeScoredAsItWasDecoded) {
 
 TEST_F(Pruned, TheBitsAreTheSameHoweverRowsAreComputed) {
   const std::vector<Request> requests{request_, ask(random_text(70, 4), 60), ask(random_text(3, 5), 90)};
-  std::vector<Answer> alone;
+  std::vector<Scores> alone;
   alone.reserve(requests.size());
   for (const Request& request : requests) alone.push_back(Served(sparse_)(request));
   EXPECT_EQ(Served(sparse_, 2, 7).answer(requests), alone);
@@ -142,7 +142,7 @@ TEST_F(Pruned, TheBitsAreTheSameHoweverRowsAreComputed) {
   EXPECT_EQ(crowded.answer(requests), alone);
   EXPECT_GT(crowded.engine.load().preemptions, 0);
 
-  const Answer drafted = Served(sparse_, 1, 64, 32, guessing({alone[0].tokens}, 1))(request_);
+  const Scores drafted = Served(sparse_, 1, 64, 32, guessing({alone[0].tokens}, 1))(request_);
   EXPECT_EQ(drafted, alone[0]);
   EXPECT_GT(drafted.usage.accepted_tokens, 0);
 }
@@ -153,7 +153,7 @@ TEST_F(Pruned, TheCacheHoldsAndServesOnlyDenseRows) {
     Served served(checkpoint);
     const Request first = ask(random_text(70, 6), 70);
     const Request next_turn = ask(joined(joined(first.prompt, served(first).tokens), {1, 2}), 4);
-    const Answer resumed = served(next_turn);
+    const Scores resumed = served(next_turn);
     EXPECT_EQ(resumed, Served(checkpoint)(next_turn));
     EXPECT_THAT(resumed.usage.cached_tokens, testing::AnyOf(69, 70));
 

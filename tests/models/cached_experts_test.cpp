@@ -14,14 +14,7 @@
 namespace turing {
 namespace {
 
-constexpr TinyModel kModel{.type = ElementType::kQ4_0, .layers = 3, .experts = 16, .chosen = 4};
-
-Prompt random_prompt(int length) {
-  std::mt19937 random(length);
-  Prompt prompt(length);
-  for (Token& token : prompt) token = static_cast<Token>(random() % kModel.vocabulary);
-  return prompt;
-}
+constexpr TinyModel kMixture{.type = ElementType::kQ4_0, .layers = 3, .experts = 16, .chosen = 4};
 
 // Calls a function after each of another model's steps.
 class Watched final : public Model {
@@ -68,7 +61,7 @@ class CachedExperts : public testing::Test {
 
   TemporaryFolder folder_;
   std::unique_ptr<Checkpoint> checkpoint_ =
-      open_checkpoint(folder_.write("tiny.gguf", tiny_gguf(kModel).bytes()));
+      open_checkpoint(folder_.write("tiny.gguf", tiny_gguf(kMixture).bytes()));
   int64_t slot_bytes_ = describe_model(*checkpoint_).experts.largest_bytes;
   Prompt prompt_ = random_prompt(130);
   std::vector<float> expected_ = run({.threads = 1, .chunk = 130}, {prompt_})[0];
@@ -90,7 +83,7 @@ TEST_F(CachedExperts, GiveTheSameBitsAtEverySize) {
     EXPECT_TRUE(run({.slots = slots}, {prompt_})[0] == expected_) << slots;
     EXPECT_GT(usage_.decoding.prefetched, 0);
     EXPECT_TRUE(run({.slots = slots, .prefetches = false}, {prompt_})[0] == expected_) << slots;
-    EXPECT_EQ(usage_.decoding.total(), 130 * kModel.layers * kModel.chosen);
+    EXPECT_EQ(usage_.decoding.total(), 130 * kMixture.layers * kMixture.chosen);
     EXPECT_EQ(usage_.fetched_bytes, usage_.decoding.misses * slot_bytes_);
     EXPECT_GT(usage_.decoding.hits, std::exchange(fewer_hits, usage_.decoding.hits));
   }

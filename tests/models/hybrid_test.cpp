@@ -13,11 +13,11 @@ namespace {
 
 using Floats = std::vector<float>;
 
-constexpr TinyModel kModel{.type = ElementType::kQ4_0, .layers = 3};
+constexpr TinyModel kHybrid{.type = ElementType::kQ4_0, .layers = 3};
 
 Prompt prompt_of(int length) {
   Prompt prompt(length);
-  for (int i = 0; i < length; ++i) prompt[i] = (i * i + length) % kModel.vocabulary;
+  for (int i = 0; i < length; ++i) prompt[i] = (i * i + length) % kHybrid.vocabulary;
   return prompt;
 }
 
@@ -30,7 +30,7 @@ class Hybrid : public testing::Test {
 
   TemporaryFolder folder_;
   std::unique_ptr<Checkpoint> checkpoint_ =
-      open_checkpoint(folder_.write("tiny.gguf", tiny_hybrid_gguf(kModel).bytes()));
+      open_checkpoint(folder_.write("tiny.gguf", tiny_hybrid_gguf(kHybrid).bytes()));
 };
 
 TEST_F(Hybrid, HasTheSameBitsWhateverTheThreadsChunksAndCompanions) {
@@ -56,7 +56,7 @@ TEST_F(Hybrid, GoesOnFromACopyOfItsState) {
     const int32_t pages[] = {0}, outputs[] = {count - 1};
     Batch batch{std::span(prompt).subspan(first, count), positions, positions, sequences, pages, outputs};
     batch.states = {&slot, 1};
-    Floats logits(kModel.vocabulary);
+    Floats logits(kHybrid.vocabulary);
     backend->download(logits, model->forward(batch, {}).data);
     return logits;
   };

@@ -2,14 +2,23 @@
 
 #include <algorithm>
 #include <functional>
+#include <random>
 #include <vector>
 
 #include "base/arithmetic.hpp"
 #include "models/model.hpp"
+#include "support/tiny_model.hpp"
 
 namespace turing {
 
 using Prompt = std::vector<Token>;
+
+inline Prompt random_prompt(int length) {
+  std::mt19937 random(length);
+  Prompt prompt(length);
+  for (Token& token : prompt) token = static_cast<Token>(random() % TinyModel().vocabulary);
+  return prompt;
+}
 
 // Runs prompts side by side, `chunk` tokens of each a step, with their pages interleaved in the cache.
 // Returns each prompt's logits, end to end, at the positions p for which (p + 1) % `stride` is 0.

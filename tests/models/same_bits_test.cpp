@@ -16,13 +16,6 @@ namespace {
 
 constexpr TinyModel kModel{.width = 256, .hidden = 256};
 
-Prompt random_prompt(int length) {
-  std::mt19937 random(length);
-  Prompt prompt(length);
-  for (Token& token : prompt) token = static_cast<Token>(random() % kModel.vocabulary);
-  return prompt;
-}
-
 // The element type and the window.
 class SameBits : public testing::TestWithParam<std::tuple<ElementInfo, int>> {
  protected:

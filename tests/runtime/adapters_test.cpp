@@ -39,8 +39,8 @@ std::string adapter_bytes(uint32_t seed, int rank = 4) {
 }
 
 // A quantised model on the real kernels.
-struct Served {
-  explicit Served(const SchedulerOptions& options = {}, int threads = 1, Speculation speculation = {})
+struct AdaptedEngine {
+  explicit AdaptedEngine(const SchedulerOptions& options = {}, int threads = 1, Speculation speculation = {})
       : backend(make_cpu_backend(threads)),
         model(load_model(
             *open_checkpoint(folder.write("tiny.gguf", tiny_gguf({.type = ElementType::kQ4_0}).bytes())),
@@ -84,7 +84,7 @@ struct Served {
 
 // From a cold cache, with no other request. Seed 0 is the base.
 Outcome alone(uint32_t seed, int tokens = 12) {
-  Served served;
+  AdaptedEngine served;
   return served.run(seed > 0 ? served.write("only", seed) : nullptr, tokens);
 }
 
@@ -101,7 +101,7 @@ TEST(Adapters, ChangeNoBitOfEachOtherInABatchOrWithDrafts) {
   EXPECT_NE(expected[0].tokens, expected[2].tokens);
 
   for (const int slots : {32, 1}) {
-    Served served({.adapter_slots = slots}, 2, slots == 1 ? guessing(replies, 1) : Speculation());
+    AdaptedEngine served({.adapter_slots = slots}, 2, slots == 1 ? guessing(replies, 1) : Speculation());
     for (const uint32_t seed : seeds)
       served.submit(seed > 0 ? served.write(std::to_string(served.engine.load().waiting[0]), seed) : nullptr,
                     30);
@@ -114,7 +114,7 @@ TEST(Adapters, ChangeNoBitOfEachOtherInABatchOrWithDrafts) {
 }
 
 TEST(Adapters, ShareNoCachedPagesEvenUnderOneName) {
-  Served served;
+  AdaptedEngine served;
   const SharedAdapter a = served.write("a", 1), b = served.write("b", 2);
   for (const auto& [adapter, seed, cached] : {std::tuple{a, 1, 0}, {b, 2, 0}, {nullptr, 0, 0}, {a, 1, 69}}) {
     const Outcome outcome = served.run(adapter);
@@ -125,7 +125,7 @@ TEST(Adapters, ShareNoCachedPagesEvenUnderOneName) {
 }
 
 TEST(Adapters, FailAloneWhenTheirFilesHaveChanged) {
-  Served served({.adapter_slots = 1});
+  AdaptedEngine served({.adapter_slots = 1});
   const SharedAdapter changed = served.write("a", 1), deleted = served.write("b", 2),
                       twin = served.write("twin", 2);
   const SharedAdapter unread = served.write("unread", 4);
@@ -143,7 +143,7 @@ TEST(Adapters, FailAloneWhenTheirFilesHaveChanged) {
 }
 
 TEST(Adapters, YieldTheirSlotToAHigherLane) {
-  Served served({.adapter_slots = 1});
+  AdaptedEngine served({.adapter_slots = 1});
   const RequestId slow = served.submit(served.write("a", 1), 60, Lane::kBackground);
   while (served.outcomes[slow].tokens.size() < 5) served.step();
   EXPECT_EQ(served.run(served.write("b", 2)).logprobs, alone(2).logprobs);
@@ -152,7 +152,7 @@ TEST(Adapters, YieldTheirSlotToAHigherLane) {
 }
 
 TEST(Adapters, HoldNobodyUpWhileTheyWaitAndMayBeCancelled) {
-  Served served({.adapter_slots = 1});
+  AdaptedEngine served({.adapter_slots = 1});
   const SharedAdapter a = served.write("a", 1), b = served.write("b", 2);
   const RequestId holder = served.submit(a, 400), waiter = served.submit(b);
   while (served.outcomes[holder].tokens.empty()) served.step();
@@ -166,9 +166,9 @@ TEST(Adapters, HoldNobodyUpWhileTheyWaitAndMayBeCancelled) {
 }
 
 TEST(Adapters, StayWithinTheirMemory) {
-  const Served sizer;
+  const AdaptedEngine sizer;
   const int64_t each = fit_adapter(*sizer.write("a", 1), sizer.model->info());
-  Served served({.adapter_bytes = 2 * each});
+  AdaptedEngine served({.adapter_bytes = 2 * each});
   EXPECT_FAILS(served.submit(served.write("large", 9, 32)), "see --lora-memory");
   for (int seed = 1; seed <= 4; ++seed) served.submit(served.write(std::to_string(seed), seed));
   while (!served.engine.idle()) {

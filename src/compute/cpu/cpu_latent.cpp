@@ -13,7 +13,7 @@ namespace {
 
 static_assert(kGroupRowMultiple % kPanelRows == 0);
 
-constexpr size_t kInputBytes = 512 << 10;  // for a thread's run of tokens, in one group
+constexpr size_t kGroupInputBytes = 512 << 10;  // for a thread's run of tokens, in one group
 constexpr int kMaxTokenRun = 48;
 
 class CpuLatent final : public Latent {
@@ -94,7 +94,7 @@ class CpuLatent final : public Latent {
     const auto& packed = static_cast<const PackedMatrix&>(matrix);
     const size_t stride = input_row_bytes(matrix);
     const int panels = packed.panels / groups, input_width = input.width / groups;
-    const int token_run = std::min<int>(kMaxTokenRun, kInputBytes / stride);
+    const int token_run = std::min<int>(kMaxTokenRun, kGroupInputBytes / stride);
     const int runs = divide_up(input.count, token_run);
     const int panel_run =
         round_up(divide_up(panels * groups * runs, 4 * workers_.pool.size()), workers_.streams);
@@ -104,7 +104,7 @@ class CpuLatent final : public Latent {
       const int group = task / pieces / runs, first_panel = task % pieces * panel_run;
       const int first_token = task / pieces % runs * token_run,
                 tokens = std::min(token_run, input.count - first_token);
-      std::byte* prepared = inputs_.as<std::byte>() + thread * kInputBytes;
+      std::byte* prepared = inputs_.as<std::byte>() + thread * kGroupInputBytes;
       float* out = output.row(first_token) + group * (output.width / groups);
       for (int token = 0; token < tokens; ++token) {
         const float* features = input.row(first_token + token) + group * input_width;
@@ -134,7 +134,7 @@ class CpuLatent final : public Latent {
   const LatentKernels& kernels_ = workers_.kernels.latent;
   EntryAttention attention_{workers_, kernels_};
   CpuStreams streams_{workers_};
-  VirtualMemory inputs_{workers_.pool.size() * kInputBytes};
+  VirtualMemory inputs_{workers_.pool.size() * kGroupInputBytes};
 };
 
 }  // namespace

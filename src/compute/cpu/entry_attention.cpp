@@ -10,7 +10,7 @@
 namespace turing::cpu {
 namespace {
 
-constexpr size_t kPartialFloats = 2 << 20;
+constexpr size_t kEntryPartialFloats = 2 << 20;
 constexpr int kTasksEach = 4;  // that keep threads evenly busy
 constexpr int kSelectedRows = 16;
 constexpr int kScoredEntries = 8 * kSegmentEntries;  // by one task
@@ -124,12 +124,13 @@ EntryAttention::EntryAttention(Workers& workers, const LatentKernels& kernels)
     : workers_(workers),
       kernels_(kernels),
       rooms_(workers.pool.size() * sizeof(Room)),
-      partials_(kPartialFloats * sizeof(float)) {}
+      partials_(kEntryPartialFloats * sizeof(float)) {}
 
 void EntryAttention::attend(const AttendEntriesArgs& args, const Batch& batch) {
   invariant(args.entry_width() <= kMaxEntryWidth, "entries are within the limit");
   const int bundles = args.output.count * divide_up(args.heads(), kernels_.bundle);
-  if (bundles < kTasksEach * workers_.pool.size() && size_t{4} * bundles * Room::kPartial <= kPartialFloats) {
+  if (bundles < kTasksEach * workers_.pool.size() &&
+      size_t{4} * bundles * Room::kPartial <= kEntryPartialFloats) {
     int segments = 0;
     for (const int position : batch.positions) segments = std::max(segments, segments_at(args, position));
     if (segments > 1) return attend_by_segment(args, batch, bundles, segments);
@@ -153,7 +154,7 @@ void EntryAttention::attend_by_segment(const AttendEntriesArgs& args, const Batc
                                        int segments) {
   const size_t floats = (kPartialRows + args.value_width()) * kernels_.bundle;
   const int wave = std::min({segments, divide_up(kTasksEach * workers_.pool.size(), bundles),
-                             static_cast<int>(kPartialFloats / floats / bundles) - 1});
+                             static_cast<int>(kEntryPartialFloats / floats / bundles) - 1});
   // A bundle's total follows its wave of partials.
   const auto slot = [&](int task, int index) {
     return partials_.as<float>() + (task * (wave + 1) + index) * floats;

@@ -7,7 +7,7 @@
 namespace turing::cuda {
 namespace {
 
-constexpr size_t kReadBytes = 4 << 20;
+constexpr size_t kCopiedAtOnce = 4 << 20;
 
 }  // namespace
 
@@ -17,7 +17,7 @@ HostCopy::HostCopy(const GpuExpertLayer& layer, ThreadPool& readers)
   readers.run(3 * layer.experts(), [&](int task, int) {
     const int expert = task / 3, part = task % 3;
     std::vector<std::byte> rows;
-    pack_in_long_reads(layout.sources(layer.parts, expert)[part], kReadBytes, rows,
+    pack_in_long_reads(layout.sources(layer.parts, expert)[part], kCopiedAtOnce, rows,
                        data() + expert * stride_ + layout.parts[part].panels_at);
   });
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "compute/reference/reference_math.hpp"
 
 namespace turing {
 namespace {
@@ -16,8 +17,6 @@ struct Layer final : ExpertLayer {
   using ExpertLayer::ExpertLayer;
   std::vector<Expert> weights;
 };
-
-Rows as_row(std::vector<float>& values) { return {values.data(), 1, static_cast<int>(values.size())}; }
 
 class ReferenceExperts final : public Experts {
  public:

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "compute/host_entries.hpp"
+#include "compute/reference/reference_math.hpp"
 #include "compute/streams.hpp"
 
 namespace turing {
@@ -24,8 +25,6 @@ void softmax(std::span<double> values) {
   for (double& value : values) total += value = std::exp(value - peak);
   for (double& value : values) value /= total;
 }
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 class ReferenceStreams final : public Streams {
  public:

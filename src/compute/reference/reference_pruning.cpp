@@ -3,16 +3,15 @@
 #include <cmath>
 #include <vector>
 
+#include "compute/reference/reference_math.hpp"
 #include "formats/columns.hpp"
 
 namespace turing {
 namespace {
 
-struct Layer final : PrunedWeights {
+struct PrunedLayer final : PrunedWeights {
   std::unique_ptr<Matrix> gate, up, down;
 };
-
-Rows as_row(std::vector<float>& values) { return {values.data(), 1, static_cast<int>(values.size())}; }
 
 void cut(std::vector<float>& values, const float* cutoffs) {
   for (size_t i = 0; i < values.size(); ++i) {
@@ -25,7 +24,7 @@ class ReferencePruning final : public Pruning {
   explicit ReferencePruning(Backend& backend) : backend_(backend) {}
 
   std::unique_ptr<PrunedWeights> load(const PrunedSources& sources) override {
-    auto layer = std::make_unique<Layer>();
+    auto layer = std::make_unique<PrunedLayer>();
     layer->gate = backend_.load(with_column_type(sources.gate));
     layer->up = backend_.load(with_column_type(sources.up));
     layer->down = backend_.load(with_column_type(sources.down));
@@ -33,7 +32,7 @@ class ReferencePruning final : public Pruning {
   }
 
   void feed_forward(const PrunedArgs& args) override {
-    const auto& layer = static_cast<const Layer&>(args.weights);
+    const auto& layer = static_cast<const PrunedLayer&>(args.weights);
     const int width = args.output.width;
     std::vector<float> x(width), kept(args.hidden.width);
     for (int index = 0; const int row : args.rows) {

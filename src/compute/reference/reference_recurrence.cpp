@@ -4,10 +4,10 @@
 #include <cmath>
 #include <vector>
 
+#include "compute/reference/reference_math.hpp"
+
 namespace turing {
 namespace {
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 // Calls `body(row, state)` for each row in order, with its sequence's first `floats` of state.
 void for_each_row(const Batch& batch, StateSlots slots, size_t floats, FunctionRef<void(int, float*)> body) {

@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kMostAllowed = 48;
 constexpr size_t kMostSpellings = 4;
 constexpr float kSureEstimate = 0.9F;
-constexpr float kLeastReach = 0.3F;
+constexpr float kLeastGrammarReach = 0.3F;
 
 // Empty if there are many.
 std::vector<Token> few_allowed(const grammar::TokenMask& mask) {
@@ -43,7 +43,7 @@ class GrammarDrafter final : public Drafter {
     if (tokens.size() > kMostSpellings) return;
     for (const Token token : tokens) {
       const int child = proposal.add(node, token, kSureEstimate / static_cast<float>(tokens.size()));
-      if (child != DraftTree::kNone && proposal.tree()[child].reach >= kLeastReach)
+      if (child != DraftTree::kNone && proposal.tree()[child].reach >= kLeastGrammarReach)
         extend(proposal, child, proposal.reply.mask_after(*place, token));
     }
   }

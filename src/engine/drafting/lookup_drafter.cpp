@@ -10,7 +10,7 @@ namespace turing {
 namespace {
 
 constexpr int kLongestMatch = 64;
-constexpr float kLeastReach = 0.04F;
+constexpr float kLeastLookupReach = 0.04F;
 
 // An earlier position, before which some tokens are the same as those before the one to be guessed.
 struct Match {
@@ -107,7 +107,7 @@ void extend(Proposal& proposal, int node, std::span<const Match> matches) {
   std::vector<std::pair<int, const Vote*>> children;
   for (const Vote& vote : std::span(votes).first(std::min<size_t>(votes.size(), proposal.most_children))) {
     const float estimate = trust_in(vote.longest, vote.after.size()) * vote.weight / total;
-    if (estimate * proposal.tree()[node].reach < kLeastReach) continue;
+    if (estimate * proposal.tree()[node].reach < kLeastLookupReach) continue;
     if (const int child = proposal.add(node, vote.token, estimate); child != DraftTree::kNone)
       children.emplace_back(child, &vote);
   }

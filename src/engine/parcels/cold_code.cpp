@@ -13,7 +13,7 @@ namespace {
 
 using pairs::Codebooks;
 
-constexpr int kVersion = 1;
+constexpr int kColdCodeVersion = 1;
 constexpr std::string_view kHexagonal = "hex", kScalar = "scalar";
 
 void for_each_head(const LayerBasis& layer, FunctionRef<void(const HeadBasis&)> visit) {
@@ -135,9 +135,9 @@ ColdCode read_cold_code(const Checkpoint& checkpoint, const ModelInfo& exact, st
   if (reader == checkpoint.fitted().end())
     fail("the model has no codebooks for cold pages; fit them with `turing calibrate --cold`");
   const Fitted fitted = reader->second();
-  if (const int version = fitted.record.integer("version", 1, INT32_MAX); version > kVersion)
+  if (const int version = fitted.record.integer("version", 1, INT32_MAX); version > kColdCodeVersion)
     fail("{} has version {}, but this Turing reads only up to {}; update Turing", fitted.origin, version,
-         kVersion);
+         kColdCodeVersion);
   fitted.require_made_for(checkpoint);
   const std::vector<LayerBasis> basis = read_cache_basis(checkpoint, exact);
   if (fitted.record.text("basis") != digest_of(basis))
@@ -149,7 +149,7 @@ ColdCode read_cold_code(const Checkpoint& checkpoint, const ModelInfo& exact, st
 Fitted store_cold_code(std::span<const LayerBasis> basis, const RatedBooks& hexagonal,
                        const RatedBooks& scalar) {
   Fitted fitted{fmt::format("the new {}", kColdCodeKind)};
-  fitted.record.set("version", int64_t{kVersion});
+  fitted.record.set("version", int64_t{kColdCodeVersion});
   fitted.record.set("basis", digest_of(basis));
   store_books(fitted, kHexagonal, hexagonal);
   store_books(fitted, kScalar, scalar);

@@ -12,7 +12,7 @@ namespace turing {
 namespace {
 
 constexpr std::string_view kMagic = "TGPARCEL";
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kParcelVersion = 1;
 constexpr char kLabelOrigin[] = "the parcel's label";
 
 struct Opening {
@@ -52,8 +52,8 @@ Opening check_whole(std::string_view bytes) {
   if (bytes.size() < sizeof opening + sizeof(Checksum))
     fail("the parcel is cut short, at {} bytes", bytes.size());
   std::memcpy(&opening, bytes.data(), sizeof opening);
-  if (opening.version != kVersion)
-    fail("the parcel has version {}, but this Turing reads only {}", opening.version, kVersion);
+  if (opening.version != kParcelVersion)
+    fail("the parcel has version {}, but this Turing reads only {}", opening.version, kParcelVersion);
   if (bytes.size() != opening.bytes) {
     fail("the parcel is {}: it has {} bytes, and should have {}",
          bytes.size() < opening.bytes ? "cut short" : "too long", bytes.size(), opening.bytes);
@@ -69,7 +69,7 @@ Opening check_whole(std::string_view bytes) {
 std::string write_parcel(const ParcelLabel& label, FunctionRef<void(int, std::span<char>)> fill) {
   const std::string json = to_json(label);
   const size_t token_bytes = std::span(label.tokens).size_bytes();
-  Opening opening{.version = kVersion,
+  Opening opening{.version = kParcelVersion,
                   .label_bytes = static_cast<uint32_t>(json.size()),
                   .bytes = sizeof opening + json.size() + token_bytes +
                            std::reduce(label.sizes.begin(), label.sizes.end()) + sizeof(Checksum)};

@@ -6,9 +6,6 @@
 namespace turing {
 namespace {
 
-// Steps without a slot, by lane, after which a request counts as interactive.
-constexpr std::array kOverdueSteps{0, 256, 1024};
-
 int rank_of(const AdapterSlots::User& user) {
   const int lane = static_cast<int>(user.lane);
   return user.steps_waited >= kOverdueSteps[lane] ? 0 : lane;

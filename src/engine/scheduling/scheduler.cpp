@@ -11,10 +11,8 @@ namespace {
 
 constexpr int kAdmitPercent = 90;
 constexpr int kShedPercent = 95;
-// Steps that a lane's oldest sequence waits before it goes ahead of the higher lanes, and the outputs that
-// it then gives before they may take its place. Counting outputs makes every such turn progress, even if
-// all its pages were lost in between.
-constexpr std::array kOverdueSteps{0, 256, 1024};
+// What an overdue sequence gives before the higher lanes may take its place. Counting outputs makes every
+// such turn progress, even if all its pages were lost in between.
 constexpr int kShelteredOutputs = 32;
 // One that needs over half the pages would lock the higher lanes out, so it waits for a lull, up to this
 // long.

@@ -47,7 +47,7 @@ Transformer build_gemma(const Settings& settings, Weights& weights, const LlamaV
 
 // transformers 5 groups RoPE's parameters by the type of layer. Earlier versions and GGUF leave those of the
 // full layers ungrouped, and give only the others' base.
-Settings rope_of_layers(Settings settings, bool sliding) {
+Settings rope_of_kind(Settings settings, bool sliding) {
   settings.rename_all("rope_parameters.sliding_attention.", "sliding.");
   settings.rename_all("rope_parameters.full_attention.", "rope_parameters.");
   if (sliding) {
@@ -77,8 +77,8 @@ Transformer build_gemma3(const Settings& stated, Weights& weights) {
   const Settings settings = with_defaults(stated, 262208, 131072);
   LlamaVariant variant = read_gemma(settings, 6);
   variant.head_norms = true;
-  const Rotaries full = read_rope(rope_of_layers(settings, false), weights, variant.geometry);
-  const Rotaries sliding = read_rope(rope_of_layers(settings, true), weights, variant.geometry);
+  const Rotaries full = read_rope(rope_of_kind(settings, false), weights, variant.geometry);
+  const Rotaries sliding = read_rope(rope_of_kind(settings, true), weights, variant.geometry);
   for (const int window : variant.windows) variant.rotaries.emplace_back(window > 0 ? sliding : full);
   return build_gemma(settings, weights, variant);
 }

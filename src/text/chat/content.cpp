@@ -8,10 +8,8 @@
 namespace turing {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool shows(RenderMessages render, const Json& messages, std::string_view text) {
-  return sample_prompt(render, messages).text.find(text) != kNowhere;
+  return sample_prompt(render, messages).text.find(text) != std::string::npos;
 }
 
 std::string& last_text(Json& content) {
@@ -111,7 +109,8 @@ MarkedText render_unfinished(Json messages, RenderMessages render) {
   last_text(messages.back()["content"]) += kMark;
   MarkedText prompt = render(messages);
   const size_t end = prompt.text.rfind(without_trailing_space(kMark));
-  if (end == kNowhere) fail("the chat template does not show the last message, so it cannot be continued");
+  if (end == std::string::npos)
+    fail("the chat template does not show the last message, so it cannot be continued");
   const std::string_view text = prompt.text;
   cut(prompt, text.substr(end).starts_with(kMark) ? end : without_trailing_space(text.substr(0, end)).size());
   return prompt;

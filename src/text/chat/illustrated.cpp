@@ -13,8 +13,6 @@
 namespace turing {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
-
 bool is_image(const Json& part) { return text_of(part, "type") == "image"; }
 
 bool has_images(const Json& message) {
@@ -62,7 +60,7 @@ class Renderer {
                                          .continue_final_message = conversation_.continue_final_message,
                                          .instruction = conversation_.instruction})};
     const std::string_view shown = text.prompt.text;
-    for (size_t at = 0; (at = shown.find(stem_, at)) != kNowhere; at += stem_.size()) {
+    for (size_t at = 0; (at = shown.find(stem_, at)) != std::string::npos; at += stem_.size()) {
       const auto showing = std::ranges::find(showings_, shown.substr(at, tag(0).size()), &Showing::tag);
       if (showing != showings_.end())
         text.places.push_back({at, at + showing->tag.size(), static_cast<int>(showing - showings_.begin())});
@@ -155,7 +153,7 @@ IllustratedText render_illustrated(const ChatTemplate& layout, const Conversatio
 
 std::vector<size_t> find_unquoted(const MarkedText& prompt, std::string_view marker) {
   std::vector<size_t> offsets;
-  for (size_t at = 0; (at = prompt.text.find(marker, at)) != kNowhere; at += marker.size()) {
+  for (size_t at = 0; (at = prompt.text.find(marker, at)) != std::string::npos; at += marker.size()) {
     const auto quoted = quoted_from(prompt, at);
     if (quoted == prompt.quoted.end() || quoted->begin >= at + marker.size()) offsets.push_back(at);
   }

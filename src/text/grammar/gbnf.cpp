@@ -15,9 +15,9 @@ namespace {
 using enum Language;
 using Items = std::vector<Language>;
 
-class Parser {
+class GbnfParser {
  public:
-  Parser(Grammar& grammar, std::string_view source) : grammar_(grammar), cursor_(grammar, source) {}
+  GbnfParser(Grammar& grammar, std::string_view source) : grammar_(grammar), cursor_(grammar, source) {}
 
   Language root() {
     for (skip_blanks(); !cursor_.rest().empty();) define();
@@ -159,7 +159,7 @@ class Parser {
 }  // namespace
 
 Language parse_gbnf(Grammar& grammar, std::string_view source) {
-  return Parser(grammar, without_byte_order_mark(source)).root();
+  return GbnfParser(grammar, without_byte_order_mark(source)).root();
 }
 
 }  // namespace turing::grammar

@@ -23,9 +23,9 @@ struct Term {
 };
 using enum Term::Kind;
 
-class Parser {
+class RegexParser {
  public:
-  Parser(Grammar& grammar, std::string_view source) : grammar_(grammar), cursor_(grammar, source) {}
+  RegexParser(Grammar& grammar, std::string_view source) : grammar_(grammar), cursor_(grammar, source) {}
 
   Term whole() {
     Term term = alternatives(0);
@@ -137,11 +137,11 @@ Language followed_by(Grammar& grammar, const Term& term, Language rest, AtStart 
 }  // namespace
 
 Language matching(Grammar& grammar, std::string_view regex) {
-  return followed_by(grammar, Parser(grammar, regex).whole(), kEmpty, AtStart::kYes);
+  return followed_by(grammar, RegexParser(grammar, regex).whole(), kEmpty, AtStart::kYes);
 }
 
 Language with_match(Grammar& grammar, std::string_view regex) {
-  const Term term = Parser(grammar, regex).whole();
+  const Term term = RegexParser(grammar, regex).whole();
   const Language any = grammar.any_text();
   if (term.is_built()) return grammar.sequence({any, term.built, any});
   return grammar.either(

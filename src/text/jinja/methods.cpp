@@ -101,7 +101,7 @@ Value replace_method(const Value& self, Arguments& arguments) {
   return replace(self.text(), old.bytes(), replacement.text(), arguments.take("count", -1).integer());
 }
 
-Value join(const Value& self, Arguments& arguments) {
+Value join_with(const Value& self, Arguments& arguments) {
   const Value parts = arguments.take("iterable").iterate();
   Text joined;
   for (size_t i = 0; i < parts.length(); ++i) {
@@ -111,7 +111,7 @@ Value join(const Value& self, Arguments& arguments) {
   return joined;
 }
 
-Value format(const Value& self, Arguments& arguments) {
+Value format_fields(const Value& self, Arguments& arguments) {
   const List positional = arguments.take_positional();
   return format_with_braces(self, positional, arguments.take_named());
 }
@@ -165,8 +165,8 @@ constexpr Builtin kStringMethods[] = {
     {"rindex", find_method<Side::right, true>},
     {"count", count_substrings},
     {"replace", replace_method},
-    {"join", join},
-    {"format", format},
+    {"join", join_with},
+    {"format", format_fields},
     {"lower", case_method<Case::lower>},
     {"upper", case_method<Case::upper>},
     {"capitalize", case_method<Case::capitalized>},

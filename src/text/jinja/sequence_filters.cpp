@@ -233,7 +233,7 @@ Value select(const Value& value, Arguments& arguments) {
   return generator(std::move(kept));
 }
 
-constexpr Builtin kFilters[] = {
+constexpr Builtin kSequenceFilters[] = {
     {"length", length},
     {"count", length},
     {"list", [](const Value& value, Arguments&) -> Value { return copy_of(value); }},
@@ -258,6 +258,6 @@ constexpr Builtin kFilters[] = {
 
 }  // namespace
 
-const Builtin* find_sequence_filter(std::string_view name) { return find_builtin(kFilters, name); }
+const Builtin* find_sequence_filter(std::string_view name) { return find_builtin(kSequenceFilters, name); }
 
 }  // namespace turing::jinja

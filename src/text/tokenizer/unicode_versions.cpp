@@ -10,14 +10,14 @@
 namespace turing::tokenizer {
 namespace {
 
-struct Range {
+struct CodePoints {
   char32_t first;
   char32_t last;
   const char* category = "";
 };
 
 // test_unicode.py holds these tables against `tokenizers`, character by character.
-constexpr Range kRecent[] = {
+constexpr CodePoints kRecent[] = {
     {0x897, 0x897, "Mn"},     {0xCF3, 0xCF3, "Mc"},     {0xECE, 0xECE, "Mn"},     {0x1B4E, 0x1B4F, "Po"},
     {0x1B7F, 0x1B7F, "Po"},   {0x1C89, 0x1C89, "Lu"},   {0x1C8A, 0x1C8A, "Ll"},   {0x2427, 0x2429, "So"},
     {0x2FFC, 0x2FFF, "So"},   {0x31E4, 0x31E5, "So"},   {0x31EF, 0x31EF, "So"},   {0xA7CB, 0xA7CC, "Lu"},
@@ -51,7 +51,7 @@ constexpr Range kRecent[] = {
     {0x1FAE8, 0x1FAE9, "So"}, {0x1FAF7, 0x1FAF8, "So"}, {0x1FBCB, 0x1FBEF, "So"}, {0x2B739, 0x2B739, "Lo"},
     {0x2EBF0, 0x2EE5D, "Lo"}, {0x31350, 0x323AF, "Lo"}};
 
-constexpr Range kTooNewToNormalize[] = {
+constexpr CodePoints kTooNewToNormalize[] = {
     {0x7FD, 0x7FD},     {0x898, 0x89F},     {0x8CA, 0x8D3},     {0x9FE, 0x9FE},     {0xC3C, 0xC3C},
     {0xD3B, 0xD3C},     {0xEBA, 0xEBA},     {0x1715, 0x1715},   {0x1ABF, 0x1ACE},   {0x1DF6, 0x1DFA},
     {0x32FF, 0x32FF},   {0xA7F2, 0xA7F4},   {0xA82C, 0xA82C},   {0xAB69, 0xAB69},   {0x10781, 0x107BA},
@@ -61,7 +61,7 @@ constexpr Range kTooNewToNormalize[] = {
     {0x11D97, 0x11D97}, {0x11F41, 0x11F42}, {0x16FF0, 0x16FF1}, {0x1E030, 0x1E08F}, {0x1E130, 0x1E136},
     {0x1E2AE, 0x1E2AE}, {0x1E2EC, 0x1E2EF}, {0x1E4EC, 0x1E4EF}, {0x1F16C, 0x1F16C}, {0x1FBF0, 0x1FBF9}};
 
-constexpr Range kTooNewForBert[] = {
+constexpr CodePoints kTooNewForBert[] = {
     {0x61D, 0x61D},     {0x7FD, 0x7FD},     {0x890, 0x8E2},     {0x9FD, 0x9FE},     {0xA76, 0xA76},
     {0xAFA, 0xAFF},     {0xB55, 0xB55},     {0xC04, 0xC3C},     {0xC77, 0xC77},     {0xC84, 0xC84},
     {0xD00, 0xD00},     {0xD3B, 0xD3C},     {0xD81, 0xD81},     {0xEBA, 0xEBA},     {0xECE, 0xECE},
@@ -71,9 +71,9 @@ constexpr Range kTooNewForBert[] = {
     {0x11438, 0x1145E}, {0x11660, 0x1166C}, {0x116B9, 0x116B9}, {0x1182F, 0x11FFF}, {0x12FF1, 0x13455},
     {0x16E97, 0x16F4F}, {0x16FE2, 0x16FE4}, {0x1CF00, 0x1CF46}, {0x1E000, 0x1E4EF}, {0x1E944, 0x1E95F}};
 
-bool contains(std::span<const Range> ranges, char32_t code) {
+bool contains(std::span<const CodePoints> ranges, char32_t code) {
   if (code < ranges.front().first) return false;
-  const auto range = std::ranges::lower_bound(ranges, code, {}, &Range::last);
+  const auto range = std::ranges::lower_bound(ranges, code, {}, &CodePoints::last);
   return range != ranges.end() && range->first <= code;
 }
 
@@ -91,7 +91,7 @@ bool has_recent_character(std::string_view text) {
 
 std::string recent_characters(std::string_view category) {
   std::string ranges;
-  for (const Range& range : kRecent)
+  for (const CodePoints& range : kRecent)
     if (std::string_view(range.category).starts_with(category))
       ranges += fmt::format("\\x{{{:X}}}-\\x{{{:X}}}", uint32_t{range.first}, uint32_t{range.last});
   return ranges;

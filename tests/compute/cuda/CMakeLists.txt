@@ -6,6 +6,7 @@ file(GLOB kernels CONFIGURE_DEPENDS ${module}/kernels/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX
   COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-Wno-unknown-pragmas")
 add_library(turing_emulated_cuda STATIC ${host} ${kernels})
+turing_join_sources(turing_emulated_cuda)
 target_include_directories(turing_emulated_cuda BEFORE PUBLIC emulator)
 target_link_libraries(turing_emulated_cuda PUBLIC turing_compute)
 # AddressSanitizer cannot follow the fibers' stacks; the emulator guards the ends of allocations itself.

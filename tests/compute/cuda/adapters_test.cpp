@@ -23,9 +23,9 @@ using enum ElementType;
 using Floats = std::vector<float>;
 using emulator::Late;
 
-constexpr float kHalves = 4e-3F;
+constexpr float kTolerance = 4e-3F;
 
-BackendCase emulated(const char* name, int capability, Late late) {
+BackendCase emulated_with_products(const char* name, int capability, Late late) {
   return {name, [=] {
             emulator::capability = capability;
             emulator::late = late;
@@ -39,8 +39,8 @@ class Adapters : public Operations {
 };
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Adapters,
-                         testing::Values(emulated("late_copies", 75, Late::kUrgentStreams),
-                                         emulated("late_steps", 90, Late::kOtherStreams),
+                         testing::Values(emulated_with_products("late_copies", 75, Late::kUrgentStreams),
+                                         emulated_with_products("late_steps", 90, Late::kOtherStreams),
                                          BackendCase{"gpu", gpu_or_null}),
                          testing::PrintToStringParamName());
 
@@ -100,7 +100,7 @@ struct LongProduct {
 };
 
 TEST_P(Adapters, SplitTheirSumsInShortAndLongSteps) {
-  expect_as_reference(kHalves, [](Rig& rig) {
+  expect_as_reference(kTolerance, [](Rig& rig) {
     LongProduct product(rig);
     fill(product.slots, 0, {update(product.linear, 3)});
     fill(product.slots, 1, {update(product.linear, kMaxRank)});  // it takes more than one pinned buffer
@@ -152,7 +152,7 @@ TEST_P(Adapters, LeaveOtherRowsOfAGatedProductTheirBits) {
 
 TEST_P(Adapters, UpdateManyMatricesOfOneInputWhereverTheyAre) {
   for (const bool is_split : {false, true}) {
-    expect_as_reference(2 * kHalves, [&](Rig& rig) {
+    expect_as_reference(2 * kTolerance, [&](Rig& rig) {
       std::vector<std::unique_ptr<Matrix>> matrices;
       std::vector<Projection> projections;
       const Rows all = rig.random_rows(3, 400, 1);
@@ -175,7 +175,7 @@ TEST_P(Adapters, UpdateManyMatricesOfOneInputWhereverTheyAre) {
 
 TEST_P(Adapters, KeepFactorsOutsideTheRangeOfHalves) {
   for (const float magnitude : {1e-9F, 1e9F}) {
-    expect_as_reference(kHalves, [&](Rig& rig) {
+    expect_as_reference(kTolerance, [&](Rig& rig) {
       LongProduct product(rig);
       fill(product.slots, 0,
            {{product.linear.matrix, false, floats(4, 1100, random_floats(4400, 1, magnitude)),
@@ -207,7 +207,7 @@ TEST_P(Adapters, ReplayAndNeverWaitWhileSlotsChange) {
 }
 
 TEST_P(Adapters, CaptureAgainForAMatrixThatNoneHadUpdated) {
-  expect_as_reference(kHalves, [](Rig& rig) {
+  expect_as_reference(kTolerance, [](Rig& rig) {
     LongProduct product(rig);
     fill(product.slots, 0, {});
     for (int step = 0; step < 2; ++step) product.run({piece(0, 1, 0)});

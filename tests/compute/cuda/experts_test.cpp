@@ -54,7 +54,7 @@ class PickyHost final : public HostExperts {
   int& groups_;
 };
 
-BackendCase emulated(const char* name, int capability, Late late) {
+BackendCase emulated_with_experts(const char* name, int capability, Late late) {
   return {name, [=] {
             emulator::capability = capability;
             emulator::late = late;
@@ -83,8 +83,8 @@ class Mixtures : public Operations {
 };
 
 INSTANTIATE_TEST_SUITE_P(Cuda, Mixtures,
-                         testing::Values(emulated("late_fetches", 75, Late::kUrgentStreams),
-                                         emulated("early_fetches", 90, Late::kOtherStreams),
+                         testing::Values(emulated_with_experts("late_fetches", 75, Late::kUrgentStreams),
+                                         emulated_with_experts("early_fetches", 90, Late::kOtherStreams),
                                          BackendCase{"gpu", gpu_or_null}),
                          testing::PrintToStringParamName());
 

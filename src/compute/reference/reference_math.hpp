@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "compute/operands.hpp"
+
+namespace turing {
+
+inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+inline Rows as_row(std::vector<float>& values) { return {values.data(), 1, static_cast<int>(values.size())}; }
+
+}  // namespace turing
