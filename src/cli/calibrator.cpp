@@ -143,7 +143,7 @@ std::vector<std::string> Calibrator::calibrate_transfer() {
   if (price_tokens_ < 2 * chunk_)
     fail("a transfer is priced on at least two chunks, so --price-tokens must be {} or more", 2 * chunk_);
   cpu_for(source.info);
-  transfer::check_room(source.info, files_.info, fit_tokens_ + price_tokens_);
+  transfer::check_room(source.info, files_.info, fit_tokens_, price_tokens_);
   take_text(true);
   const TransferTrial trial(text_.price);
 

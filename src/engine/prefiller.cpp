@@ -34,11 +34,6 @@ class Slice {
   Batch batch_;
 };
 
-int work_percent(const TransferMap& map, const ModelInfo& source, const ModelInfo& target) {
-  return static_cast<int>(1 +
-                          100 * (source.prefill_weights + map.multiplications()) / target.prefill_weights);
-}
-
 }  // namespace
 
 class Prefiller::Offer final : public Given {
@@ -64,10 +59,11 @@ Prefiller::Prefiller(const TransferMap& map, std::unique_ptr<Model> source, Mode
               std::min(limits.context, source_->info().context)},
       native_head_(map.native_head),
       native_tail_(map.native_tail),
-      shortest_prompt_(shortest_prompt),
-      work_percent_(work_percent(map, source_->info(), target.info())) {
+      shortest_prompt_(shortest_prompt) {
   source_->reserve_own(limits_, pages.full);
   mapper_ = std::make_unique<CacheMapper>(map, *source_, target, backend, limits_.rows);
+  const int64_t read = source_->info().prefill_weights * mapper_->source_layers() / source_->info().layers;
+  work_percent_ = static_cast<int>(1 + 100 * (read + map.multiplications()) / target.info().prefill_weights);
 }
 
 Prefiller::~Prefiller() = default;

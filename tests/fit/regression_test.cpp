@@ -6,6 +6,7 @@
 #include <random>
 
 #include "fit/transfer/cholesky.hpp"
+#include "fit/transfer/map_fit.hpp"
 
 namespace turing::transfer {
 namespace {
@@ -100,6 +101,20 @@ TEST_F(TransferFit, RecoversALowRankMapAndTellsWhichInputsItNeeds) {
   const auto [encoder, decoder] = regression.solve(2, {&outputs}, 1e-5F, kRank);
   EXPECT_THAT(product(decoder, encoder, kOutputs, 2 * kPart).values(),
               Pointwise(FloatNear(1e-3F), map.values()));
+}
+
+TEST(TransferDepth, ACostlySourceIsCutByAtMostAFifth) {
+  const auto read_of_30 = [](int64_t target_weights) {
+    ModelInfo source{}, target{};
+    source.layers = 30;
+    source.prefill_weights = 100;
+    target.prefill_weights = target_weights;
+    return readable_layers(source, target);
+  };
+
+  EXPECT_EQ(read_of_30(500), 30);
+  EXPECT_EQ(read_of_30(300), 26);
+  EXPECT_EQ(read_of_30(100), 24);
 }
 
 }  // namespace

@@ -15,7 +15,8 @@ namespace {
 
 constexpr int kGroupLayers = 4;
 constexpr int kMostSourceLayers = 12, kMostSourceFeatures = 8192;
-constexpr double kWorkShare = 0.22;  // the map's multiplications, against the target's
+constexpr double kWorkShare = 0.22;    // the map's multiplications, against the target's
+constexpr double kSourceShare = 0.28;  // and the source's, for which up to a fifth of its layers is skipped
 constexpr int kRankStep = 32, kLeastRank = 128, kMostRank = 2048;
 constexpr int kSurveyedTokens = 2048;  // for each source layer alone
 constexpr int kGaugedFeatures = 1024;  // about; their error chooses the source layers and the ridge
@@ -68,6 +69,13 @@ float gain_of(View decoder, const Observed& output, int first, float restored) {
   return std::clamp(std::pow(own / predicted, restored), 1.0F, kMostGain);
 }
 
+// It falls on every place in a head.
+int gauging_step(int features, int head_width) {
+  int step = std::max(features / kGaugedFeatures, 1);
+  while (std::gcd(step, head_width) > 1) ++step;
+  return step;
+}
+
 struct RidgeTrial {
   float ridge;
   std::vector<double> errors;
@@ -94,14 +102,13 @@ class GroupFit {
       : tokens_(tokens),
         sources_(sources),
         outputs_(std::move(outputs)),
-        // An odd step falls on every place in a head.
-        gauged_(sample_features(outputs_, width_of(outputs_) / kGaugedFeatures | 1)),
+        gauged_(sample_features(outputs_, gauging_step(width_of(outputs_), head_width))),
         head_width_(head_width),
         split_(split),
         algebra_(algebra) {}
 
   TransferMap::Group fit(int most_sources, double multiplications) const {
-    std::vector<int> order = order_sources(most_sources);
+    std::vector<int> order = order_sources(std::min(most_sources, static_cast<int>(sources_.size())));
     Parts inputs{&tokens_};
     for (const int layer : order) inputs.push_back(&sources_[layer].cache);
     const Regression regression(inputs, gauged_, split_, algebra_);
@@ -196,12 +203,21 @@ class GroupFit {
 
 }  // namespace
 
-void check_room(const ModelInfo& source, const ModelInfo& target, int tokens) {
+int readable_layers(const ModelInfo& source, const ModelInfo& target) {
+  const double share = kSourceShare * static_cast<double>(target.prefill_weights) /
+                       static_cast<double>(source.prefill_weights);
+  return std::clamp(static_cast<int>(std::min(share, 1.0) * source.layers) + 1,
+                    source.layers - source.layers / 5, source.layers);
+}
+
+void check_room(const ModelInfo& source, const ModelInfo& target, int fitted, int held_out) {
+  const int tokens = fitted + held_out;
   const int64_t features = int64_t{source.layers} * cache_width(source) +
-                           int64_t{target.layers} * cache_width(target) + target.width;
+                           int64_t{target.layers} * cache_width(target) + target.width + 2 * kGaugedFeatures;
   const int64_t unknowns = most_sources(source) * cache_width(source) + target.width;
-  const int64_t solving =
-      2 * int64_t{sizeof(float)} * unknowns * (unknowns + kGroupLayers * cache_width(target));
+  const int64_t trial = unknowns + 2 * kGaugedFeatures + held_out,
+                whole = unknowns + kGroupLayers * cache_width(target);
+  const int64_t solving = int64_t{sizeof(float)} * unknowns * (trial + std::max(trial, whole));
   const int64_t needed = int64_t{sizeof(Half)} * features * tokens + std::max(solving, target.weight_bytes);
   if (const int64_t free = available_memory(); needed > free)
     fail("fitting a transfer on {} tokens takes {}, but {} is free; see --fit-tokens", tokens,
@@ -231,8 +247,9 @@ TransferMap fit_map(const Checkpoint& source, const Checkpoint& target, std::spa
       on_progress(kReadingShare * read / static_cast<double>(from.prefill_weights + to.prefill_weights));
     });
   };
-  std::vector<ObservedLayer> sources = observe(source, from, 0),
-                             targets = observe(target, to, from.prefill_weights);
+  std::vector<ObservedLayer> sources = observe(source, from, 0);
+  sources.resize(readable_layers(from, to));
+  std::vector<ObservedLayer> targets = observe(target, to, from.prefill_weights);
   Observed tokens = observe_embeddings(target, chunks, map.native_head);
   Algebra algebra(threads);
   standardise(tokens, split.fitted);
