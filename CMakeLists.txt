@@ -3,6 +3,7 @@ project(turing VERSION 0.1.0 LANGUAGES CXX)
 
 option(TURING_TESTS "Build the tests" OFF)
 option(TURING_CUDA "Build the CUDA kernels when nvcc is found" ON)
+option(TURING_JOIN_SOURCES "Compile several files as one unit" ON)
 option(TURING_WERROR "Treat warnings as errors" OFF)
 set(TURING_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 

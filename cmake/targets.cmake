@@ -1,6 +1,9 @@
 # Compiles a target's C++ files several at a time, which reads their headers once. A unit never spans two
 # folders, so private names need to differ only within one. A file with flags of its own stays alone.
 function(turing_join_sources target)
+  if(NOT TURING_JOIN_SOURCES)
+    return()
+  endif()
   set(most_files 10)
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")

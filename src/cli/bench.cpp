@@ -109,7 +109,7 @@ int64_t summary_bytes_of(Checkpoint checkpoint, ModelInfo info, Modes modes) {
   return with_summaries - info.page_bytes;
 }
 
-void print_json(const Runtime& runtime, const BenchFlags& flags, const Measurements& result) {
+void print_timings_json(const Runtime& runtime, const BenchFlags& flags, const Measurements& result) {
   const ModelInfo& info = runtime.info();
   Json report{{"model", flags.model.name},
               {"device", runtime.backend().describe()},
@@ -142,7 +142,7 @@ void print_json(const Runtime& runtime, const BenchFlags& flags, const Measureme
   print(report.dump(2, ' ', false, Json::error_handler_t::replace) + '\n');
 }
 
-void print_table(const Runtime& runtime, const BenchFlags& flags, const Measurements& result) {
+void print_timings(const Runtime& runtime, const BenchFlags& flags, const Measurements& result) {
   const ModelInfo& info = runtime.info();
   const Ceilings& ceilings = result.ceilings;
   const auto print_speed = [](const std::string& name, const Speed& speed, double share,
@@ -197,7 +197,7 @@ void bench(const BenchFlags& flags) {
   Runtime runtime(std::move(files), options);
   Measurements result = measure(runtime, flags, loads);
   result.summary_bytes = summary_bytes;
-  (flags.json ? print_json : print_table)(runtime, flags, result);
+  (flags.json ? print_timings_json : print_timings)(runtime, flags, result);
 }
 
 }  // namespace turing::cli

@@ -40,7 +40,7 @@ std::vector<Chunk> read_chunks(const ModelFiles& files, const ConvertFlags& flag
   return chunks;
 }
 
-void calibrate(ModelFiles& files, const ConvertFlags& flags) {
+void measure_importance_of(ModelFiles& files, const ConvertFlags& flags) {
   if (files.info.task != Task::kGenerate) fail("only models that write text can be calibrated");
   const auto is_searched = [&](const MatrixUse& use) {
     return is_quantised(use.type) && use.type != ElementType::kQ8_0 &&
@@ -125,7 +125,7 @@ void convert(const ConvertFlags& flags) {
   if (is_gguf && flags.calibration) check_gguf_export(conversion);
   if (mmproj) check_mmproj_export(conversion);
   tell_of_losses(files, flags, is_gguf);
-  if (flags.calibration) calibrate(files, flags);
+  if (flags.calibration) measure_importance_of(files, flags);
   (is_gguf ? export_gguf : write_tgate)(conversion, file);
   if (mmproj) {
     writing = mmproj_path;

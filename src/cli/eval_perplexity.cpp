@@ -11,7 +11,7 @@
 namespace turing::cli {
 namespace {
 
-constexpr int kDefaultChunk = 512;
+constexpr int kDefaultScoredChunk = 512;
 // One model's expert cache is still empty when the other sees what is free.
 constexpr double kShareForEach = 0.45;
 constexpr int kDefaultChats = 4;
@@ -23,7 +23,7 @@ std::vector<Chunk> tokenize(const ModelFiles& files, const std::string& text, in
                     max_chunks > 0 ? max_chunks : INT32_MAX);
 }
 
-void print_json(const Evaluation& result, size_t chunks, int context) {
+void print_evaluation_json(const Evaluation& result, size_t chunks, int context) {
   Json report{
       {"chunks", chunks}, {"context", context}, {"tokens", result.tokens}, {"perplexity", result.perplexity}};
   if (result.comparison) {
@@ -34,7 +34,7 @@ void print_json(const Evaluation& result, size_t chunks, int context) {
   print(report.dump(2) + '\n');
 }
 
-void print_table(const Evaluation& result, size_t chunks, int context) {
+void print_evaluation(const Evaluation& result, size_t chunks, int context) {
   print_field("chunks", fmt::format("{} of up to {} tokens", chunks, context));
   print_field("tokens scored", std::to_string(result.tokens));
   print_field("perplexity", fmt::format("{:.4f}", result.perplexity));
@@ -73,7 +73,7 @@ void evaluate_weights(const PerplexityFlags& flags, ModelFiles files, const std:
   const Evaluation result =
       evaluate(runtime.engine(), baseline ? &baseline->engine() : nullptr, chunks,
                [&](int done) { show_status(fmt::format("{} of {} chunks", done, chunks.size())); });
-  (flags.json ? print_json : print_table)(result, chunks.size(), options.context);
+  (flags.json ? print_evaluation_json : print_evaluation)(result, chunks.size(), options.context);
 }
 
 std::vector<Messages> read_exchanges(const std::string& path) {
@@ -148,7 +148,8 @@ void eval_perplexity(const PerplexityFlags& flags) {
 
   ModelFiles files = open_generator(flags.model);
   const RuntimeOptions& options = flags.model.runtime;
-  const int context = options.context > 0 ? options.context : std::min(kDefaultChunk, files.info.context);
+  const int context =
+      options.context > 0 ? options.context : std::min(kDefaultScoredChunk, files.info.context);
   if (!has_chats && !flags.plot && flags.variants.empty() && options.modes.is_exact() &&
       !files.defaults.adapter)
     return evaluate_weights(flags, std::move(files), text, context);

@@ -20,7 +20,7 @@ constexpr int kLeastChunk = 2 * kScoredTokens;
 
 double loss_of(const Verdict& verdict) { return std::log(verdict.perplexity); }
 
-std::vector<std::pair<const char*, const Verdict*>> rows_of(const TransferTrial::Result& result) {
+std::vector<std::pair<const char*, const Verdict*>> verdicts_of(const TransferTrial::Result& result) {
   return {{"exact", &result.exact},
           {"transferred", &result.transferred},
           {"source alone", &result.source_alone},
@@ -77,7 +77,7 @@ std::string TransferTrial::Result::summary() const {
 
 std::string TransferTrial::Result::table() const {
   std::vector<std::vector<std::string>> lines{{"cache", "loss", "perplexity", "gap closed", "KL", "top-1"}};
-  for (const auto& [label, verdict] : rows_of(*this)) {
+  for (const auto& [label, verdict] : verdicts_of(*this)) {
     const bool is_compared = verdict != &source_alone;
     lines.push_back(
         {label, fmt::format("{:.4f}", loss_of(*verdict)), fmt::format("{:.3f}", verdict->perplexity),
@@ -93,7 +93,7 @@ std::string TransferTrial::Result::table() const {
 Json TransferTrial::Result::json() const {
   Json report{
       {"tokens", exact.tokens}, {"shortest_prompt", shortest_prompt}, {"longest_prompt", longest_prompt}};
-  for (const auto& [label, verdict] : rows_of(*this)) {
+  for (const auto& [label, verdict] : verdicts_of(*this)) {
     Json row{{"cache", label}, {"loss", loss_of(*verdict)}, {"perplexity", verdict->perplexity}};
     if (exact.perplexity < source_alone.perplexity) row["gap_closed"] = gap_closed(*verdict);
     if (verdict != &source_alone)

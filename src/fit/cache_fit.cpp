@@ -108,7 +108,7 @@ LayerBasis solve(const Attention& layer, const Listener& listener, const Checkpo
 }
 
 // In the order of `CacheBits`.
-std::vector<float> importance_of(const std::vector<LayerBasis>& basis) {
+std::vector<float> basis_importance(const std::vector<LayerBasis>& basis) {
   std::vector<float> all;
   for (const LayerBasis& layer : basis) {
     for (size_t head = 0; head < layer.keys.size(); ++head) {
@@ -142,7 +142,7 @@ Fitted fit_cache_basis(const Checkpoint& checkpoint, std::span<const Chunk> chun
   Fitted fitted = store_cache_basis(basis, checkpoint, info, std::move(model_name));
   set_cache_setting(fitted, "latent", 3.6);
   set_cache_setting(fitted, "latent-5x", 5);
-  CacheBits half_rank(importance_of(basis).size());
+  CacheBits half_rank(basis_importance(basis).size());
   const size_t bands = info.head_width / codes::kBandWidth;
   for (size_t band = 0; band < half_rank.size(); ++band) half_rank[band] = 2 * (band % bands) < bands ? 8 : 0;
   store_cache_bits(fitted, "latent-half-rank", half_rank);
@@ -151,7 +151,7 @@ Fitted fit_cache_basis(const Checkpoint& checkpoint, std::span<const Chunk> chun
 
 void set_cache_setting(Fitted& fitted, const std::string& name, double times_smaller) {
   const std::vector<LayerBasis> basis = basis_of(fitted);
-  const std::vector<float> importance = importance_of(basis);
+  const std::vector<float> importance = basis_importance(basis);
   const auto has_heads = [](const LayerBasis& layer) { return !layer.keys.empty(); };
   const auto bands = std::ssize(std::ranges::find_if(basis, has_heads)->keys[0].importance);
   // A bit of a band is a line, and so are a part's scales.

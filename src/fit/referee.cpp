@@ -22,7 +22,7 @@ void take_gaps(const Scored& scored, std::vector<uint16_t>& gaps) {
   });
 }
 
-double kl_divergence(std::span<const uint16_t> from, std::span<const uint16_t> to) {
+double packed_kl_divergence(std::span<const uint16_t> from, std::span<const uint16_t> to) {
   static const std::vector<double> weights = [] {
     std::vector<double> table(kGaps);
     for (int gap = 0; gap < kGaps; ++gap) table[gap] = std::exp(-gap / double{kStepsInNat});
@@ -108,7 +108,7 @@ std::vector<Verdict> Referee::judge(std::span<const Contender> contenders,
       Tally& tally = tallies[index];
       play(contenders[index], round, tally, [&](int64_t row, const Scored& scored) {
         take_gaps(scored, gaps);
-        tally.divergence += kl_divergence(gaps_[row], gaps);
+        tally.divergence += packed_kl_divergence(gaps_[row], gaps);
         tally.agreements += likeliest_[row] == likeliest(scored) ? 1 : 0;
         advance();
       });

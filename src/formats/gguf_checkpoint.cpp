@@ -155,7 +155,7 @@ void restore_single_rows(TensorTable& tensors) {
 }
 
 // GGUF does not say whether embeddings have unit length; llama.cpp's server gives them that.
-std::optional<Readout> read_readout(const Settings& settings, const TensorTable& tensors) {
+std::optional<Readout> read_gguf_readout(const Settings& settings, const TensorTable& tensors) {
   enum PoolingType { kNone, kMean, kCls, kLast, kRank };
   const int type = settings.integer("pooling_type", kNone, kRank, kNone);
   const bool is_encoder = settings.text("model_type") == "bert";
@@ -172,7 +172,7 @@ std::optional<Readout> read_readout(const Settings& settings, const TensorTable&
   return Readout{.pooling = kPoolings[type - kMean], .normalizes = true};
 }
 
-GenerationSettings read_generation(const Metadata& metadata) {
+GenerationSettings read_gguf_generation(const Metadata& metadata) {
   GenerationSettings generation =
       read_sampling(translate(metadata, "general.sampling.", gguf_names::kSampling));
   for (const char* kind : {"eos", "eot", "eom"}) {
@@ -212,7 +212,7 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
   read_rope_factors(settings, gguf.tensors);
   imply_settings(settings);
   restore_single_rows(gguf.tensors);
-  const std::optional<Readout> readout = read_readout(settings, gguf.tensors);
+  const std::optional<Readout> readout = read_gguf_readout(settings, gguf.tensors);
   if (readout) gguf.tensors.erase("output.weight");
   infer_settings(settings, gguf.tensors);
 
@@ -236,7 +236,7 @@ CheckpointContents read_gguf_checkpoint(const std::filesystem::path& path) {
   if (architecture.adapt != nullptr) architecture.adapt(contents);
   check_other_fields(contents.settings);
   unstack_experts(contents);
-  contents.generation = read_generation(gguf.metadata);
+  contents.generation = read_gguf_generation(gguf.metadata);
   if (takes_projector(gguf.metadata))
     contents.image_obstacle = "no mmproj file was found for it; --mmproj names one";
   contents.gguf_metadata = std::move(gguf.metadata);

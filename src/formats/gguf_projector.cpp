@@ -14,7 +14,7 @@ using namespace gguf_names;
 
 constexpr int kMaxProjectorSetting = 1 << 16;  // families state tighter limits
 
-using Tensors = std::map<std::string, Tensor, std::less<>>;
+using TensorsByName = std::map<std::string, Tensor, std::less<>>;
 
 const ProjectorType& find_type(const Metadata& fields) {
   if (!is_projector(fields)) fail("it is not a projector (mmproj) file");
@@ -63,7 +63,7 @@ Settings read_settings(const ProjectorType& type, const Metadata& fields) {
   return settings;
 }
 
-Tensor& tensor_of_rank(Tensors& tensors, const std::string& name, size_t dimensions) {
+Tensor& tensor_of_rank(TensorsByName& tensors, const std::string& name, size_t dimensions) {
   const auto found = tensors.find(name);
   if (found == tensors.end()) fail("it lacks tensor {}", name);
   const StoredTensor& stored = found->second.stored;
@@ -73,7 +73,7 @@ Tensor& tensor_of_rank(Tensors& tensors, const std::string& name, size_t dimensi
   return found->second;
 }
 
-Tensor take(Tensors& tensors, const std::string& name, size_t dimensions) {
+Tensor take(TensorsByName& tensors, const std::string& name, size_t dimensions) {
   Tensor tensor = tensor_of_rank(tensors, name, dimensions);
   tensors.erase(name);
   return tensor;
@@ -134,7 +134,7 @@ Tensor stack_of(const std::vector<Tensor>& parts) {
 }
 
 // The first converters called the way up ffn_down, and the way down ffn_up.
-void mend_swapped_names(Tensors& tensors, int width, int layers) {
+void mend_swapped_names(TensorsByName& tensors, int width, int layers) {
   if (tensor_of_rank(tensors, "v.blk.0.ffn_up.weight", 2).stored.shape[1] == width) return;
   for (int layer = 0; layer < layers; ++layer) {
     for (const char* leaf : {"weight", "bias"}) {
@@ -145,7 +145,7 @@ void mend_swapped_names(Tensors& tensors, int width, int layers) {
   }
 }
 
-void adapt_gemma3(Settings& settings, Tensors& tensors) {
+void adapt_gemma3(Settings& settings, TensorsByName& tensors) {
   const int64_t tile = settings.integer("vision_config.image_size", 1, kMaxProjectorSetting);
   const int64_t side = tile / settings.integer("vision_config.patch_size", 1, kMaxProjectorSetting) /
                        settings.integer("scale_factor", 1, kMaxProjectorSetting, 4);
@@ -159,7 +159,7 @@ void adapt_gemma3(Settings& settings, Tensors& tensors) {
 }
 
 // Ollama keeps the query, key and value apart, and both frames' filters in one [width * 3, 2, patch, patch].
-void join_qwen3_vl_parts(Tensors& tensors, int layers) {
+void join_qwen3_vl_parts(TensorsByName& tensors, int layers) {
   for (int layer = 0; layer < layers; ++layer) {
     for (const auto& [leaf, dimensions] : {std::pair{"weight", 2}, {"bias", 1}}) {
       const auto name = [&, leaf = leaf](std::string_view part) {
@@ -182,7 +182,7 @@ void join_qwen3_vl_parts(Tensors& tensors, int layers) {
 }
 
 // llama.cpp keeps a picture within 8 to 4096 tokens of its own accord; these limits are the models' own.
-void adapt_qwen3_vl(Settings& settings, Tensors& tensors, int layers) {
+void adapt_qwen3_vl(Settings& settings, TensorsByName& tensors, int layers) {
   unless_stated(settings, "processor.size.shortest_edge", int64_t{1} << 16);
   unless_stated(settings, "processor.size.longest_edge", int64_t{1} << 24);
   settings.set("vision_config.num_position_embeddings",
@@ -196,7 +196,7 @@ void adapt_qwen3_vl(Settings& settings, Tensors& tensors, int layers) {
   settings.set("vision_config.deepstack_visual_indexes", taps, "the layers that have a v.deepstack");
 }
 
-void adapt(const ProjectorType& type, Settings& settings, Tensors& tensors) {
+void adapt(const ProjectorType& type, Settings& settings, TensorsByName& tensors) {
   unless_stated(settings, "processor.image_mean", std::vector(3, 0.5));
   unless_stated(settings, "processor.image_std", std::vector(3, 0.5));
   const int layers = settings.integer("vision_config.num_hidden_layers", 1, 1 << 10);
@@ -236,7 +236,7 @@ void add_projector(CheckpointContents& model, const Gguf& projector) {
   const ProjectorType& type = find_type(projector.metadata);
   require_fit(type, projector.metadata, model);
   Settings settings = read_settings(type, projector.metadata);
-  Tensors tensors;
+  TensorsByName tensors;
   for (const auto& [name, stored] : projector.tensors) tensors.emplace(name, Tensor{stored});
   adapt(type, settings, tensors);
 

@@ -152,7 +152,8 @@ StackLayout stack_layout(const std::string& model_type) {
                                             : StackLayout::Order::kOutputsFirst};
 }
 
-void adapt_tensors(CheckpointContents& contents, const std::optional<QuantizationConfig>& quantization) {
+void adapt_hugging_face_tensors(CheckpointContents& contents,
+                                const std::optional<QuantizationConfig>& quantization) {
   if (quantization) join_quantised_modules(*quantization, contents);
   reshape_latent_tensors(contents);
   unstack_experts(contents, stack_layout(contents.settings.text("model_type")));
@@ -184,10 +185,10 @@ CheckpointContents read_hugging_face_folder(const std::filesystem::path& folder)
   add_model_tensors(contents, folder);
   respell_latent_folder(contents);
   if (contents.settings.text("model_type") == eagle3::kModelType) eagle3::adapt_tensors(contents);
-  find_multi_token_head(contents,
-                        [quantization](CheckpointContents& head) { adapt_tensors(head, quantization); });
+  find_multi_token_head(
+      contents, [quantization](CheckpointContents& head) { adapt_hugging_face_tensors(head, quantization); });
   drop_further_predictions(contents);
-  adapt_tensors(contents, quantization);
+  adapt_hugging_face_tensors(contents, quantization);
   add_module_tensors(contents, folder);
 
   if (is_present(folder / "generation_config.json")) {

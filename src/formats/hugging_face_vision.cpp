@@ -29,12 +29,12 @@ constexpr std::pair<const char*, int64_t> kLlamaSizes[] = {
 };
 
 // The longer of two that begin alike comes first.
-constexpr std::string_view kModules[] = {"vision_tower.vision_model.", "vision_tower.", "vision_model.",
-                                         "multi_modal_projector.",     "connector.",    "visual."};
+constexpr std::string_view kVisionModules[] = {"vision_tower.vision_model.", "vision_tower.", "vision_model.",
+                                               "multi_modal_projector.",     "connector.",    "visual."};
 
 std::optional<std::string_view> within_module(std::string_view name) {
   if (name.starts_with("model.")) name.remove_prefix(name.find('.') + 1);
-  for (const std::string_view module : kModules) {
+  for (const std::string_view module : kVisionModules) {
     if (name.starts_with(module)) return name.substr(module.size());
   }
   return std::nullopt;

@@ -9,7 +9,7 @@ namespace turing {
 namespace {
 
 using Method = QuantizationConfig::Method;
-using Tensors = decltype(CheckpointContents::tensors);
+using TensorsByName = decltype(CheckpointContents::tensors);
 using Types = std::initializer_list<std::string_view>;
 
 constexpr int kFp4Block = info(ElementType::kMXFP4).block_size;
@@ -23,7 +23,7 @@ constexpr std::string_view kUnusedEndings[] = {".input_scale",  ".input_zero_poi
 // Takes the tensors of one module out of the model's.
 class Module {
  public:
-  Module(Tensors& tensors, std::string name) : tensors_(tensors), name_(std::move(name)) {}
+  Module(TensorsByName& tensors, std::string name) : tensors_(tensors), name_(std::move(name)) {}
 
   std::string name() const { return printable(name_); }
   bool has(std::string_view part) const { return tensors_.contains(name_of(part)); }
@@ -94,7 +94,7 @@ class Module {
     return tensor;
   }
 
-  Tensors& tensors_;
+  TensorsByName& tensors_;
   std::string name_;
 };
 

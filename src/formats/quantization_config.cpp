@@ -35,7 +35,7 @@ QuantizationConfig fp8_in_blocks(const Settings& config, const std::string& name
   return {Method::kFp8, 8, static_cast<int>(block[0]), static_cast<int>(block[1])};
 }
 
-QuantizationConfig read_fp8(const Settings& config) {
+QuantizationConfig read_fp8_config(const Settings& config) {
   config.require(key("fmt"), std::string("e4m3"));
   return fp8_in_blocks(config, key("weight_block_size"));
 }
@@ -107,7 +107,7 @@ QuantizationConfig read_compressed_tensors(const Settings& config) {
 std::optional<QuantizationConfig> read_quantization_config(const Settings& config) {
   if (config.keys_under(key("")).empty()) return std::nullopt;
   const std::string method = config.text(key("quant_method"));
-  if (method == "fp8") return read_fp8(config);
+  if (method == "fp8") return read_fp8_config(config);
   if (method == "awq") return read_awq(config);
   if (method == "gptq") return read_gptq(config);
   if (method == "compressed-tensors") return read_compressed_tensors(config);

@@ -24,7 +24,7 @@ GenerationSettings read_generation(const Settings& record) {
   return generation;
 }
 
-Readout read_readout(const Settings& record) {
+Readout read_stored_readout(const Settings& record) {
   const auto size = [&](const std::string& key) {
     return record.has(key) ? std::optional(record.integer(key, 1, kMaxRecordSetting)) : std::nullopt;
   };
@@ -54,7 +54,7 @@ class Reader : public std::enable_shared_from_this<Reader> {
     CheckpointContents contents{.format = fmt::format("tgate v{}", kVersion),
                                 .settings = record("settings"),
                                 .generation = read_generation(record("generation"))};
-    if (has_field("readout")) contents.readout = read_readout(record("readout"));
+    if (has_field("readout")) contents.readout = read_stored_readout(record("readout"));
 
     mapping_ = std::make_shared<const MappedFile>(file_);
     for (const auto& [name, entry] : container_.tensors) {

@@ -28,7 +28,7 @@ constexpr std::pair<std::string_view, fs::path Layers::*> kUsedLayers[] = {
 // These do not change what a model writes.
 constexpr std::string_view kIdleLayers[] = {"license", "draft", "embed"};
 
-Name parse_name(std::string_view text) {
+Name parse_ollama_name(std::string_view text) {
   Name name = kDefaults;
   const auto take_after = [&](size_t separator) {
     std::string part(text.substr(separator + 1));
@@ -111,7 +111,7 @@ void add_layer(const fs::path& manifest, const Json& layer, Layers& layers) {
 }  // namespace
 
 std::optional<fs::path> find(std::string_view name) {
-  const Name wanted = parse_name(name);
+  const Name wanted = parse_ollama_name(name);
   const std::vector<fs::path> found =
       walk([&](size_t depth, const std::string& part) { return lower(part) == lower(wanted[depth]); });
   if (found.empty()) return std::nullopt;

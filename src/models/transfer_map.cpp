@@ -15,7 +15,7 @@ constexpr std::string_view kSource = "source/";
 
 // Calls `visit` with each matrix's name, the matrix, and its bias or null.
 template <class Map, class Visit>
-void for_each_matrix(Map& map, const Visit& visit) {
+void for_each_map_matrix(Map& map, const Visit& visit) {
   for (int index = 0, number = 0; auto& group : map.groups) {
     visit(fmt::format("groups.{}.summary", index), group.summary.matrix, &group.summary.bias);
     visit(fmt::format("groups.{}.token", index++), group.from_token, decltype(&group.summary.bias){});
@@ -64,7 +64,7 @@ TransferMap::Group shape_group(const Settings& record, int index, const Transfer
 
 int64_t TransferMap::multiplications() const {
   int64_t count = 0;
-  for_each_matrix(*this, [&](const std::string&, const MatrixSource& matrix, const auto*) {
+  for_each_map_matrix(*this, [&](const std::string&, const MatrixSource& matrix, const auto*) {
     count += int64_t{matrix.rows} * matrix.columns;
   });
   return count;
@@ -72,7 +72,7 @@ int64_t TransferMap::multiplications() const {
 
 int64_t TransferMap::bytes() const {
   size_t bytes = 0;
-  for_each_matrix(*this, [&](const std::string&, const MatrixSource& matrix, const auto* bias) {
+  for_each_map_matrix(*this, [&](const std::string&, const MatrixSource& matrix, const auto* bias) {
     bytes += packed_bytes(matrix.type, matrix.rows, matrix.columns);
     if (bias != nullptr) bytes += sizeof(float) * bias->size();
   });
@@ -110,7 +110,7 @@ TransferMap read_transfer_map(const Checkpoint& target, const ModelInfo& info, c
     layers += static_cast<int>(map.groups.emplace_back(shape_group(record, index, map, info)).layers.size());
   if (layers != info.layers)
     fail("{} is damaged: it maps to {} layers, but the model has {}", fitted.origin, layers, info.layers);
-  for_each_matrix(map, [&](const std::string& name, MatrixSource& matrix, auto* bias) {
+  for_each_map_matrix(map, [&](const std::string& name, MatrixSource& matrix, auto* bias) {
     matrix = fitted.matrix(name + ".weight", matrix.rows, matrix.columns);
     if (bias != nullptr) *bias = fitted.vector(name + ".bias", matrix.rows);
   });
@@ -142,7 +142,7 @@ Fitted store_transfer_map(const TransferMap& map, const Checkpoint& target, std:
       record.set(fmt::format("groups.{}.{}", index, key), int64_t{value});
     ++index;
   }
-  for_each_matrix(map, [&](const std::string& name, const MatrixSource& matrix, const auto* bias) {
+  for_each_map_matrix(map, [&](const std::string& name, const MatrixSource& matrix, const auto* bias) {
     fitted.entries[name + ".weight"] = matrix;
     if (bias != nullptr) fitted.entries[name + ".bias"] = *bias;
   });

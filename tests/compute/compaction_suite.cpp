@@ -197,7 +197,7 @@ class Cache {
   bool is_spoiling_ = false;
 };
 
-Floats attend_in_steps(Rig& rig, const Layer& layer, const std::vector<Pieces>& steps) {
+Floats attend_compactly(Rig& rig, const Layer& layer, const std::vector<Pieces>& steps) {
   Cache cache(rig, layer);
   Floats all;
   for (const Pieces& pieces : steps) std::ranges::copy(cache.attend(pieces), std::back_inserter(all));
@@ -221,14 +221,16 @@ TEST_P(Operations, AttendToCodesOfEveryWidth) {
   for (Layer layer : layers) {
     SCOPED_TRACE(layer.width);
     layer.context = 320;
-    expect_as_reference(kEightBitWeights, [&](Rig& rig) { return attend_in_steps(rig, layer, kMixedSteps); });
+    expect_as_reference(kEightBitWeights,
+                        [&](Rig& rig) { return attend_compactly(rig, layer, kMixedSteps); });
   }
 }
 
 TEST_P(Operations, AttendToCodesWithCapsAndSinks) {
   for (const int chosen : {0, 2}) {
     const Layer layer{2, 2, 32, {4, 8, 5}, chosen, Numbers::kRandom, 0.7F, true, chosen > 0, 320};
-    expect_as_reference(kEightBitWeights, [&](Rig& rig) { return attend_in_steps(rig, layer, kMixedSteps); });
+    expect_as_reference(kEightBitWeights,
+                        [&](Rig& rig) { return attend_compactly(rig, layer, kMixedSteps); });
   }
 }
 
@@ -237,7 +239,7 @@ TEST_P(Operations, AttendToChosenPages) {
   for (Layer layer : layers) {
     layer.context = 320;
     expect_as_reference(2 * GetParam().attention_tolerance,
-                        [&](Rig& rig) { return attend_in_steps(rig, layer, kMixedSteps); });
+                        [&](Rig& rig) { return attend_compactly(rig, layer, kMixedSteps); });
   }
 }
 
@@ -255,7 +257,7 @@ TEST_P(Operations, AttendToEachTokenOnceAndExactlyAtTheEnds) {
     if (is_coded) layer.bits = {4, 3, 5, 0};
     for (const std::vector<Pieces>& steps : schedules) {
       SCOPED_TRACE(testing::Message() << is_coded << ' ' << chosen << ' ' << &steps - schedules);
-      expect_as_reference(1e-3F, [&](Rig& rig) { return attend_in_steps(rig, layer, steps); });
+      expect_as_reference(1e-3F, [&](Rig& rig) { return attend_compactly(rig, layer, steps); });
     }
   }
 }
@@ -266,7 +268,7 @@ TEST_P(Operations, AttendToALongCompactContext) {
     Layer layer{1, 2, 16, {5, 4}, chosen};
     layer.context = 4480;
     expect_as_reference(kEightBitWeights, [&](Rig& rig) {
-      return attend_in_steps(rig, layer, one_by_one({4200, 4479}));
+      return attend_compactly(rig, layer, one_by_one({4200, 4479}));
     });
   }
 }
@@ -347,7 +349,7 @@ TEST_P(Operations, ChangeBases) {
 }  // namespace
 
 std::vector<float> attend_to_compact_pages(Rig& rig) {
-  return attend_in_steps(rig, {2, 3, 32, kEveryWidth, 12}, {{{0, 440, 60}}, {{0, 600, 1}}, {{1, 400, 2}}});
+  return attend_compactly(rig, {2, 3, 32, kEveryWidth, 12}, {{{0, 440, 60}}, {{0, 600, 1}}, {{1, 400, 2}}});
 }
 
 }  // namespace turing

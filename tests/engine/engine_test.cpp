@@ -12,7 +12,7 @@ using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr Token kEnd = 299;
+constexpr Token kStopToken = 299;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 // Makes the model answer a one-token prompt with `pieces`, a token each, and then end.
@@ -21,10 +21,10 @@ Outcome script(const std::vector<std::string>& pieces, Request request = {}) {
   std::vector<Token> tokens;
   tokens.reserve(pieces.size() + 1);
   for (const std::string& piece : pieces) tokens.push_back(fake.tokenizer.add(piece));
-  tokens.push_back(kEnd);
+  tokens.push_back(kStopToken);
   fake.model.predict = [&](auto history, auto logits) { logits[tokens.at(history.size() - 1)] = 100; };
   request.prompt = {1};
-  request.end_tokens = {kEnd};
+  request.end_tokens = {kStopToken};
   return fake.run(request);
 }
 

@@ -14,7 +14,7 @@ using testing::HasSubstr;
 
 constexpr StepLimits kOneAtATime{.rows = 16, .sequences = 1, .outputs = 1, .context = 128};
 
-Request ask(Token token, int max_tokens, Lane lane = Lane::kInteractive) {
+Request one_token_request(Token token, int max_tokens, Lane lane = Lane::kInteractive) {
   return {.prompt = {token}, .sampling = {.seed = token}, .max_tokens = max_tokens, .lane = lane};
 }
 
@@ -65,7 +65,7 @@ TEST(EngineThread, AnswersEachRequestOfASubmissionUnderItsIndex) {
   FakeEngine fake;
   EngineThread thread(fake.engine);
   std::vector<Request> requests(20);
-  for (Token token = 0; token < 20; ++token) requests[token] = ask(token, 1 + token % 7);
+  for (Token token = 0; token < 20; ++token) requests[token] = one_token_request(token, 1 + token % 7);
   Client first(thread, requests), second(thread, requests);
   const std::vector<Outcome> outcomes[] = {first.wait(), second.wait()};
   EXPECT_EQ(thread.load().held_pages, 0);
@@ -78,9 +78,10 @@ TEST(EngineThread, AnswersEachRequestOfASubmissionUnderItsIndex) {
 TEST(EngineThread, CopiesOfARequestHaveSuccessiveSeeds) {
   FakeEngine fake;
   EngineThread thread(fake.engine);
-  const std::vector<Outcome> outcomes = Client(thread, {ask(10, 9), ask(20, 9)}, 3).wait();
+  const std::vector<Outcome> outcomes =
+      Client(thread, {one_token_request(10, 9), one_token_request(20, 9)}, 3).wait();
   for (int index = 0; index < 6; ++index) {
-    Request request = ask(index < 3 ? 10 : 20, 9);
+    Request request = one_token_request(index < 3 ? 10 : 20, 9);
     *request.sampling.seed += index % 3;
     EXPECT_EQ(outcomes[index].tokens, FakeEngine().run(request).tokens);
   }
@@ -90,13 +91,13 @@ TEST(EngineThread, TakesAllOrNone) {
   FakeEngine fake;
   EngineThread thread(fake.engine);
   try {
-    const Client refused(thread, {ask(1, 1), {.prompt = std::vector<Token>(129)}});
+    const Client refused(thread, {one_token_request(1, 1), {.prompt = std::vector<Token>(129)}});
     FAIL();
   } catch (const TooLong& error) {
     EXPECT_EQ(std::pair(error.tokens, error.limit), std::pair(int64_t{129}, 128));
   }
-  EXPECT_FAILS(Client(thread, std::vector(kMaxSubmission + 1, ask(1, 1))), "2049 prompts");
-  Client(thread, {ask(1, 1)}).wait();
+  EXPECT_FAILS(Client(thread, std::vector(kMaxSubmission + 1, one_token_request(1, 1))), "2049 prompts");
+  Client(thread, {one_token_request(1, 1)}).wait();
   EXPECT_THAT(fake.model.step_rows, ElementsAre(1));
 }
 
@@ -105,11 +106,11 @@ TEST(EngineThread, DroppedTicketsFreeTheirPlacesForTheNextStep) {
   Gate gate(fake.model);
   EngineThread thread(fake.engine);
   const auto unwanted = [](const Event&) { FAIL(); };
-  auto running = thread.submit({ask(1, 100)}, unwanted);
+  auto running = thread.submit({one_token_request(1, 100)}, unwanted);
   gate.reached.acquire();
-  thread.submit({ask(2, 100)}, unwanted);
+  thread.submit({one_token_request(2, 100)}, unwanted);
   running = {};
-  Client next(thread, {ask(3, 1)});
+  Client next(thread, {one_token_request(3, 1)});
   gate.opened.release();
   next.wait();
   EXPECT_THAT(fake.model.step_rows, ElementsAre(1, 1));
@@ -119,14 +120,15 @@ TEST(EngineThread, AFullQueueRefusesItsOwnLaneAndDisplacesTheLowest) {
   FakeEngine fake(kOneAtATime, 4, {.max_queue = 2});
   Gate gate(fake.model);
   EngineThread thread(fake.engine);
-  Client running(thread, {ask(1, 5)});
+  Client running(thread, {one_token_request(1, 5)});
   gate.reached.acquire();
-  Client background(thread, {ask(2, 5, Lane::kBackground), ask(3, 5, Lane::kBackground)});
-  Client batch(thread, {ask(4, 5, Lane::kBatch)});
+  Client background(thread,
+                    {one_token_request(2, 5, Lane::kBackground), one_token_request(3, 5, Lane::kBackground)});
+  Client batch(thread, {one_token_request(4, 5, Lane::kBatch)});
   EXPECT_THAT(thread.load().waiting, ElementsAre(1, 1, 2));
-  EXPECT_THROW(Client(thread, {ask(5, 5, Lane::kBackground)}), Overloaded);
-  Client interactive(thread, {ask(6, 5)});
-  EXPECT_THROW(Client(thread, {ask(7, 5, Lane::kBatch)}), Overloaded);
+  EXPECT_THROW(Client(thread, {one_token_request(5, 5, Lane::kBackground)}), Overloaded);
+  Client interactive(thread, {one_token_request(6, 5)});
+  EXPECT_THROW(Client(thread, {one_token_request(7, 5, Lane::kBatch)}), Overloaded);
   EXPECT_GE(thread.retry_after_seconds(), 1);
   gate.opened.release();
   for (const Outcome& outcome : background.wait()) EXPECT_TRUE(outcome.shed);
@@ -143,7 +145,7 @@ TEST(EngineThread, SaysHowManyMoreTokensAStepGaveAndKeepsItsCounts) {
   EngineThread thread(fake.engine);
   std::vector<int> later;
   std::binary_semaphore done(0);
-  const auto ticket = thread.submit({ask(1, 40)}, [&](const Event& event) {
+  const auto ticket = thread.submit({one_token_request(1, 40)}, [&](const Event& event) {
     const auto* sampled = event.as<Sampled>();
     sampled != nullptr ? later.push_back(sampled->later_in_step) : done.release();
   });
@@ -154,7 +156,7 @@ TEST(EngineThread, SaysHowManyMoreTokensAStepGaveAndKeepsItsCounts) {
   for (size_t i = 1; i < later.size(); ++i) EXPECT_TRUE(later[i - 1] == 0 || later[i] == later[i - 1] - 1);
 
   const int64_t passes = thread.load().speculation.passes;
-  Client(thread, {ask(9, 5)}).wait();
+  Client(thread, {one_token_request(9, 5)}).wait();
   ASSERT_TRUE(thread.broken());
   EXPECT_GT(passes, 0);
   EXPECT_EQ(thread.load().speculation.passes, passes);
@@ -164,11 +166,11 @@ TEST(EngineThread, ABrokenDeviceFailsEveryRequest) {
   FakeEngine fake(kOneAtATime, 4);
   fake.model.predict = [](auto, auto) { fail("the card fell out"); };
   EngineThread thread(fake.engine);
-  for (const Outcome& outcome : Client(thread, {ask(1, 5), ask(2, 5)}).wait()) {
+  for (const Outcome& outcome : Client(thread, {one_token_request(1, 5), one_token_request(2, 5)}).wait()) {
     EXPECT_THAT(outcome.failure, HasSubstr("the card fell out"));
   }
   EXPECT_TRUE(thread.broken());
-  EXPECT_FAILS(Client(thread, {ask(1, 5)}), "the card fell out");
+  EXPECT_FAILS(Client(thread, {one_token_request(1, 5)}), "the card fell out");
 }
 
 TEST(EngineThread, EnginesOfOneDeviceNeverStepAtOnce) {
@@ -182,7 +184,7 @@ TEST(EngineThread, EnginesOfOneDeviceNeverStepAtOnce) {
     };
   }
   EngineThread one(fakes[0].engine), other(fakes[1].engine);
-  Client first(one, {ask(1, 100)}), second(other, {ask(1, 100)});
+  Client first(one, {one_token_request(1, 100)}), second(other, {one_token_request(1, 100)});
   EXPECT_EQ(first.wait()[0].tokens, second.wait()[0].tokens);
 }
 
@@ -192,13 +194,13 @@ TEST(EngineThread, LendsTheEngineBetweenSteps) {
   EngineThread thread(fake.engine);
   EXPECT_FAILS(thread.between_steps([](Engine&) { fail("a bad parcel"); }), "a bad parcel");
 
-  Client client(thread, {ask(1, 9)});
+  Client client(thread, {one_token_request(1, 9)});
   gate.reached.acquire();
   std::atomic<bool> is_open = false;
   const std::jthread borrower([&] { thread.between_steps([&](Engine&) { EXPECT_TRUE(is_open); }); });
   is_open = true;
   gate.opened.release();
-  EXPECT_EQ(client.wait()[0].tokens, FakeEngine().run(ask(1, 9)).tokens);
+  EXPECT_EQ(client.wait()[0].tokens, FakeEngine().run(one_token_request(1, 9)).tokens);
   std::thread::id user;
   thread.between_steps([&](Engine&) { user = std::this_thread::get_id(); });
   EXPECT_NE(user, std::this_thread::get_id());

@@ -25,7 +25,7 @@ struct Machine {
 constexpr Machine kCpu{25e-3, 3e-3, 1e-6};
 constexpr StepLimits kPacedLimits{.rows = 512, .sequences = 8, .outputs = 8, .context = 4096};
 
-Request ask(Token first, int prompt_tokens, int max_tokens, Lane lane) {
+Request uniform_request(Token first, int prompt_tokens, int max_tokens, Lane lane) {
   return {.prompt = std::vector<Token>(prompt_tokens, first),
           .sampling = {.temperature = 0},
           .max_tokens = max_tokens,
@@ -58,11 +58,11 @@ TEST(Pace, HoldsStreamsWithinFourPlainStepsWhilePromptsKeepHalfTheirRateOnAnyMac
   for (const Machine& machine : {kCpu, {4e-3, 0.4e-3, 0.8e-6}, {30e-3, 12e-3, 2e-6}, {2e-3, 2e-5, 1e-9}}) {
     SCOPED_TRACE(machine.weights);
     Paced fake(machine);
-    const double solo = sum(fake.steps_of(ask(1, 2000, 1, Lane::kBatch)));
-    fake.engine.submit(ask(0, 1, 4000, Lane::kInteractive));
+    const double solo = sum(fake.steps_of(uniform_request(1, 2000, 1, Lane::kBatch)));
+    fake.engine.submit(uniform_request(0, 1, 4000, Lane::kInteractive));
     for (const Token first : {2, 3}) {
-      const std::vector<double> steps = fake.steps_of(ask(first, 2000, 1, Lane::kBatch));
-      const double plain = fake.steps_of(ask(0, 1, 0, Lane::kBatch)).front();
+      const std::vector<double> steps = fake.steps_of(uniform_request(first, 2000, 1, Lane::kBatch));
+      const double plain = fake.steps_of(uniform_request(0, 1, 0, Lane::kBatch)).front();
       EXPECT_LT(std::ranges::max(steps), 4 * plain);
       EXPECT_LT(sum(steps), 2 * solo);
     }
@@ -71,17 +71,17 @@ TEST(Pace, HoldsStreamsWithinFourPlainStepsWhilePromptsKeepHalfTheirRateOnAnyMac
 
 TEST(Pace, HoldsAGivenTarget) {
   Paced fake(kCpu, 0.2);
-  fake.engine.submit(ask(0, 1, 4000, Lane::kInteractive));
-  EXPECT_NEAR(std::ranges::max(fake.steps_of(ask(1, 2000, 1, Lane::kBatch))), 0.2, 0.02);
+  fake.engine.submit(uniform_request(0, 1, 4000, Lane::kInteractive));
+  EXPECT_NEAR(std::ranges::max(fake.steps_of(uniform_request(1, 2000, 1, Lane::kBatch))), 0.2, 0.02);
 }
 
 // The ids that were shed, when a stream joins a batch and a background request with long histories.
 std::vector<RequestId> shed_by(Paced& fake) {
   for (const Lane lane : {Lane::kBatch, Lane::kBackground}) {
-    const RequestId id = fake.engine.submit(ask(static_cast<int>(lane), 3000, 500, lane));
+    const RequestId id = fake.engine.submit(uniform_request(static_cast<int>(lane), 3000, 500, lane));
     while (fake.outcomes[id].tokens.empty()) fake.step();
   }
-  fake.engine.submit(ask(0, 1, 200, Lane::kInteractive));
+  fake.engine.submit(uniform_request(0, 1, 200, Lane::kInteractive));
   std::vector<RequestId> shed;
   while (!fake.engine.idle()) {
     for (const Event& event : fake.engine.step()) {

@@ -14,7 +14,7 @@ namespace {
 using testing::ElementsAre;
 
 // Gives token 0 the probability `early` after up to ten tokens and `late` after more, and token 1 the rest.
-Contender coin(float early, float late, int& loads) {
+Contender coin_contender(float early, float late, int& loads) {
   return {[=, &loads](FunctionRef<void(Engine&)> use) {
     FakeEngine fake;
     fake.model.predict = [=](auto history, auto logits) {
@@ -34,9 +34,9 @@ TEST(Referee, MatchesTheClosedFormInAnyMemory) {
                             {std::vector<Token>(31), 15, std::vector<bool>(21, true)}};
   for (const auto& [rows, rounds] : {std::pair{40, 1}, {30, 2}, {7, 7}}) {
     int reference_loads = 0, loads = 0;
-    Referee referee(samples, coin(0.8F, 0.8F, reference_loads),
+    Referee referee(samples, coin_contender(0.8F, 0.8F, reference_loads),
                     {FakeTokenizer::kSize, rows * FakeTokenizer::kSize * 2});
-    const Contender contenders[] = {coin(0.4F, 0.8F, loads), coin(0.8F, 0.8F, loads)};
+    const Contender contenders[] = {coin_contender(0.4F, 0.8F, loads), coin_contender(0.8F, 0.8F, loads)};
     for (int call = 0; call < 2; ++call) {
       const std::vector<Verdict> verdicts = referee.judge(contenders, [](double) {});
       EXPECT_NEAR(verdicts[0].perplexity, 1.25, 1e-5);

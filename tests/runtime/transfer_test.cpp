@@ -104,7 +104,7 @@ class Rig {
   std::map<RequestId, Outcome> outcomes;
 };
 
-Request counting(int tokens, Prefill prefill = Prefill::kAuto, int from = 0) {
+Request counting_prompt(int tokens, Prefill prefill = Prefill::kAuto, int from = 0) {
   Request request{.prompt = std::vector<Token>(tokens),
                   .sampling = {.seed = 1},
                   .max_tokens = 20,
@@ -120,7 +120,7 @@ TEST(Transfer, GivesTheSameBitsWhateverTheChunksThreadsCompanyAndCache) {
   std::vector<Request> requests;
   for (int index = 0; index < 10; ++index) {
     requests.push_back(
-        counting(30 + index * 47 % 190, index % 4 == 3 ? Prefill::kExact : Prefill::kAuto, index % 2));
+        counting_prompt(30 + index * 47 % 190, index % 4 == 3 ? Prefill::kExact : Prefill::kAuto, index % 2));
     requests.back().lane = static_cast<Lane>(2 - index % 3);
   }
   std::vector<Request> uncached = requests;
@@ -146,7 +146,7 @@ TEST(Transfer, GivesTheSameBitsWhateverTheChunksThreadsCompanyAndCache) {
 }
 
 TEST(Transfer, AgreesWithTheReference) {
-  Request request = counting(70, Prefill::kTransferred);
+  Request request = counting_prompt(70, Prefill::kTransferred);
   request.score_prompt = true;
   request.first_scored = 50;
   request.max_tokens = 0;
@@ -159,44 +159,44 @@ TEST(Transfer, AgreesWithTheReference) {
 }
 
 TEST(Transfer, NeverAnswersAnExactRequestNorIsAnsweredByOne) {
-  const Outcome exact = Rig({.has_source = false}).run(counting(100));
+  const Outcome exact = Rig({.has_source = false}).run(counting_prompt(100));
   Rig rig;
-  const Outcome transferred = rig.run(counting(100));
+  const Outcome transferred = rig.run(counting_prompt(100));
   EXPECT_EQ(usage_of(transferred).given_tokens, 100 - kHead - kTail);
   EXPECT_NE(transferred.logprobs, exact.logprobs);
-  EXPECT_EQ(rig.engine.cached_pages().resumable(tree_name("", false), counting(100).prompt), 0);
+  EXPECT_EQ(rig.engine.cached_pages().resumable(tree_name("", false), counting_prompt(100).prompt), 0);
 
-  const Outcome afterwards = rig.run(counting(100, Prefill::kExact));
+  const Outcome afterwards = rig.run(counting_prompt(100, Prefill::kExact));
   EXPECT_EQ(afterwards.logprobs, exact.logprobs);
   EXPECT_EQ(usage_of(afterwards).cached_tokens + usage_of(afterwards).given_tokens, 0);
-  EXPECT_EQ(rig.run(counting(100)).logprobs, transferred.logprobs);
+  EXPECT_EQ(rig.run(counting_prompt(100)).logprobs, transferred.logprobs);
 }
 
 TEST(Transfer, LeavesShortAndScoredPromptsToTheModel) {
   Rig rig;
-  Request scored = counting(100);
+  Request scored = counting_prompt(100);
   scored.score_prompt = true;
   for (const Request& request :
-       {counting(kShortest - 1), scored, counting(kHead + kTail, Prefill::kTransferred)})
+       {counting_prompt(kShortest - 1), scored, counting_prompt(kHead + kTail, Prefill::kTransferred)})
     EXPECT_EQ(rig.run(request).logprobs.size(), request.score_prompt ? 119 : 20);
   EXPECT_EQ(rig.source_tokens(), 0);
-  EXPECT_EQ(usage_of(rig.run(counting(kShortest))).given_tokens, kShortest - kHead - kTail);
+  EXPECT_EQ(usage_of(rig.run(counting_prompt(kShortest))).given_tokens, kShortest - kHead - kTail);
 
   scored.prefill = Prefill::kTransferred;
   EXPECT_FAILS(rig.run(scored), "nothing to transfer");
-  EXPECT_FAILS(Rig({.has_source = false}).run(counting(100, Prefill::kTransferred)), "--prefill-with");
+  EXPECT_FAILS(Rig({.has_source = false}).run(counting_prompt(100, Prefill::kTransferred)), "--prefill-with");
 }
 
 TEST(Transfer, ReadsOnlyWhatIsNewOfALaterTurn) {
   Rig rig;
-  rig.run(counting(100));
-  EXPECT_EQ(usage_of(rig.run(counting(150))).cached_tokens, 100 - kTail);
+  rig.run(counting_prompt(100));
+  EXPECT_EQ(usage_of(rig.run(counting_prompt(150))).cached_tokens, 100 - kTail);
   EXPECT_EQ(rig.source_tokens(), 150 - kTail);
 }
 
 TEST(Transfer, TakesOverWhatAnotherEngineOfTheSourceHasWritten) {
   Rig small({.model = kSource, .has_source = false});
-  Request request = counting(100);
+  Request request = counting_prompt(100);
   for (const Token token : small.run(request).tokens) request.prompt.push_back(token);
   request.prompt.resize(160, 7);
   const auto recall = [&](int first, int end) {
@@ -216,9 +216,9 @@ TEST(Transfer, TakesOverWhatAnotherEngineOfTheSourceHasWritten) {
 
 TEST(Transfer, GivesAStreamATokenInEveryStepOfALongPrompt) {
   Rig rig({.rows = 24, .sequences = 2});
-  rig.engine.submit(counting(5));
+  rig.engine.submit(counting_prompt(5));
   rig.step();
-  rig.engine.submit(counting(250));
+  rig.engine.submit(counting_prompt(250));
   for (size_t steps = 2; steps < 20; ++steps) {
     const int64_t before = rig.source_tokens();
     rig.step();
@@ -247,10 +247,10 @@ class Echo final : public Given {
 
 TEST(Given, StandsInForTheModelAndFailsAlone) {
   Rig rig({.rows = 50, .sequences = 2});
-  Request request = counting(100);
-  request.given = std::make_shared<Echo>(counting(70).prompt);
+  Request request = counting_prompt(100);
+  request.given = std::make_shared<Echo>(counting_prompt(70).prompt);
   const RequestId early = rig.engine.submit(request);
-  const Outcome exact = rig.run(counting(100, Prefill::kExact));
+  const Outcome exact = rig.run(counting_prompt(100, Prefill::kExact));
   EXPECT_TRUE(rig.outcomes[early].shed);
   EXPECT_THAT(rig.outcomes[early].failure, HasSubstr("the cache holds only 0"));
 

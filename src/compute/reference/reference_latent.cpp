@@ -13,7 +13,7 @@ namespace {
 
 using Doubles = std::vector<double>;
 
-double dot(const float* query, const Half* entry, int width) {
+double entry_dot(const float* query, const Half* entry, int width) {
   double sum = 0;
   for (int i = 0; i < width; ++i) sum += double{query[i]} * to_float(entry[i]);
   return sum;
@@ -159,7 +159,7 @@ class ReferenceLatent final : public Latent {
       for (int entry = 0; entry < std::ssize(scores); ++entry) {
         for (int head = 0; head < args.weights.width; ++head) {
           scores[entry] += args.weights.row(row)[head] *
-                           std::max(0.0, dot(args.queries.row(row) + head * width, keys[entry], width));
+                           std::max(0.0, entry_dot(args.queries.row(row) + head * width, keys[entry], width));
         }
         if (std::isnan(scores[entry])) scores[entry] = 0;  // so that they can be sorted
       }
@@ -184,7 +184,7 @@ class ReferenceLatent final : public Latent {
       for (int head = 0; head < args.heads(); ++head) {
         Doubles weights(seen.size());
         for (size_t i = 0; i < seen.size(); ++i)
-          weights[i] = args.scale * dot(args.queries.row(row) + head * width, seen[i], width);
+          weights[i] = args.scale * entry_dot(args.queries.row(row) + head * width, seen[i], width);
         if (args.sinks != nullptr) weights.push_back(args.sinks[head]);
         softmax(weights);
         for (int feature = 0; feature < value_width; ++feature) {

@@ -43,7 +43,7 @@ float root_mean_square(std::span<const float> values) {
 }
 
 // How often each is expected. Vocabularies list common tokens early, which ranks those that the text lacks.
-std::vector<float> count_tokens(std::span<const Passage> passages, int vocabulary) {
+std::vector<float> count_each_token(std::span<const Passage> passages, int vocabulary) {
   std::vector<float> counts(vocabulary);
   for (int token = 0; token < vocabulary; ++token) counts[token] = 2000 / (2000 + static_cast<float>(token));
   for (const Passage& passage : passages) {
@@ -138,7 +138,7 @@ void lay_table(Groundwork& ground, const MatrixSource& embedding, std::span<cons
 Groundwork lay_groundwork(std::span<const Passage> passages, const TokenWeights& model,
                           const BlockShape& shape, Algebra& algebra) {
   Groundwork ground;
-  const std::vector<float> by_token = count_tokens(passages, model.head.rows);
+  const std::vector<float> by_token = count_each_token(passages, model.head.rows);
   ground.head_tokens.resize(by_token.size());
   std::iota(ground.head_tokens.begin(), ground.head_tokens.end(), 0);
   std::ranges::sort(ground.head_tokens, {}, [&](Token token) { return std::pair(-by_token[token], token); });

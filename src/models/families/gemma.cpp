@@ -7,7 +7,7 @@ namespace turing {
 namespace {
 
 // A checkpoint may leave out whatever equals transformers' default.
-Settings with_defaults(Settings settings, int64_t vocabulary, int64_t context) {
+Settings with_gemma_defaults(Settings settings, int64_t vocabulary, int64_t context) {
   const std::pair<const char*, int64_t> sizes[] = {
       {"vocab_size", vocabulary},  {"max_position_embeddings", context},
       {"num_hidden_layers", 26},   {"hidden_size", 2304},
@@ -64,7 +64,7 @@ Settings rope_of_kind(Settings settings, bool sliding) {
 
 // Caps its attention scores and its logits.
 Transformer build_gemma2(const Settings& stated, Weights& weights) {
-  Settings settings = with_defaults(stated, 256000, 8192);
+  Settings settings = with_gemma_defaults(stated, 256000, 8192);
   settings.assume("attn_logit_softcapping", 50.0);
   settings.assume("final_logit_softcapping", 30.0);
   LlamaVariant variant = read_gemma(settings, 2);
@@ -74,7 +74,7 @@ Transformer build_gemma2(const Settings& stated, Weights& weights) {
 
 // Norms each query and key head, and turns them faster in the layers that have a window.
 Transformer build_gemma3(const Settings& stated, Weights& weights) {
-  const Settings settings = with_defaults(stated, 262208, 131072);
+  const Settings settings = with_gemma_defaults(stated, 262208, 131072);
   LlamaVariant variant = read_gemma(settings, 6);
   variant.head_norms = true;
   const Rotaries full = read_rope(rope_of_kind(settings, false), weights, variant.geometry);

@@ -126,7 +126,7 @@ class MixerBinder {
 };
 
 // Mostly recurrent layers, between which latent attention sees chosen chunks, with no positions.
-Transformer build(const Settings& stated, Weights& weights, bool has_streams) {
+Transformer assemble_glm(const Settings& stated, Weights& weights, bool has_streams) {
   Settings settings = with_linear_attention_settings(stated);
   settings.assume("qk_rope_head_dim", int64_t{0});
   settings.require("qk_rope_head_dim", int64_t{0});
@@ -173,11 +173,11 @@ Transformer build(const Settings& stated, Weights& weights, bool has_streams) {
 }  // namespace
 
 Transformer build_glm5_next(const Settings& settings, Weights& weights) {
-  return build(settings, weights, true);
+  return assemble_glm(settings, weights, true);
 }
 
 Transformer build_glm5_next_without_streams(const Settings& settings, Weights& weights) {
-  return build(settings, weights, false);
+  return assemble_glm(settings, weights, false);
 }
 
 }  // namespace turing

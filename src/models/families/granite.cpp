@@ -4,7 +4,7 @@ namespace turing {
 namespace {
 
 // Llama, with a constant factor on the embedding, the attention scores, each branch and the logits.
-Transformer build(const Settings& settings, Weights& weights, std::optional<MixtureSpec> mixture) {
+Transformer assemble_granite(const Settings& settings, Weights& weights, std::optional<MixtureSpec> mixture) {
   const auto factor = [&](std::string_view key) -> float { return settings.number(key, 1e-6, 1e6, 1); };
   LlamaVariant variant = read_llama(settings);
   variant.attention_scale = factor("attention_multiplier");
@@ -20,10 +20,13 @@ Transformer build(const Settings& settings, Weights& weights, std::optional<Mixt
 
 }  // namespace
 
-Transformer build_granite(const Settings& settings, Weights& weights) { return build(settings, weights, {}); }
+Transformer build_granite(const Settings& settings, Weights& weights) {
+  return assemble_granite(settings, weights, {});
+}
 
 Transformer build_granite_moe(const Settings& settings, Weights& weights) {
-  return build(settings, weights, read_mixture(settings, "num_local_experts", "intermediate_size"));
+  return assemble_granite(settings, weights,
+                          read_mixture(settings, "num_local_experts", "intermediate_size"));
 }
 
 }  // namespace turing

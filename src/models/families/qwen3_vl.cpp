@@ -14,7 +14,7 @@ constexpr int kMaxTablePositions = 1 << 14;
 constexpr int kMaxTileTokens = 1 << 16;
 
 // A checkpoint may leave out whatever equals transformers' default.
-Settings with_defaults(Settings settings) {
+Settings with_qwen3_vl_defaults(Settings settings) {
   settings.rename("vision_config.num_heads", "vision_config.num_attention_heads");
   settings.rename("vision_config.depth", "vision_config.num_hidden_layers");
   settings.rename("vision_config.in_channels", "vision_config.num_channels");
@@ -102,7 +102,7 @@ void bind_mergers(const Settings& settings, Weights& weights, const Geometry& te
 }
 
 // Qwen3, whose heads are turned along three axes.
-Transformer build(Settings settings, Weights& weights, bool has_experts) {
+Transformer assemble_qwen3_vl(Settings settings, Weights& weights, bool has_experts) {
   settings.assume("rope_parameters.rope_theta", 5e5);
   const Geometry geometry = read_geometry(settings, has_experts ? std::nullopt : std::optional(128));
   const std::vector<int> axes = read_interleaved_axes(settings, geometry.head_width / 2, {24, 20, 20});
@@ -132,16 +132,16 @@ std::vector<int> read_interleaved_axes(Settings& settings, int pairs, std::vecto
 }
 
 Transformer build_qwen3_vl(const Settings& settings, Weights& weights) {
-  return build(settings, weights, false);
+  return assemble_qwen3_vl(settings, weights, false);
 }
 
 Transformer build_qwen3_vl_moe(const Settings& settings, Weights& weights) {
-  return build(settings, weights, true);
+  return assemble_qwen3_vl(settings, weights, true);
 }
 
 // Takes a picture whole, at about its own size.
 VisionTower build_qwen3_vl_vision(const Settings& stated, Weights& weights, const Geometry& text) {
-  const Settings settings = with_defaults(stated);
+  const Settings settings = with_qwen3_vl_defaults(stated);
   VisionTower tower{};
   read_tower_sizes(settings, tower);
   tower.merge = settings.integer("vision_config.spatial_merge_size", 1, kMaxMerge, 2);

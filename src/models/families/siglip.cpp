@@ -10,7 +10,7 @@ constexpr int kMaxImageSize = 1 << 12;
 constexpr int kMaxPatchesASide = 1 << 7;
 
 // A checkpoint may leave out whatever equals transformers' default.
-Settings with_defaults(Settings settings, int64_t width, int64_t heads, int64_t patch) {
+Settings with_tower_defaults(Settings settings, int64_t width, int64_t heads, int64_t patch) {
   const std::pair<std::string, int64_t> sizes[] = {
       {"hidden_size", width},    {"num_attention_heads", heads}, {"patch_size", patch},
       {"num_hidden_layers", 12}, {"intermediate_size", 3072},    {"image_size", 224},
@@ -77,7 +77,7 @@ void set_merge(VisionTower& tower, int merge, const Settings& settings, std::str
 
 // Lays each square of patches end to end, and multiplies.
 VisionTower build_idefics3_vision(const Settings& stated, Weights& weights, const Geometry& text) {
-  const Settings settings = with_defaults(stated, 1152, 16, 32);
+  const Settings settings = with_tower_defaults(stated, 1152, 16, 32);
   VisionTower tower = build_siglip(settings, weights);
   set_merge(tower, settings.integer("scale_factor", 1, kMaxMerge, 2), settings, "scale_factor");
   tower.projectors[0].linears = {
@@ -88,7 +88,7 @@ VisionTower build_idefics3_vision(const Settings& stated, Weights& weights, cons
 
 // Averages each square, norms it and multiplies. In the language model, a tile's tokens all see each other.
 VisionTower build_gemma3_vision(const Settings& stated, Weights& weights, const Geometry& text) {
-  const Settings settings = with_defaults(stated, 768, 12, 16);
+  const Settings settings = with_tower_defaults(stated, 768, 12, 16);
   VisionTower tower = build_siglip(settings, weights);
   const int tokens = settings.integer("mm_tokens_per_image", 1, kMaxTokensInOneStep, 256);
   set_merge(tower, tower.position_side / static_cast<int>(std::sqrt(tokens)), settings,

@@ -15,7 +15,7 @@ const char* stop_reason(FinishReason reason, bool has_calls) {
 }
 
 // The three kinds of input add up to the prompt. Filling the cache is free, so it counts as plain input.
-Json describe(const Usage& usage) {
+Json describe_usage(const Usage& usage) {
   Json described{{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
                  {"cache_creation_input_tokens", 0},
                  {"cache_read_input_tokens", usage.cached_tokens},
@@ -41,7 +41,7 @@ MessageWriter::MessageWriter(Call& call, const std::string& model, bool is_strea
 }
 
 void MessageWriter::expect(int prompt_tokens) {
-  message_["usage"] = describe({.prompt_tokens = prompt_tokens});
+  message_["usage"] = describe_usage({.prompt_tokens = prompt_tokens});
 }
 
 void MessageWriter::add(const ReplyParts& parts) {
@@ -57,7 +57,7 @@ void MessageWriter::finish(const Finished& finished) {
   const Json ending{{"stop_reason", stop_reason(finished.reason, is_in("tool_use"))},
                     {"stop_sequence", finished.stop.empty() ? Json() : Json(finished.stop)}};
   message_.update(ending);
-  message_["usage"] = describe(finished.usage);
+  message_["usage"] = describe_usage(finished.usage);
   emit("message_delta", {{"delta", ending}, {"usage", message_["usage"]}});
   emit("message_stop", Json::object());
   if (!call_.is_streamed()) call_.reply(message_);

@@ -45,7 +45,7 @@ Json capabilities_of(const ModelCard& card) {
 }
 
 // Capabilities are null for a model that is broken, or whose turn comes after `deadline`.
-Json describe(const ListedModel& model, Clock::time_point deadline = Clock::time_point::max()) {
+Json describe_listed(const ListedModel& model, Clock::time_point deadline = Clock::time_point::max()) {
   Json described{{"type", "model"},
                  {"id", model.name},
                  {"display_name", model.name},
@@ -107,7 +107,7 @@ void list_models(Call& call) {
 
   const auto deadline = Clock::now() + kReadingTime;
   Json page = Json::array();
-  for (int64_t i = first; i < end; ++i) page.push_back(describe(models[i], deadline));
+  for (int64_t i = first; i < end; ++i) page.push_back(describe_listed(models[i], deadline));
   call.reply({{"data", page},
               {"has_more", has_more},
               {"first_id", page.empty() ? Json() : page.front()["id"]},
@@ -119,8 +119,8 @@ void retrieve_model(Call& call) {
   const ModelName model = catalog.find(call.path().substr(std::string_view("/v1/models/").size()));
   const Models models = catalog.list();
   const auto listed = std::ranges::find(models, model.path, &ListedModel::path);
-  call.reply(describe(listed != models.end() ? ListedModel{model, listed->bytes, listed->modified}
-                                             : ListedModel{model}));
+  call.reply(describe_listed(listed != models.end() ? ListedModel{model, listed->bytes, listed->modified}
+                                                    : ListedModel{model}));
 }
 
 }  // namespace turing::server::anthropic

@@ -20,7 +20,7 @@ const char* type_of(int status) {
   }
 }
 
-Json describe(const Problem& problem, const Call& call) {
+Json describe_problem(const Problem& problem, const Call& call) {
   // Agents compact their history when they see these words.
   const std::string message = problem.tokens > 0 ? fmt::format("prompt is too long: {} tokens > {} maximum",
                                                                problem.tokens, problem.token_limit)
@@ -38,7 +38,7 @@ void with_request_id(Call& call) {
   kHandle(call);
 }
 
-const Dialect kDialect{describe, "error"};
+const Dialect kDialect{describe_problem, "error"};
 
 const Route kRoutes[] = {
     {"POST", "/v1/messages", with_request_id<create_message>, &kDialect},

@@ -15,7 +15,7 @@
 namespace turing::server::ollama {
 namespace {
 
-using Shape = ReplyWriter::Shape;
+using ReplyShape = ReplyWriter::Shape;
 
 // In a reply's `context`, where a tile began. Tokens cannot hold an image, so such a context is refused.
 constexpr Token kImagePlace = -1;
@@ -40,7 +40,7 @@ Settings read_settings(Fields& body) {
 }
 
 // What a request without a prompt means. Ollama never streams this reply.
-void load_or_unload(Call& call, Shape shape, std::optional<KeepAlive> keep_alive) {
+void load_or_unload(Call& call, ReplyShape shape, std::optional<KeepAlive> keep_alive) {
   ReplyWriter writer(call, shape, false);
   const std::string name = read_model_name(call.body());
   if (keep_alive == KeepAlive::zero()) {
@@ -196,10 +196,10 @@ void generate(Call& call) {
   Question question = read_question(body);
   Settings settings = read_settings(body);
   if (question.prompt.empty() && question.suffix.empty() && question.files.empty()) {
-    return load_or_unload(call, Shape::kResponse, settings.keep_alive);
+    return load_or_unload(call, ReplyShape::kResponse, settings.keep_alive);
   }
 
-  ReplyWriter writer(call, Shape::kResponse, settings.is_streamed);
+  ReplyWriter writer(call, ReplyShape::kResponse, settings.is_streamed);
   const TimedLease lease(call, Task::kGenerate, settings.keep_alive);
   const ServedModel& model = *lease.model();
   call.add_named_effort(settings.demands.thinking);
@@ -216,9 +216,9 @@ void chat(Call& call) {
   const Json messages = read_messages(body, images);
   const Json tools = read_tools(body);
   Settings settings = read_settings(body);
-  if (messages.empty()) return load_or_unload(call, Shape::kMessage, settings.keep_alive);
+  if (messages.empty()) return load_or_unload(call, ReplyShape::kMessage, settings.keep_alive);
 
-  ReplyWriter writer(call, Shape::kMessage, settings.is_streamed);
+  ReplyWriter writer(call, ReplyShape::kMessage, settings.is_streamed);
   const TimedLease lease(call, Task::kGenerate, settings.keep_alive);
   call.add_named_effort(settings.demands.thinking);
   const int context = read_context(body, *lease.model());

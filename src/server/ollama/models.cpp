@@ -40,7 +40,7 @@ ListedModel entry_of(const ModelName& model, const std::vector<ListedModel>& lis
   return entry != listed.end() ? ListedModel{model, entry->bytes, entry->modified} : ListedModel{model};
 }
 
-Json describe(const ListedModel& model, Clock::time_point deadline) {
+Json describe_listed(const ListedModel& model, Clock::time_point deadline) {
   const std::string modified = timestamp(model.modified);
   return {{"name", model.name},
           {"model", model.name},
@@ -108,7 +108,7 @@ void list_models(Call& call) {
   const std::vector<ListedModel> listed = call.services().catalog.list();
   const auto deadline = Clock::now() + kReadingTime;
   Json models = Json::array();
-  for (const ListedModel& model : listed) models.push_back(describe(model, deadline));
+  for (const ListedModel& model : listed) models.push_back(describe_listed(model, deadline));
   call.reply({{"models", models}});
 }
 
@@ -116,7 +116,7 @@ void list_loaded(Call& call) {
   const std::vector<ListedModel> listed = call.services().catalog.list();
   Json models = Json::array();
   for (const LoadedModel& model : call.services().models.loaded()) {
-    Json entry = describe(entry_of(model, listed), Clock::time_point::max());
+    Json entry = describe_listed(entry_of(model, listed), Clock::time_point::max());
     entry.erase("modified_at");
     entry.update({{"size", model.bytes + model.host_bytes},
                   {"size_vram", model.device == Device::kCuda ? model.bytes : 0},

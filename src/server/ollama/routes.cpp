@@ -10,7 +10,7 @@ namespace {
 // Clients compare it with the release of Ollama that brought a feature, so it cannot be our own version.
 constexpr const char* kProtocolVersion = "0.13.0";
 
-Json describe(const Problem& problem, const Call& /*call*/) { return {{"error", problem.what()}}; }
+Json describe_problem(const Problem& problem, const Call& /*call*/) { return {{"error", problem.what()}}; }
 
 // Clients recognise the API by these words.
 void greet(Call& call) { call.exchange().respond(200, "text/plain; charset=utf-8", "Ollama is running"); }
@@ -31,7 +31,7 @@ void refuse_delete(Call& /*call*/) {
   throw Problem(501, "this server does not delete models; run 'turing rm' on its machine");
 }
 
-const Dialect kDialect{describe};
+const Dialect kDialect{describe_problem};
 
 const Route kRoutes[] = {{"GET", "/", greet, &kDialect, "", Entry::kOpen},
                          {"GET", "/api/version", version, &kDialect},

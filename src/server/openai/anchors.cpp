@@ -19,7 +19,7 @@ std::string source_of(const Json& body) {
   return source.dump();
 }
 
-Json describe(const Anchor& anchor, const AnchorBook& book) {
+Json describe_anchor(const Anchor& anchor, const AnchorBook& book) {
   return {{"object", "anchor"},
           {"name", anchor.key.name},
           {"model", anchor.key.model},
@@ -79,13 +79,13 @@ void create_anchor(Call& call) {
   const AnchorBook::Shared anchor = model->prefixes().anchor(
       anchor_key(call, name), request, source_of(body.json()), [&] { call.heed_client(); });
   call.summary.usage.prompt_tokens = static_cast<int>(anchor->tokens.size());
-  call.reply(describe(*anchor, call.services().models.anchors()));
+  call.reply(describe_anchor(*anchor, call.services().models.anchors()));
 }
 
 void list_anchors(Call& call) {
   Json data = Json::array();
   for (const AnchorBook::Shared& anchor : anchors_asked_for(call))
-    data.push_back(describe(*anchor, call.services().models.anchors()));
+    data.push_back(describe_anchor(*anchor, call.services().models.anchors()));
   call.reply({{"object", "list"}, {"data", std::move(data)}});
 }
 
@@ -94,7 +94,7 @@ void get_anchor(Call& call) {
   // One that the library made may have any source.
   Json reply = Json::parse(anchor->source, nullptr, false);
   if (!reply.is_object()) reply = {{"prompt", anchor->tokens}};
-  reply.update(describe(*anchor, call.services().models.anchors()));
+  reply.update(describe_anchor(*anchor, call.services().models.anchors()));
   reply["token_ids"] = anchor->tokens;
   call.reply(reply);
 }

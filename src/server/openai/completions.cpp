@@ -28,8 +28,8 @@ struct PromptOptions {
   bool is_framed;
 };
 
-Request ask(const Fields& body, const TextOrTokens& prompt, const PromptOptions& options,
-            const Prompter& prompter) {
+Request ask_completion(const Fields& body, const TextOrTokens& prompt, const PromptOptions& options,
+                       const Prompter& prompter) {
   const auto* text = std::get_if<std::string>(&prompt);
   if (!options.suffix.empty()) {
     if (!prompter.can_infill()) body.refuse("suffix", "needs a model with fill-in-the-middle tokens");
@@ -52,7 +52,7 @@ Completions read_completions(Fields& body, const ServedModel& model, int choices
   body.read("echo", completions.echoes);
   if (completions.echoes && !options.suffix.empty()) body.refuse("suffix", "cannot be combined with echo");
 
-  Request request = ask(body, completions.prompts.front(), options, model.prompter());
+  Request request = ask_completion(body, completions.prompts.front(), options, model.prompter());
   if (completions.prompts.size() > 1) body.allow_only("history_token_ids", "null");
   keep_history_tokens(body, request, model.prompter().tokenizer());
   request.max_tokens = request.max_tokens.value_or(kDefaultMaxTokens);
@@ -72,7 +72,8 @@ Completions read_completions(Fields& body, const ServedModel& model, int choices
                                           kMaxCopiedBiases / (count - 1), count));
   }
   for (const TextOrTokens& prompt : completions.prompts) {
-    if (!completions.requests.empty()) request.prompt = ask(body, prompt, options, model.prompter()).prompt;
+    if (!completions.requests.empty())
+      request.prompt = ask_completion(body, prompt, options, model.prompter()).prompt;
     validate_prompt(request, vocabulary, model.context());
     completions.requests.push_back(request);
   }

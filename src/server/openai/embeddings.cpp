@@ -10,7 +10,7 @@
 namespace turing::server::openai {
 namespace {
 
-Request ask(const Fields& body, TextOrTokens input, const ServedModel& model, bool truncates) {
+Request ask_embedding(const Fields& body, TextOrTokens input, const ServedModel& model, bool truncates) {
   if (const auto* text = std::get_if<std::string>(&input)) return model.prompter().embed(*text, truncates);
   Request request;
   request.prompt = std::get<std::vector<Token>>(std::move(input));
@@ -41,7 +41,8 @@ void create_embeddings(Call& call) {
 
   std::vector<Request> requests;
   requests.reserve(inputs.size());
-  for (TextOrTokens& input : inputs) requests.push_back(ask(body, std::move(input), *model, truncates));
+  for (TextOrTokens& input : inputs)
+    requests.push_back(ask_embedding(body, std::move(input), *model, truncates));
   Vectors vectors = compute_vectors(call, model, std::move(requests));
 
   Json data = Json::array();

@@ -10,7 +10,7 @@ const char* type_of(int status) {
   return status >= 500 ? "server_error" : "invalid_request_error";
 }
 
-Json describe(const Problem& problem, const Call& /*call*/) {
+Json describe_problem(const Problem& problem, const Call& /*call*/) {
   const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
   // Clients recognise an overflow by these words.
   const std::string message = problem.tokens > 0
@@ -26,6 +26,6 @@ Json describe(const Problem& problem, const Call& /*call*/) {
 
 }  // namespace
 
-const Dialect kDialect{describe};
+const Dialect kDialect{describe_problem};
 
 }  // namespace turing::server::openai

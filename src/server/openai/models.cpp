@@ -7,8 +7,9 @@
 namespace turing::server::openai {
 namespace {
 
-Json describe(const Services& services, const ListedModel& model, const std::vector<LoadedModel>& loaded,
-              Clock::time_point deadline = Clock::time_point::max()) {
+Json describe_listed(const Services& services, const ListedModel& model,
+                     const std::vector<LoadedModel>& loaded,
+                     Clock::time_point deadline = Clock::time_point::max()) {
   Json card = {{"id", model.name},
                {"object", "model"},
                {"created", unix_time(model.modified)},
@@ -34,7 +35,7 @@ void list_models(Call& call) {
   const auto deadline = after(Seconds(1));  // for files that have not been read before
   Json cards = Json::array();
   for (const ListedModel& model : call.services().catalog.list())
-    cards.push_back(describe(call.services(), model, loaded, deadline));
+    cards.push_back(describe_listed(call.services(), model, loaded, deadline));
   call.reply({{"object", "list"}, {"data", std::move(cards)}});
 }
 
@@ -49,7 +50,7 @@ void get_model(Call& call) {
   if (model == models.end()) model = std::ranges::find(models, found.path, &ModelName::path);
   if (model == models.end())
     throw Problem(404, fmt::format("model '{}' not found", found.name), "model_not_found", "model");
-  call.reply(describe(call.services(), *model, call.services().models.loaded()));
+  call.reply(describe_listed(call.services(), *model, call.services().models.loaded()));
 }
 
 }  // namespace turing::server::openai

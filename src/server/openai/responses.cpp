@@ -45,8 +45,8 @@ AskedFormat read_text_format(Fields& body) {
   return asked;
 }
 
-Request read_prompt(Call& call, const History& history, const ResponseTools& tools,
-                    const Prompter& prompter) {
+Request render_history(Call& call, const History& history, const ResponseTools& tools,
+                       const Prompter& prompter) {
   Fields& body = call.body();
   Json messages = history.messages();
   if (const std::string instructions = body.get<std::string>("instructions").value_or("");
@@ -136,7 +136,7 @@ void create_response(Call& call) {
   const Prompter& prompter = model->prompter();
   History history(call, prompter);
   const ResponseTools tools(body);
-  Request request = read_prompt(call, history, tools, prompter);
+  Request request = render_history(call, history, tools, prompter);
   read_settings(body, request);
 
   ResponseWriter writer(call, prompter.tokenizer(), tools, describe_settings(call, tools, request));

@@ -111,7 +111,8 @@ class TaggedWriter {
   bool is_ambiguous_ = false;
 };
 
-Arguments compile(Grammar& grammar, const Json& parameters, Rigour rigour, const CallSyntax& syntax) {
+Arguments compile_parameters(Grammar& grammar, const Json& parameters, Rigour rigour,
+                             const CallSyntax& syntax) {
   const auto notation = std::make_shared<Notation>(grammar, parameter_shapes(grammar, parameters, rigour),
                                                    NotationOptions{.raw_quote = syntax.quote});
   if (syntax.arguments != CallSyntax::Arguments::kTagged) return {notation->value(kRootShape)};
@@ -130,7 +131,7 @@ std::optional<Arguments> try_loosely(Grammar& grammar, const Json& parameters, R
   grammar.allow(share);
   std::optional<Arguments> arguments;
   try {
-    arguments = compile(grammar, parameters, rigour, syntax);
+    arguments = compile_parameters(grammar, parameters, rigour, syntax);
   } catch (const Error&) {  // the caller has a laxer way
   }
   grammar.allow(kept + std::max<int64_t>(grammar.steps_left(), 0));
@@ -144,7 +145,7 @@ Arguments arguments_of(Grammar& grammar, const Tool& tool, const CallSyntax& syn
   const Json& parameters = tool.parameters != nullptr ? *tool.parameters : kNoParameters;
   if (tool.strict) {
     try {
-      return compile(grammar, parameters, Rigour::kRefuse, syntax);
+      return compile_parameters(grammar, parameters, Rigour::kRefuse, syntax);
     } catch (const Error& error) {
       throw UnmetDemand(UnmetDemand::tool_field(tool.index), error.what());
     }
@@ -156,7 +157,7 @@ Arguments arguments_of(Grammar& grammar, const Tool& tool, const CallSyntax& syn
   // This takes little, and is owed even when nothing is left.
   const int64_t left = grammar.steps_left();
   grammar.allow(std::numeric_limits<int64_t>::max());
-  Arguments any = compile(grammar, Json::object(), Rigour::kSkip, syntax);
+  Arguments any = compile_parameters(grammar, Json::object(), Rigour::kSkip, syntax);
   grammar.allow(left);
   return any;
 }

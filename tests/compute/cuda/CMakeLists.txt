@@ -5,6 +5,8 @@ list(FILTER host EXCLUDE REGEX "/(cuda_backend|module).cpp$")
 file(GLOB kernels CONFIGURE_DEPENDS ${module}/kernels/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX
   COMPILE_OPTIONS "-O1;-fno-strict-aliasing;-Wno-unknown-pragmas")
+# Fortifying forbids jumps between stacks.
+set_source_files_properties(emulator/fibers.cpp PROPERTIES COMPILE_OPTIONS -U_FORTIFY_SOURCE)
 add_library(turing_emulated_cuda STATIC ${host} ${kernels})
 turing_join_sources(turing_emulated_cuda)
 target_include_directories(turing_emulated_cuda BEFORE PUBLIC emulator)

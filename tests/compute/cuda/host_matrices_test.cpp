@@ -28,7 +28,7 @@ using emulator::Late;
 // Of inputs that are rounded to 8 bits.
 constexpr float kBytes = 0.04F;
 
-BackendCase emulated(const char* name, int capability, Late late, size_t pinnable_bytes) {
+BackendCase emulated_with_host(const char* name, int capability, Late late, size_t pinnable_bytes) {
   return {name, [=] {
             emulator::capability = capability;
             emulator::late = late;
@@ -45,12 +45,12 @@ class HostMatrices : public Operations {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(Cuda, HostMatrices,
-                         testing::Values(emulated("late_fetches", 75, Late::kUrgentStreams, SIZE_MAX),
-                                         emulated("early_fetches_half_pinned", 90, Late::kOtherStreams,
-                                                  20'000),
-                                         BackendCase{"gpu", gpu_or_null}),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    Cuda, HostMatrices,
+    testing::Values(emulated_with_host("late_fetches", 75, Late::kUrgentStreams, SIZE_MAX),
+                    emulated_with_host("early_fetches_half_pinned", 90, Late::kOtherStreams, 20'000),
+                    BackendCase{"gpu", gpu_or_null}),
+    testing::PrintToStringParamName());
 
 // A layer's three kinds of product, in steps of those many rows. Five matrices share an input, of which the
 // device holds the second.
@@ -136,7 +136,7 @@ class SplitModels : public HostMatrices {
 };
 
 INSTANTIATE_TEST_SUITE_P(Cuda, SplitModels,
-                         testing::Values(emulated("emulated", 75, Late::kUrgentStreams, SIZE_MAX),
+                         testing::Values(emulated_with_host("emulated", 75, Late::kUrgentStreams, SIZE_MAX),
                                          BackendCase{"gpu", gpu_or_null}),
                          testing::PrintToStringParamName());
 

@@ -1,7 +1,5 @@
 // A block's threads. Each has a stack, made once by makecontext; turns change by _longjmp, which unlike
 // swapcontext makes no system call.
-#undef _FORTIFY_SOURCE  // it forbids jumps between stacks
-
 #include <cuda_runtime.h>
 #include <ucontext.h>
 
