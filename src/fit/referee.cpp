@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "fit/perplexity.hpp"
 #include "fit/speed.hpp"
 
 namespace turing {
