@@ -117,12 +117,11 @@ class CpuCompaction final : public Compaction {
 
     for (float& sum : std::span(means, 2 * width)) sum /= static_cast<float>(count);
     float* scores = std::copy_n(means + width, width, choice.rest_of(row, head));
+    for (int query = 0; query < group; ++query)
+      scores[query] = std::transform_reduce(means, means + width, queries + query * width, 0.0F);
+    workers_.kernels.scale(scores, scores, group, {args.scale, args.cap}, Write::kReplace);
     const float copies = std::log(static_cast<float>((count - choice.count()) * kPageTokens));
-    for (int query = 0; query < group; ++query) {
-      const float score =
-          args.scale * std::transform_reduce(means, means + width, queries + query * width, 0.0F);
-      scores[query] = (args.cap != 0 ? args.cap * std::tanh(score / args.cap) : score) + copies;
-    }
+    for (float& score : std::span(scores, group)) score += copies;
   }
 
   // Scales and rounds the task's queries first.

@@ -14,6 +14,7 @@
 #include "compute/reference/reference_compaction.hpp"
 #include "compute/reference/reference_experts.hpp"
 #include "compute/reference/reference_latent.hpp"
+#include "compute/reference/reference_math.hpp"
 #include "compute/reference/reference_pages.hpp"
 #include "compute/reference/reference_pruning.hpp"
 #include "compute/reference/reference_recurrence.hpp"
@@ -45,11 +46,6 @@ double apply(Activation activation, double x) {
   if (activation == Activation::kRelu) return std::max(x, 0.0);
   if (activation == Activation::kGelu) return x / 2 * std::erfc(-x / std::numbers::sqrt2);
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-}
-
-double apply(Scaling scaling, double x) {
-  x *= scaling.factor;
-  return scaling.cap == 0 ? x : scaling.cap * std::tanh(x / scaling.cap);
 }
 
 float as_cached(float value) { return to_float(to_half(std::clamp(value, -kMaxHalf, kMaxHalf))); }
@@ -163,7 +159,8 @@ class ReferenceBackend final : public HostBackend {
   }
 
   void scale(Rows output, Rows input, Scaling scaling, Write write) override {
-    for (size_t i = 0; i < input.size(); ++i) put(output.data[i], apply(scaling, input.data[i]), write);
+    for (size_t i = 0; i < input.size(); ++i)
+      put(output.data[i], scale_and_cap(scaling, input.data[i]), write);
   }
 
   void rotate(Rows rows, int head_width, const Rotary& rotary, const Batch& batch) override {
@@ -217,7 +214,7 @@ void attend_to(std::span<const SeenToken> tokens, const AttendArgs& args, int ro
     const float* query = args.queries.row(row) + head * width;
     weights.push_back(token.key == nullptr
                           ? token.score
-                          : apply(Scaling{args.scale, args.cap}, dot(query, token.key, width)));
+                          : scale_and_cap(Scaling{args.scale, args.cap}, dot(query, token.key, width)));
   }
   if (args.sinks != nullptr) weights.push_back(args.sinks[head]);
   const double peak = *std::max_element(weights.begin(), weights.end());

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "compute/host_compact_pages.hpp"
+#include "compute/reference/reference_math.hpp"
 #include "compute/reference/reference_pages.hpp"
 
 namespace turing {
@@ -31,8 +32,6 @@ const Half* means_of(const std::byte* summary, int width) {
   return reinterpret_cast<const Half*>(summary + codes::means_offset(width));
 }
 
-double capped(double score, float cap) { return cap != 0 ? cap * std::tanh(score / cap) : score; }
-
 // The score of one key that would weigh as much as all of the summary's.
 double page_score(const float* query, const std::byte* summary, const ChooseArgs& args) {
   const int width = args.pages.shape.kv.head_width;
@@ -42,7 +41,7 @@ double page_score(const float* query, const std::byte* summary, const ChooseArgs
   for (int i = 0; i < kPageTokens * width; ++i)
     scores[i / width] +=
         args.scale * query[i % width] * (double{keys[i]} + to_float(means_of(summary, width)[i % width]));
-  for (double& score : scores) score = capped(score, args.cap);
+  for (double& score : scores) score = scale_and_cap(Scaling{1, args.cap}, score);
   return log_sum_exp(scores);
 }
 
@@ -109,15 +108,16 @@ class ReferenceCompaction final : public Compaction {
       std::ranges::copy(pages, choice.chosen.row(row) + head * choice.count());
 
       std::vector<double> means(2 * width);
-      for (int i = 0; i < count * 2 * width; ++i)
-        means[i % (2 * width)] +=
-            double{to_float(means_of(summary(i / (2 * width)), width)[i % (2 * width)])} / count;
+      for (int i = 0; i < count; ++i) {
+        for (int at = 0; at < 2 * width; ++at)
+          means[at] += double{to_float(means_of(summary(i), width)[at])} / count;
+      }
       float* rest = choice.rest_of(row, head);
       std::copy_n(&means[width], width, rest);
       for (int query = 0; query < group; ++query) {
         const double product = std::inner_product(&means[0], &means[width], query_of(query), 0.0);
-        rest[width + query] =
-            capped(args.scale * product, args.cap) + std::log((count - choice.count()) * kPageTokens);
+        rest[width + query] = scale_and_cap(Scaling{args.scale, args.cap}, product) +
+                              std::log((count - choice.count()) * kPageTokens);
       }
     });
   }
