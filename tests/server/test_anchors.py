@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from engine.test_draft_models import with_drafter
-from fuzz.seeds import checksum
+from fuzz.seeds.caches import checksum
 from models import tiny_checkpoints, tiny_hybrids, tiny_latent
 from models.tiny_adapters import save_adapter
 from server.pictures import data_url, noise
